@@ -1,0 +1,1 @@
+//! dunlin measured beside its peers.

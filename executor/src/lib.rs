@@ -1,0 +1,16 @@
+//! A runtime for work that moves between OS threads.
+
+// Floor 1
+mod sync;
+
+// Floor 2
+
+// Floor 3
+
+// Floor 4
+
+// Floor 5
+
+// Floor 6
+
+// Floor 7

@@ -1,0 +1,105 @@
+//! std's primitives, or loom's under `--cfg dunlin_loom`. This is the one place that chooses.
+#![allow(dead_code, unused_imports, reason = "each feature uses its own subset")]
+
+use std::ops::Deref;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+#[cfg(dunlin_loom)]
+use loom as chosen;
+#[cfg(not(dunlin_loom))]
+use std as chosen;
+
+pub(crate) use chosen::sync::{MutexGuard, atomic};
+pub(crate) use chosen::thread;
+// Public because dunlin's own `thread_local!` expands to it in the user's crate.
+pub use chosen::thread_local;
+// loom's `Arc` has no `Weak` and no unsizing, and no protocol here leans on its ordering.
+pub(crate) use std::sync::{Arc, Weak};
+
+/// Whether loom drives this build. Constants shrink under it, so that models reach the limits.
+pub(crate) const LOOM: bool = cfg!(dunlin_loom);
+
+#[cfg(dunlin_loom)]
+pub(crate) use loom::cell::UnsafeCell;
+
+/// `UnsafeCell` with loom's interface, which marks where each access begins and ends.
+#[cfg(not(dunlin_loom))]
+#[repr(transparent)]
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+#[cfg(not(dunlin_loom))]
+impl<T> UnsafeCell<T> {
+    #[inline(always)]
+    pub(crate) const fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+        read(self.0.get())
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+        write(self.0.get())
+    }
+}
+
+/// A mutex that ignores poisoning: no user code runs under dunlin's locks.
+#[derive(Default)]
+pub(crate) struct Mutex<T>(chosen::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(chosen::sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The condition variable that goes with [`Mutex`].
+#[derive(Default)]
+pub(crate) struct Condvar(chosen::sync::Condvar);
+
+impl Condvar {
+    /// Waits for a notification, or for `limit` if there is one. Under loom no time passes.
+    pub(crate) fn wait<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        limit: Option<Duration>,
+    ) -> MutexGuard<'a, T> {
+        match limit {
+            Some(limit) => {
+                let woken = self.0.wait_timeout(guard, limit);
+                woken.unwrap_or_else(PoisonError::into_inner).0
+            }
+            None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    pub(crate) fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+/// Gives a value a pair of cache lines to itself, since processors fetch lines in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct CachePadded<T>(pub(crate) T);
+
+impl<T> Deref for CachePadded<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

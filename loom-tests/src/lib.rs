@@ -1,0 +1,1 @@
+//! Loom models of dunlin's shipped code.

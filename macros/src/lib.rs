@@ -1,0 +1,1 @@
+//! The attribute macros of dunlin. Use them through that crate.
