@@ -4,6 +4,7 @@
 mod sync;
 
 // Floor 2
+pub mod tls;
 
 // Floor 3
 
