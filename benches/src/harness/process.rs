@@ -1,0 +1,45 @@
+//! What this process uses, for probes. Memory is read from Linux's `/proc`.
+
+use std::time::Duration;
+
+/// Resident memory now, in bytes.
+pub fn resident_bytes() -> f64 {
+    status_bytes("VmRSS:")
+}
+
+/// The most resident memory so far, in bytes.
+pub fn peak_resident_bytes() -> f64 {
+    status_bytes("VmHWM:")
+}
+
+fn status_bytes(key: &str) -> f64 {
+    let status =
+        std::fs::read_to_string("/proc/self/status").expect("memory figures need Linux's /proc");
+    let kibibytes = status.lines().find_map(|line| {
+        line.strip_prefix(key)?
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<f64>()
+            .ok()
+    });
+    kibibytes.unwrap_or_else(|| panic!("/proc/self/status has no {key}")) * 1024.0
+}
+
+/// Processor time used so far by all threads.
+#[cfg(unix)]
+pub fn cpu_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for writes.
+    let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    assert_eq!(status, 0, "{}", std::io::Error::last_os_error());
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Processor time used so far by all threads.
+#[cfg(not(unix))]
+pub fn cpu_time() -> Duration {
+    panic!("processor time is measured on Unix only")
+}
