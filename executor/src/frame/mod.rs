@@ -1,0 +1,3 @@
+//! Coroutine frames.
+
+pub(crate) mod trace;

@@ -1,0 +1,288 @@
+//! The layout of a cell, and the only code that knows the type of its work.
+
+use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::task::{Context, Poll, Waker};
+
+use super::error::Payload;
+use super::heap::{Heap, Host, Reservation, Shape};
+use super::page::{PagePtr, Slot, SlotPtr};
+use super::state::{Duty, State};
+use super::{Id, Job, JoinError, JoinHandle, Origin, Route, Work, contain};
+use crate::sync::UnsafeCell;
+use crate::sync::atomic::Ordering::Relaxed;
+
+#[repr(C)]
+pub(super) struct Header {
+    slot: Slot,
+    occupant: Occupant,
+}
+
+struct Occupant {
+    vtable: UnsafeCell<&'static Vtable>,
+    id: Id,
+    origin: Origin,
+    join_waker: UnsafeCell<Option<Waker>>,
+}
+
+#[repr(C)]
+struct Cell<W: Work> {
+    header: Header,
+    stage: UnsafeCell<Stage<W>>,
+}
+
+type Outcome<T> = Result<T, JoinError>;
+
+union Stage<W: Work> {
+    work: ManuallyDrop<W>,
+    outcome: ManuallyDrop<Outcome<W::Output>>,
+}
+
+struct Vtable {
+    /// Resumes or cancels the work. When ready, the work has been replaced by its outcome.
+    advance: unsafe fn(CellPtr, &mut Context<'_>, bool) -> Poll<()>,
+    /// Moves the outcome to the given `Outcome<W::Output>`.
+    take: unsafe fn(CellPtr, *mut ()),
+    /// Drops the output, or returns the error.
+    discard: unsafe fn(CellPtr) -> Option<JoinError>,
+}
+
+/// Replaces a cell's vtable when its outcome has been taken, which saves a flag.
+const SPENT: &Vtable = &Vtable {
+    advance: |_, _, _| unreachable!("ended work has no job"),
+    take: |_, _| panic!("`JoinHandle` polled after it gave its result"),
+    discard: |_| None,
+};
+
+/// A reserved slot that fits a `W`.
+pub(crate) struct Vacancy<W>(Reservation, PhantomData<fn(W)>);
+
+impl<W: Work> Vacancy<W> {
+    const SHAPE: &Shape = &Shape::of(Layout::new::<Cell<W>>());
+    const VTABLE: &Vtable = &Vtable {
+        advance: Cell::<W>::advance,
+        take: Cell::<W>::take,
+        discard: Cell::<W>::discard,
+    };
+
+    /// # Safety
+    ///
+    /// `reserve` returns what `Allocator::reserve` gave it for the same shape.
+    #[inline(always)]
+    pub(crate) unsafe fn new(reserve: impl FnOnce(&Shape) -> Reservation) -> Self {
+        Self(reserve(Self::SHAPE), PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(self, work: W, origin: Origin) -> (Job, JoinHandle<W::Output>) {
+        let Reservation { slot, id } = self.0;
+        let occupant = Occupant {
+            vtable: UnsafeCell::new(Self::VTABLE),
+            id,
+            origin,
+            join_waker: UnsafeCell::new(None),
+        };
+        let work = ManuallyDrop::new(work);
+        let typed = slot.0.cast::<Cell<W>>().as_ptr();
+        let cell = CellPtr(slot.0.cast());
+        // SAFETY: the slot is ours and fits a `Cell<W>`. Scanners may read its state, which these
+        // writes leave alone. `occupy` then sets the flags that the job and the handle stand for.
+        unsafe {
+            (&raw mut (*typed).header.occupant).write(occupant);
+            (&raw mut (*typed).stage).write(UnsafeCell::new(Stage { work }));
+            cell.set_route(Route::new(W::KIND));
+            cell.state().occupy();
+            (Job::from_cell(cell), JoinHandle::from_cell(cell))
+        }
+    }
+}
+
+impl<W: Work> Cell<W> {
+    /// # Safety
+    ///
+    /// `cell` is a `Cell<W>`, and rule 2 or 3 gives the caller its stage.
+    #[inline(always)]
+    unsafe fn with_stage<R>(cell: CellPtr, access: impl FnOnce(*mut Stage<W>) -> R) -> R {
+        // SAFETY: by the contract.
+        unsafe { cell.0.cast::<Self>().as_ref() }
+            .stage
+            .with_mut(access)
+    }
+
+    unsafe fn advance(cell: CellPtr, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
+        let advance = |stage: *mut Stage<W>| {
+            // SAFETY: the stage holds the work, which stays in place until it is dropped below.
+            let work = unsafe { Pin::new_unchecked(&mut *(*stage).work) };
+            let polled = catch_unwind(AssertUnwindSafe(|| match cancel {
+                false => work.resume(cx).map(Some),
+                true => work.cancel(cx),
+            }));
+            let result = match polled {
+                Ok(Poll::Pending) => return Poll::Pending,
+                Ok(Poll::Ready(output)) => output.ok_or(None),
+                Err(panic) => Err(Some(panic)),
+            };
+            // SAFETY: the work has ended, and is overwritten next.
+            let drop_work = || unsafe { ManuallyDrop::drop(&mut (*stage).work) };
+            let result = match catch_unwind(AssertUnwindSafe(drop_work)) {
+                Ok(()) => result,
+                Err(panic) => Err(Some(first_panic(result, panic))),
+            };
+            // SAFETY: the job keeps the cell occupied.
+            let outcome = result.map_err(|panic| JoinError::new(unsafe { cell.id() }, panic));
+            // SAFETY: the stage is the job's, and holds nothing now.
+            unsafe { (&raw mut (*stage).outcome).write(ManuallyDrop::new(outcome)) };
+            Poll::Ready(())
+        };
+        // SAFETY: the caller owns the job (rule 2), and this vtable belongs to a `Cell<W>`.
+        unsafe { Self::with_stage(cell, advance) }
+    }
+
+    unsafe fn take(cell: CellPtr, target: *mut ()) {
+        // SAFETY: the caller owns the outcome (rule 3), and `target` has room for one.
+        unsafe {
+            let outcome = Self::with_stage(cell, |stage| ManuallyDrop::take(&mut (*stage).outcome));
+            target.cast::<Outcome<W::Output>>().write(outcome);
+        }
+    }
+
+    unsafe fn discard(cell: CellPtr) -> Option<JoinError> {
+        // SAFETY: the caller owns the outcome (rule 3).
+        unsafe { Self::with_stage(cell, |stage| ManuallyDrop::take(&mut (*stage).outcome)) }.err()
+    }
+}
+
+/// Picks the panic to report when the work's destructor panicked too.
+#[cold]
+fn first_panic<T>(result: Result<T, Option<Payload>>, in_drop: Payload) -> Payload {
+    match result {
+        Err(Some(in_poll)) => {
+            contain(|| drop(in_drop));
+            in_poll
+        }
+        other => {
+            contain(|| drop(other));
+            in_drop
+        }
+    }
+}
+
+/// The address of a cell. It owns nothing: every method needs the caller to have a hold on the cell
+/// (rule 1), and some name a further rule.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CellPtr(pub(super) NonNull<Header>);
+
+#[expect(
+    clippy::undocumented_unsafe_blocks,
+    reason = "each passes on the type's contract"
+)]
+impl CellPtr {
+    #[inline]
+    pub(super) unsafe fn state<'a>(self) -> &'a State {
+        unsafe { &self.0.cast::<Slot>().as_ref().state }
+    }
+
+    #[inline]
+    pub(super) unsafe fn id(self) -> Id {
+        unsafe { self.occupant().id }
+    }
+
+    pub(super) unsafe fn origin<'a>(self) -> &'a Origin {
+        unsafe { &self.occupant().origin }
+    }
+
+    #[inline]
+    pub(super) unsafe fn host<'a>(self) -> &'a Host {
+        unsafe { &PagePtr::of(self.0.cast()).get().heap.host }
+    }
+
+    #[inline]
+    pub(super) unsafe fn route(self) -> Route {
+        Route(unsafe { self.0.cast::<Slot>().as_ref() }.word.load(Relaxed))
+    }
+
+    /// Rule 2.
+    #[inline]
+    pub(super) unsafe fn set_route(self, route: Route) {
+        unsafe { self.0.cast::<Slot>().as_ref() }
+            .word
+            .store(route.0, Relaxed);
+    }
+
+    /// Rule 2.
+    #[inline]
+    pub(super) unsafe fn advance(self, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
+        unsafe { (self.occupant().vtable.with(|vtable| *vtable).advance)(self, cx, cancel) }
+    }
+
+    /// Rule 3; `T` is the work's output. Panics if the outcome was taken before.
+    #[inline]
+    pub(super) unsafe fn take_outcome<T>(self) -> Outcome<T> {
+        let mut outcome = std::mem::MaybeUninit::<Outcome<T>>::uninit();
+        unsafe {
+            (self.spend().take)(self, outcome.as_mut_ptr().cast());
+            outcome.assume_init()
+        }
+    }
+
+    /// Rule 3. Drops the outcome if it is still there, and reports a panic that nobody has seen.
+    #[inline]
+    pub(super) unsafe fn discard_outcome(self) {
+        contain(|| {
+            let error = unsafe { (self.spend().discard)(self) };
+            if let Some(panic) = error.filter(JoinError::is_panic)
+                && let Some(hook) = unsafe { &self.host().on_unjoined_panic }
+            {
+                hook(panic);
+            }
+        });
+    }
+
+    /// Rule 4.
+    #[inline]
+    pub(super) unsafe fn replace_join_waker(self, waker: Option<Waker>) -> Option<Waker> {
+        unsafe {
+            self.occupant()
+                .join_waker
+                .with_mut(|stored| stored.replace(waker))
+        }
+    }
+
+    /// Does what a transition of this cell's state asked for. The hold may be gone already.
+    #[inline]
+    pub(super) unsafe fn fulfil(self, duty: Duty) {
+        match duty {
+            Duty::Nothing => {}
+            Duty::Schedule => unsafe { (self.host().schedule)(Job::from_cell(self)) },
+            Duty::Vacate => unsafe { self.vacate() },
+        }
+    }
+
+    unsafe fn vacate(self) {
+        unsafe {
+            // Writes, so that loom checks that every other use of the cell came before this.
+            self.spend();
+            self.occupant().join_waker.with_mut(|_| ());
+            (&raw mut (*self.0.as_ptr()).occupant.origin).drop_in_place();
+        }
+        Heap::give_back(SlotPtr(self.0.cast()));
+    }
+
+    #[inline]
+    unsafe fn spend(self) -> &'static Vtable {
+        unsafe {
+            self.occupant()
+                .vtable
+                .with_mut(|vtable| vtable.replace(SPENT))
+        }
+    }
+
+    #[inline]
+    unsafe fn occupant<'a>(self) -> &'a Occupant {
+        unsafe { &(*self.0.as_ptr()).occupant }
+    }
+}

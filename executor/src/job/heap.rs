@@ -1,0 +1,268 @@
+//! The pages that one spawner draws its cells from.
+//!
+//! Each worker has a heap of its own. Its lock is taken a few times for each page, never for each
+//! task, except for tasks so large that they have a page to themselves.
+
+use std::alloc::Layout;
+use std::any::Any;
+use std::ops::ControlFlow;
+
+use super::id::{Id, Ids};
+use super::page::{PagePtr, SlotPtr};
+use super::{Job, JobRef, JoinError, Sighted};
+use crate::sync::{Arc, LOOM, Mutex};
+
+const SMALLEST: usize = 64;
+const LARGEST: usize = 8 << 10;
+const CLASSES_PER_DOUBLING: usize = 8;
+const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
+const PAGE_BYTES: usize = 32 << 10;
+/// Empty pages beyond this much go back to the global allocator.
+const SPARE_BYTES: usize = if LOOM { 0 } else { 1 << 20 };
+
+pub(crate) type PanicHook = Arc<dyn Fn(JoinError) + Send + Sync>;
+
+/// What cells need from the floors above.
+pub(crate) struct Host {
+    pub(crate) scheduler: Arc<dyn Any + Send + Sync>,
+    /// Not a method: once the job is queued, it may end and take the last reference to `scheduler`.
+    pub(crate) schedule: fn(Job),
+    pub(crate) on_unjoined_panic: Option<PanicHook>,
+}
+
+/// The slots that suit one layout.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(super) size: usize,
+    pub(super) align: usize,
+    capacity: u16,
+    /// `None` for a cell that has a page to itself.
+    class: Option<u8>,
+}
+
+impl Shape {
+    pub(super) const fn of(cell: Layout) -> Self {
+        if cell.size() > LARGEST || cell.align() > SMALLEST || cfg!(dunlin_unpooled) {
+            return Self {
+                size: cell.size(),
+                align: cell.align(),
+                capacity: 1,
+                class: None,
+            };
+        }
+        let wanted = if cell.size() < SMALLEST {
+            SMALLEST
+        } else {
+            cell.size()
+        };
+        let doublings = (wanted / SMALLEST).ilog2() as usize;
+        let step = (SMALLEST << doublings) / CLASSES_PER_DOUBLING;
+        // A multiple of the cell's alignment still, because both that and `step` are powers of two.
+        let size = wanted.next_multiple_of(step);
+        let class = doublings * CLASSES_PER_DOUBLING + (size / step - CLASSES_PER_DOUBLING);
+        let capacity = match PAGE_BYTES / size {
+            _ if LOOM => 3,
+            ..16 => 16,
+            fit => fit as u16,
+        };
+        Self {
+            size,
+            align: SMALLEST,
+            capacity,
+            class: Some(class as u8),
+        }
+    }
+
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.into()
+    }
+}
+
+pub(crate) struct Heap {
+    pub(super) host: Host,
+    pages: Mutex<Pages>,
+}
+
+struct Pages {
+    all: PageList<0>,
+    /// For each class, the pages of which a quarter or more is vacant.
+    reusable: [PageList<1>; CLASSES],
+    /// How many more bytes of empty pages may be kept. `None` once the allocator is gone.
+    allowance: Option<usize>,
+}
+
+/// A list with constant-time removal. Each page remembers its place in `positions[N]`.
+#[derive(Default)]
+struct PageList<const N: usize>(Vec<PagePtr>);
+
+impl<const N: usize> PageList<N> {
+    fn insert(&mut self, page: PagePtr) {
+        // SAFETY: lists are reached through the heap's lock, and hold live pages only.
+        unsafe { page.get() }.positions[N].set(self.0.len());
+        self.0.push(page);
+    }
+
+    fn remove(&mut self, page: PagePtr) {
+        // SAFETY: as in `insert`.
+        let position = unsafe { page.get() }.positions[N].get();
+        self.0.swap_remove(position);
+        if let Some(moved) = self.0.get(position) {
+            // SAFETY: as in `insert`.
+            unsafe { moved.get() }.positions[N].set(position);
+        }
+    }
+}
+
+impl Pages {
+    /// # Safety
+    ///
+    /// The page is empty and belongs to this heap, which the caller keeps alive.
+    unsafe fn free(&mut self, page: PagePtr) {
+        // SAFETY: the page is alive until the last line, where it is in no list any more.
+        unsafe {
+            if let Some(class) = page.get().shape.class {
+                self.reusable[usize::from(class)].remove(page);
+            }
+            self.all.remove(page);
+            page.free();
+        }
+    }
+}
+
+impl Heap {
+    /// Shows each live job to `visit`, which runs under the heap's lock and so must only look.
+    /// It can keep the job for later with `Sighted::upgrade`.
+    pub(crate) fn scan<B>(
+        &self,
+        mut visit: impl FnMut(Sighted<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let pages = self.pages.lock();
+        for page in &pages.all.0 {
+            // SAFETY: the lock is held, and a `Sighted` cannot outlive the call of `visit`.
+            let slots = unsafe { page.slots() };
+            // SAFETY: as above.
+            for sighted in slots.filter_map(|slot| unsafe { JobRef::sight(slot) }) {
+                visit(sighted)?;
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[inline]
+    pub(super) fn give_back(slot: SlotPtr) {
+        if let Err(slot) = slot.try_push() {
+            Self::give_back_locked(slot);
+        }
+    }
+
+    #[cold]
+    fn give_back_locked(slot: SlotPtr) {
+        // The page may hold the last reference to the heap whose lock is taken here.
+        let heap = slot.page().heap.clone();
+        let (class, bytes) = (slot.page().shape.class, slot.page().layout.size());
+        let mut pages = heap.pages.lock();
+        // SAFETY: the lock is held.
+        let (page, change) = unsafe { slot.push_locked() };
+        if let (true, Some(class)) = (change.reusable, class) {
+            pages.reusable[usize::from(class)].insert(page);
+        }
+        if change.empty {
+            match pages.allowance.and_then(|left| left.checked_sub(bytes)) {
+                Some(left) if class.is_some() => pages.allowance = Some(left),
+                // SAFETY: the page is empty, and `heap` is its heap.
+                _ => unsafe { pages.free(page) },
+            }
+        }
+    }
+
+    /// A chain of vacant slots.
+    #[cold]
+    fn take_slots(self: &Arc<Self>, shape: Shape) -> SlotPtr {
+        if let Some(class) = shape.class {
+            let mut pages = self.pages.lock();
+            if let Some(page) = pages.reusable[usize::from(class)].0.pop() {
+                // SAFETY: the lock is held, and a reusable page has vacant slots.
+                let (chain, was_empty) = unsafe { page.take_vacant() };
+                if let (true, Some(left)) = (was_empty, &mut pages.allowance) {
+                    *left += chain.page().layout.size();
+                }
+                return chain;
+            }
+        }
+        let (page, chain) = PagePtr::new(self.clone(), shape);
+        self.pages.lock().all.insert(page);
+        chain
+    }
+}
+
+/// A slot and an id for one new cell.
+pub(crate) struct Reservation {
+    pub(super) slot: SlotPtr,
+    pub(super) id: Id,
+}
+
+/// The sole right to take slots from a heap.
+pub(crate) struct Allocator {
+    heap: Arc<Heap>,
+    chains: [Option<SlotPtr>; CLASSES],
+    ids: Ids,
+}
+
+impl Allocator {
+    pub(crate) fn new(host: Host) -> Self {
+        let pages = Mutex::new(Pages {
+            all: PageList::default(),
+            reusable: std::array::from_fn(|_| PageList::default()),
+            allowance: Some(SPARE_BYTES),
+        });
+        Self {
+            heap: Arc::new(Heap { host, pages }),
+            chains: [const { None }; CLASSES],
+            ids: Ids::default(),
+        }
+    }
+
+    pub(crate) fn heap(&self) -> &Arc<Heap> {
+        &self.heap
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, shape: &Shape) -> Reservation {
+        let slot = match shape.class {
+            Some(class) => {
+                let chain = &mut self.chains[usize::from(class)];
+                let taken = chain.take().unwrap_or_else(|| self.heap.take_slots(*shape));
+                let (slot, rest) = taken.split();
+                *chain = rest;
+                slot
+            }
+            None => self.heap.take_slots(*shape),
+        };
+        let id = self.ids.next();
+        Reservation { slot, id }
+    }
+}
+
+impl Drop for Allocator {
+    /// From here on a page is freed as soon as it is empty, and the last one frees the heap.
+    fn drop(&mut self) {
+        let mut pages = self.heap.pages.lock();
+        pages.allowance = None;
+        for page in pages.all.0.clone() {
+            // SAFETY: the lock is held, and `self` keeps the heap alive.
+            unsafe {
+                if page.is_empty() {
+                    pages.free(page);
+                }
+            }
+        }
+        drop(pages);
+        for chain in &mut self.chains {
+            while let Some((slot, rest)) = chain.take().map(SlotPtr::split) {
+                *chain = rest;
+                Heap::give_back(slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The handles through which a task is awaited and aborted.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use super::cell::CellPtr;
+use super::state::{Ended, Reason};
+use super::{Id, JobRef, JoinError, contain};
+
+/// Awaits the result of a task or a green thread. Dropping it lets the task run on, detached.
+///
+/// ```
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// assert_eq!(dunlin::spawn(async { 6 * 7 }).await.unwrap(), 42);
+///
+/// let endless = dunlin::spawn(std::future::pending::<()>());
+/// endless.abort();
+/// assert!(endless.await.unwrap_err().is_cancelled());
+/// # });
+/// ```
+pub struct JoinHandle<T>(CellPtr, PhantomData<T>);
+
+// SAFETY: the handle moves one `T` to the thread that polls or drops it.
+unsafe impl<T: Send> Send for JoinHandle<T> {}
+// SAFETY: a shared handle can do no more than a `JobRef`.
+unsafe impl<T: Send> Sync for JoinHandle<T> {}
+impl<T> Unpin for JoinHandle<T> {}
+impl<T> UnwindSafe for JoinHandle<T> {}
+impl<T> RefUnwindSafe for JoinHandle<T> {}
+
+impl<T> JoinHandle<T> {
+    /// # Safety
+    ///
+    /// The caller has set `HANDLE`, and the work's output is a `T`.
+    #[inline]
+    pub(super) unsafe fn from_cell(cell: CellPtr) -> Self {
+        Self(cell, PhantomData)
+    }
+
+    /// Cancels the task at its next suspend point. A task that ends first keeps its result.
+    ///
+    /// The task is dropped by a worker, never within this call.
+    pub fn abort(&self) {
+        // SAFETY: the handle is a hold, and the duty is this cell's.
+        unsafe { self.0.fulfil(self.0.state().notify(Reason::Abort)) }
+    }
+
+    /// A handle that can abort the task but not await it.
+    #[must_use]
+    pub fn abort_handle(&self) -> AbortHandle {
+        // SAFETY: the handle is a hold.
+        AbortHandle(unsafe { JobRef::new(self.0) })
+    }
+
+    /// Whether the task has ended and been dropped, so that awaiting it will not suspend.
+    pub fn is_finished(&self) -> bool {
+        // SAFETY: the handle is a hold.
+        !unsafe { self.0.state() }.is_alive()
+    }
+
+    /// The task's id.
+    pub fn id(&self) -> Id {
+        // SAFETY: the handle is a hold.
+        unsafe { self.0.id() }
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // SAFETY: this is the cell's handle. Once the work has ended, rule 3 gives it the outcome.
+        unsafe {
+            if self.0.state().is_alive() && await_end(self.0, cx.waker()).is_ok() {
+                return Poll::Pending;
+            }
+            Poll::Ready(self.0.take_outcome())
+        }
+    }
+}
+
+/// Has `waker` woken when the work ends.
+///
+/// # Safety
+///
+/// The caller has the cell's handle to itself.
+unsafe fn await_end(cell: CellPtr, waker: &Waker) -> Result<(), Ended> {
+    // SAFETY: the waker is touched only between reclaiming it and lending it (rule 4).
+    unsafe {
+        cell.state().reclaim_join_waker()?;
+        let stored = cell.replace_join_waker(None);
+        let waker = stored
+            .filter(|stored| stored.will_wake(waker))
+            .unwrap_or_else(|| waker.clone());
+        cell.replace_join_waker(Some(waker));
+        let lent = cell.state().lend_join_waker();
+        if lent.is_err() {
+            cell.replace_join_waker(None);
+        }
+        lent
+    }
+}
+
+impl<T> Drop for JoinHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the cell's handle, and it is not used again.
+        unsafe { release_handle(self.0) }
+    }
+}
+
+/// # Safety
+///
+/// The caller gives up the cell's handle.
+unsafe fn release_handle(cell: CellPtr) {
+    // SAFETY: rule 4 for the waker and rule 3 for the outcome; the hold is released last.
+    unsafe {
+        let detached = cell.state().reclaim_join_waker().and_then(|()| {
+            let waker = cell.replace_join_waker(None);
+            contain(|| drop(waker));
+            cell.state().detach()
+        });
+        if detached.is_err() {
+            cell.discard_outcome();
+            cell.fulfil(cell.state().release_ended_handle());
+        }
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle")
+            .field("id", &self.id())
+            .finish()
+    }
+}
+
+/// Aborts a task from anywhere. Dropping it does nothing to the task.
+#[derive(Clone)]
+pub struct AbortHandle(JobRef);
+
+impl UnwindSafe for AbortHandle {}
+impl RefUnwindSafe for AbortHandle {}
+
+impl AbortHandle {
+    /// As [`JoinHandle::abort`].
+    pub fn abort(&self) {
+        self.0.abort();
+    }
+
+    /// As [`JoinHandle::is_finished`].
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    /// The task's id.
+    pub fn id(&self) -> Id {
+        self.0.id()
+    }
+}
+
+impl fmt::Debug for AbortHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AbortHandle")
+            .field("id", &self.id())
+            .finish()
+    }
+}

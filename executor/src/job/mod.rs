@@ -1,0 +1,96 @@
+//! The schedulable unit: a cell that holds work, then its outcome.
+//!
+//! ```text
+//! 0       8        12      16       24   32       40           56
+//! | state | offset | route | vtable | id | origin | join waker | work, later the outcome |
+//! '------- Slot -----------'
+//! '------- Header -----------------------------------------------'
+//! ```
+//!
+//! Cells are slots in pages, and a [`Heap`] can list its pages. That is how shutdown and dumps
+//! find every task, with no registry on the spawn path.
+//!
+//! # Who may touch what
+//!
+//! The flags are those of `state`.
+//!
+//! 1. A slot stays occupied while it has a hold: `ALIVE`, `HANDLE`, `JOIN_WAKER` or a counted
+//!    reference. Whoever gives up the last hold vacates it.
+//! 2. There is at most one [`Job`] for a cell. It belongs to whoever set `BUSY`, and only it may
+//!    touch the work, write the route or clear `ALIVE`.
+//! 3. Once `ALIVE` is clear, the outcome and the vtable belong to the [`JoinHandle`]. If the handle
+//!    went first, the job drops the outcome before it clears `ALIVE`.
+//! 4. The join waker belongs to the handle while `JOIN_WAKER` is clear. If that flag is set when
+//!    `ALIVE` clears, the waker passes to the job.
+//! 5. The id and the origin never change while the slot is occupied.
+//! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
+
+mod cell;
+mod error;
+mod heap;
+mod id;
+mod join;
+mod origin;
+mod page;
+mod reference;
+mod route;
+mod run;
+mod state;
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+pub(crate) use cell::Vacancy;
+pub use error::JoinError;
+pub(crate) use heap::{Allocator, Heap, Host, PanicHook, Reservation, Shape};
+pub use id::Id;
+pub use join::{AbortHandle, JoinHandle};
+pub(crate) use origin::Origin;
+pub(crate) use reference::{JobRef, Sighted};
+pub(crate) use route::{Place, Route};
+pub(crate) use run::{Job, Ran, Running, contain};
+
+/// What a cell can hold.
+pub(crate) trait Work: Send + 'static {
+    type Output: Send + 'static;
+
+    const KIND: Kind;
+
+    fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output>;
+
+    /// Takes the place of `resume` after an abort or a shutdown, at each wake until it is ready.
+    /// Work that never started must be ready at once. `None` tells the joiner "cancelled".
+    fn cancel(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Self::Output>> {
+        Poll::Ready(None)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Task,
+    Green,
+    /// Runs once, on the blocking pool, and never passes through a run queue.
+    Blocking,
+}
+
+pin_project_lite::pin_project! {
+    /// A future as work.
+    pub(crate) struct Task<F> {
+        #[pin]
+        pub(crate) future: F,
+    }
+}
+
+impl<F> Work for Task<F>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    type Output = F::Output;
+
+    const KIND: Kind = Kind::Task;
+
+    #[inline]
+    fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        self.project().future.poll(cx)
+    }
+}

@@ -1,0 +1,121 @@
+//! Where a job may run next, packed into the 32 bits that a cell has for it.
+
+use super::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// Any worker. The route's worker is the one that ran the job last.
+    Anywhere,
+    /// The route's worker, for one poll, unless it stalls.
+    Preferably,
+    /// The route's worker, for one poll.
+    Once,
+    /// The route's worker, until the job is unpinned.
+    Pinned,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Route(pub(super) u32);
+
+#[derive(Clone, Copy)]
+struct Field {
+    shift: u32,
+    mask: u32,
+}
+
+const fn field(shift: u32, bits: u32) -> Field {
+    let mask = ((1 << bits) - 1) << shift;
+    Field { shift, mask }
+}
+
+const WORKER: Field = field(0, 16);
+const PLACE: Field = field(16, 2);
+const WATCHED: Field = field(18, 1);
+const SUSPICION: Field = field(19, 3);
+const SETTLED: Field = field(22, 1);
+const KIND: Field = field(23, 2);
+
+impl Route {
+    /// One index is kept for "no worker yet".
+    pub(crate) const MAX_WORKERS: usize = WORKER.mask as usize;
+    /// The suspicion that new work starts with.
+    pub(crate) const UNKNOWN: u8 = 2;
+
+    #[inline]
+    pub(super) const fn new(kind: Kind) -> Self {
+        Self(WORKER.mask)
+            .set(KIND, kind as u32)
+            .with_suspicion(Self::UNKNOWN)
+    }
+
+    pub(crate) fn is(self, kind: Kind) -> bool {
+        self.get(KIND) == kind as u32
+    }
+
+    #[inline]
+    pub(crate) fn place(self) -> Place {
+        match self.get(PLACE) {
+            0 => Place::Anywhere,
+            1 => Place::Preferably,
+            2 => Place::Once,
+            _ => Place::Pinned,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn worker(self) -> Option<usize> {
+        Some(self.get(WORKER) as usize).filter(|&worker| worker != Self::MAX_WORKERS)
+    }
+
+    #[inline]
+    pub(crate) fn to(self, place: Place, worker: usize) -> Self {
+        self.set(PLACE, place as u32).set(WORKER, worker as u32)
+    }
+
+    /// Whether `worker` can poll the job with no bookkeeping: it ran there last, and is not watched.
+    #[inline]
+    pub(crate) fn is_routine_on(self, worker: usize) -> bool {
+        let relevant = self.0 & (WORKER.mask | PLACE.mask | WATCHED.mask);
+        relevant == worker as u32 || relevant == worker as u32 | PLACE.mask
+    }
+
+    /// Whether the next poll is checked for calls of `tokio::spawn`.
+    #[inline]
+    pub(crate) fn is_watched(self) -> bool {
+        self.get(WATCHED) != 0
+    }
+
+    #[inline]
+    pub(crate) fn with_watched(self, watched: bool) -> Self {
+        self.set(WATCHED, watched as u32)
+    }
+
+    /// How likely the work is to call `tokio::spawn`, from 0 to 7.
+    pub(crate) fn suspicion(self) -> u8 {
+        self.get(SUSPICION) as u8
+    }
+
+    #[inline]
+    pub(crate) const fn with_suspicion(self, suspicion: u8) -> Self {
+        self.set(SUSPICION, suspicion as u32)
+    }
+
+    /// Whether the job has already been passed on once in search of a home.
+    pub(crate) fn is_settled(self) -> bool {
+        self.get(SETTLED) != 0
+    }
+
+    pub(crate) fn settled(self) -> Self {
+        self.set(SETTLED, 1)
+    }
+
+    #[inline]
+    const fn get(self, field: Field) -> u32 {
+        (self.0 & field.mask) >> field.shift
+    }
+
+    #[inline]
+    const fn set(self, field: Field, value: u32) -> Self {
+        Self(self.0 & !field.mask | (value << field.shift) & field.mask)
+    }
+}

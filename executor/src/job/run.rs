@@ -1,0 +1,213 @@
+//! The right to run a cell's work, and what one run does.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+use std::task::{Context, Poll};
+
+use super::cell::CellPtr;
+use super::reference::borrowed_waker;
+use super::state::{Deliver, Hold, Suspend};
+use super::{Id, Place, Route};
+use crate::frame::trace::{self, Chain};
+use crate::sync::Arc;
+
+crate::thread_local! {
+    static RUNNING: Cell<Option<CellPtr>> = const { Cell::new(None) };
+}
+
+/// Work that is ready to run (rule 2). Dropping a job leaks its work.
+#[must_use]
+pub(crate) struct Job(CellPtr);
+
+// SAFETY: work and its output are `Send`, and a job is the only way to them.
+unsafe impl Send for Job {}
+
+#[must_use]
+pub(crate) enum Ran {
+    /// The work waits for a wake.
+    Idle,
+    /// The work was woken while it ran.
+    Woken(Job),
+    Ended {
+        was_pinned: bool,
+    },
+}
+
+impl Job {
+    /// # Safety
+    ///
+    /// The caller has set `BUSY` on live work, and makes no other job of it.
+    #[inline]
+    pub(super) unsafe fn from_cell(cell: CellPtr) -> Self {
+        Self(cell)
+    }
+
+    #[inline]
+    pub(crate) fn into_raw(self) -> *mut () {
+        self.0.0.as_ptr().cast()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` came from `into_raw`, and is turned back only once.
+    #[inline]
+    pub(crate) unsafe fn from_raw(raw: *mut ()) -> Self {
+        // SAFETY: `into_raw` never returns null.
+        Self(CellPtr(unsafe { NonNull::new_unchecked(raw.cast()) }))
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.0.0.addr().get()
+    }
+
+    #[inline]
+    pub(crate) fn route(&self) -> Route {
+        // SAFETY: a job's work is alive, which is a hold.
+        unsafe { self.0.route() }
+    }
+
+    #[inline]
+    pub(crate) fn set_route(&mut self, route: Route) {
+        // SAFETY: rule 2.
+        unsafe { self.0.set_route(route) }
+    }
+
+    #[inline]
+    pub(crate) fn scheduler(&self) -> &Arc<dyn Any + Send + Sync> {
+        // SAFETY: a job's work is alive, which is a hold.
+        unsafe { &self.0.host().scheduler }
+    }
+
+    /// Polls the work once; or cancels it, if it was aborted or `cancel` is set. Never unwinds.
+    ///
+    /// `after_poll` runs while the work still counts as running. It is given the chains at which
+    /// the poll suspended, if a dump asked for them.
+    ///
+    /// The caller must be on an OS thread's own stack.
+    #[inline(always)]
+    pub(crate) fn run(
+        self,
+        cancel: bool,
+        after_poll: impl FnOnce(Running<'_>, Option<Vec<Chain>>),
+    ) -> Ran {
+        let cell = self.0;
+        // SAFETY: the work is alive until `end` below, and this is its job (rule 2).
+        unsafe {
+            let start = cell.state().start();
+            let waker = borrowed_waker(cell);
+            let mut cx = Context::from_waker(&waker);
+            let cancel = cancel || start.aborted;
+            let outer = RUNNING.with_plain(|running| running.replace(Some(cell)));
+            let (poll, chains) = match start.traced {
+                false => (cell.advance(&mut cx, cancel), None),
+                true => advance_traced(cell, &mut cx, cancel),
+            };
+            after_poll(Running(cell, PhantomData), chains);
+            RUNNING.with_plain(|running| running.set(outer));
+            match poll {
+                Poll::Ready(()) => self.end(),
+                Poll::Pending => match cell.state().suspend() {
+                    Suspend::Idle => Ran::Idle,
+                    Suspend::Woken => Ran::Woken(self),
+                },
+            }
+        }
+    }
+
+    /// Runs work that needs only one poll: blocking work, or work that is cancelled unstarted.
+    #[inline(never)]
+    pub(crate) fn run_to_end(self, cancel: bool) {
+        let ran = self.run(cancel, |_, _| ());
+        debug_assert!(matches!(ran, Ran::Ended { .. }));
+    }
+
+    /// # Safety
+    ///
+    /// The cell holds an outcome.
+    #[inline]
+    unsafe fn end(self) -> Ran {
+        let (cell, was_pinned) = (self.0, self.route().place() == Place::Pinned);
+        // SAFETY: each arm touches only what its transition leaves to the job (rules 3 and 4).
+        unsafe {
+            match cell.state().deliver() {
+                Deliver::Stored => {}
+                Deliver::WakeJoiner => {
+                    let joiner = cell.replace_join_waker(None);
+                    cell.fulfil(cell.state().release(Hold::JoinWaker));
+                    contain(|| joiner.into_iter().for_each(std::task::Waker::wake));
+                }
+                Deliver::NoHandle => {
+                    cell.discard_outcome();
+                    cell.fulfil(cell.state().end_detached());
+                }
+            }
+        }
+        Ran::Ended { was_pinned }
+    }
+}
+
+/// # Safety
+///
+/// Rule 2.
+#[cold]
+unsafe fn advance_traced(
+    cell: CellPtr,
+    cx: &mut Context<'_>,
+    cancel: bool,
+) -> (Poll<()>, Option<Vec<Chain>>) {
+    // SAFETY: by the contract.
+    let (poll, chains) = trace::capture(|| unsafe { cell.advance(cx, cancel) });
+    (poll, Some(chains))
+}
+
+/// The work that this thread is in the middle of.
+#[derive(Clone, Copy)]
+pub(crate) struct Running<'a>(CellPtr, PhantomData<&'a ()>);
+
+impl<'a> Running<'a> {
+    /// `inspect` must not suspend a green thread.
+    #[inline]
+    pub(crate) fn with<R>(inspect: impl FnOnce(Option<Running<'_>>) -> R) -> R {
+        inspect(
+            RUNNING
+                .with(Cell::get)
+                .map(|cell| Running(cell, PhantomData)),
+        )
+    }
+
+    pub(crate) fn scheduler(self) -> &'a (dyn Any + Send + Sync) {
+        // SAFETY: running work is alive.
+        unsafe { &*self.0.host().scheduler }
+    }
+
+    pub(crate) fn id(self) -> Id {
+        // SAFETY: running work is alive.
+        unsafe { self.0.id() }
+    }
+
+    #[inline]
+    pub(crate) fn route(self) -> Route {
+        // SAFETY: running work is alive.
+        unsafe { self.0.route() }
+    }
+
+    #[inline]
+    pub(crate) fn set_route(self, route: Route) {
+        // SAFETY: this thread has the job (rule 2).
+        unsafe { self.0.set_route(route) }
+    }
+}
+
+/// Runs user code that has nobody to pass a panic to. The panic hook has already reported it.
+#[inline]
+pub(crate) fn contain(user_code: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(user_code))
+        && let Err(from_drop) = catch_unwind(AssertUnwindSafe(|| drop(payload)))
+    {
+        std::mem::forget(from_drop);
+    }
+}

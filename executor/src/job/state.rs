@@ -1,0 +1,222 @@
+//! The state word of a cell, and every transition that it makes.
+
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// A `Job` exists: the work is queued or running. It stays set after the work has ended.
+const BUSY: u64 = 1 << 0;
+/// A wake came after the last poll began.
+const NOTIFIED: u64 = 1 << 1;
+const ABORTED: u64 = 1 << 2;
+/// A dump wants to see where the next poll suspends.
+const TRACED: u64 = 1 << 3;
+/// The work has not ended.
+const ALIVE: u64 = 1 << 4;
+/// The `JoinHandle` exists.
+const HANDLE: u64 = 1 << 5;
+/// The join waker is stored and waits for the work to end.
+const JOIN_WAKER: u64 = 1 << 6;
+/// One waker or abort handle. The 57 bits that count them cannot overflow in a process's lifetime.
+const REFERENCE: u64 = 1 << 7;
+const HOLDS: u64 = !(ALIVE - 1);
+
+pub(super) struct State(AtomicU64);
+
+/// What keeps a slot occupied, besides the work itself.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(super) enum Hold {
+    Handle = HANDLE,
+    JoinWaker = JOIN_WAKER,
+    Reference = REFERENCE,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(super) enum Reason {
+    Wake = 0,
+    Abort = ABORTED,
+    Trace = TRACED,
+}
+
+#[must_use]
+pub(super) enum Duty {
+    Nothing,
+    /// The caller now owns the cell's `Job`.
+    Schedule,
+    /// The caller gave up the last hold.
+    Vacate,
+}
+
+#[must_use]
+pub(super) struct Start {
+    pub(super) aborted: bool,
+    pub(super) traced: bool,
+}
+
+#[must_use]
+pub(super) enum Suspend {
+    Idle,
+    /// The work was woken during its poll, so the caller keeps the `Job`.
+    Woken,
+}
+
+#[must_use]
+pub(super) enum Deliver {
+    /// The handle will find the outcome. The caller may no longer touch the cell.
+    Stored,
+    /// As `Stored`, but the caller now owns the join waker and its hold.
+    WakeJoiner,
+    /// Nothing changed: the caller drops the outcome and calls `end_detached`.
+    NoHandle,
+}
+
+/// The work ended first, so the transition did not happen.
+pub(super) struct Ended;
+
+impl State {
+    pub(super) fn vacant() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Publishes a filled cell, with its `Job` and its `JoinHandle`, to threads that scan pages.
+    #[inline]
+    pub(super) fn occupy(&self) {
+        self.0.store(BUSY | ALIVE | HANDLE, Release);
+    }
+
+    /// Always writes, even when a wake is pending, so that the next poll sees the waker's writes.
+    #[inline]
+    pub(super) fn notify(&self, reason: Reason) -> Duty {
+        match self.0.fetch_or(BUSY | NOTIFIED | reason as u64, AcqRel) & BUSY {
+            0 => Duty::Schedule,
+            _ => Duty::Nothing,
+        }
+    }
+
+    /// `notify` and the release of a reference, in one step.
+    #[inline]
+    pub(super) fn notify_and_release(&self) -> Duty {
+        let step = |now| Some((now | BUSY | NOTIFIED) - REFERENCE);
+        let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
+        match before & BUSY {
+            0 => Duty::Schedule,
+            _ => vacate_if_last(before, REFERENCE),
+        }
+    }
+
+    /// Consumes the wakes that the coming poll will answer.
+    #[inline]
+    pub(super) fn start(&self) -> Start {
+        let mut now = self.0.load(Relaxed);
+        let consumed = now & (NOTIFIED | TRACED);
+        if consumed != 0 {
+            // Only the job clears these flags, so subtracting is exact.
+            now = self.0.fetch_sub(consumed, Acquire);
+        }
+        Start {
+            aborted: now & ABORTED != 0,
+            traced: now & TRACED != 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn suspend(&self) -> Suspend {
+        let step = |now| (now & NOTIFIED == 0).then_some(now & !BUSY);
+        match self.0.fetch_update(Release, Relaxed, step) {
+            Ok(_) => Suspend::Idle,
+            Err(_) => Suspend::Woken,
+        }
+    }
+
+    /// Ends the work, if a handle is there to take the outcome.
+    #[inline]
+    pub(super) fn deliver(&self) -> Deliver {
+        let step = |now| (now & HANDLE != 0).then_some(now & !ALIVE);
+        match self.0.fetch_update(AcqRel, Relaxed, step) {
+            Ok(before) if before & JOIN_WAKER != 0 => Deliver::WakeJoiner,
+            Ok(_) => Deliver::Stored,
+            Err(_) => Deliver::NoHandle,
+        }
+    }
+
+    #[inline]
+    pub(super) fn end_detached(&self) -> Duty {
+        vacate_if_last(self.0.fetch_sub(ALIVE, AcqRel), ALIVE)
+    }
+
+    /// Hands the stored join waker to the work.
+    #[inline]
+    pub(super) fn lend_join_waker(&self) -> Result<(), Ended> {
+        self.while_alive(|now| now | JOIN_WAKER)
+    }
+
+    /// Makes sure that the join waker belongs to the handle.
+    #[inline]
+    pub(super) fn reclaim_join_waker(&self) -> Result<(), Ended> {
+        match self.0.load(Acquire) {
+            now if now & ALIVE == 0 => Err(Ended),
+            now if now & JOIN_WAKER == 0 => Ok(()),
+            _ => self.while_alive(|now| now & !JOIN_WAKER),
+        }
+    }
+
+    /// Gives up the handle's hold, and with it the claim on the outcome.
+    #[inline]
+    pub(super) fn detach(&self) -> Result<(), Ended> {
+        self.while_alive(|now| now & !HANDLE)
+    }
+
+    /// Takes a reference to whatever live work is in the slot.
+    pub(super) fn try_reference(&self) -> Result<(), Ended> {
+        self.while_alive(|now| now + REFERENCE)
+    }
+
+    /// Takes a reference on the strength of a hold that the caller already has.
+    #[inline]
+    pub(super) fn reference(&self) {
+        self.0.fetch_add(REFERENCE, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn release(&self, hold: Hold) -> Duty {
+        vacate_if_last(self.0.fetch_sub(hold as u64, AcqRel), hold as u64)
+    }
+
+    /// `release` for a handle whose work has ended. As the sole holder it need not write: no new
+    /// hold can be taken on ended work.
+    #[inline]
+    pub(super) fn release_ended_handle(&self) -> Duty {
+        match self.0.load(Acquire) & HOLDS {
+            HANDLE => Duty::Vacate,
+            _ => self.release(Hold::Handle),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_alive(&self) -> bool {
+        self.0.load(Acquire) & ALIVE != 0
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.0.load(Relaxed) & BUSY != 0
+    }
+
+    #[inline]
+    fn while_alive(&self, change: impl Fn(u64) -> u64) -> Result<(), Ended> {
+        let step = |now| (now & ALIVE != 0).then(|| change(now));
+        match self.0.fetch_update(AcqRel, Acquire, step) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Ended),
+        }
+    }
+}
+
+#[inline]
+fn vacate_if_last(before: u64, released: u64) -> Duty {
+    if before & HOLDS == released {
+        Duty::Vacate
+    } else {
+        Duty::Nothing
+    }
+}

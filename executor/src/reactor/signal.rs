@@ -1,0 +1,59 @@
+//! A wake-up token for one thread, which may be waiting in a reactor or on a condition variable.
+
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use crate::sync::{Condvar, Mutex};
+
+/// A notification that comes before the wait is kept, so none is lost.
+#[derive(Default)]
+pub(crate) struct Signal {
+    state: Mutex<State>,
+    raised: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    notified: bool,
+    waker: Option<Waker>,
+    blocked: usize,
+}
+
+impl Signal {
+    /// Makes a system call only if the thread is really waiting.
+    pub(crate) fn notify(&self) {
+        let mut state = self.state.lock();
+        state.notified = true;
+        let (waker, blocked) = (state.waker.take(), state.blocked > 0);
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        if blocked {
+            self.raised.notify_one();
+        }
+    }
+
+    /// Blocks until notified. With a limit, it may also return for no reason.
+    pub(crate) fn wait(&self, limit: Option<Duration>) {
+        let mut state = self.state.lock();
+        state.blocked += 1;
+        while !state.notified {
+            state = self.raised.wait(state, limit);
+            if limit.is_some() {
+                break;
+            }
+        }
+        state.blocked -= 1;
+        state.notified = false;
+    }
+
+    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.notified) {
+            return Poll::Ready(());
+        }
+        state.waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}

@@ -1,0 +1,148 @@
+//! Spreads the tasks that libraries start with `tokio::spawn` over the reactors.
+//!
+//! Such a task goes to the current reactor and is never stolen, so an accept loop would put every
+//! connection on one worker. Work that is seen to call `tokio::spawn` is therefore polled with the
+//! least loaded reactor as the current one, and with so small a budget that it yields, and can be
+//! given another reactor, after a few accepts. Work that has not been seen yet gets the small
+//! budget for its first wakes from a reactor, in case the first one is a burst.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+
+use tokio::runtime::Handle;
+use tokio::task::coop;
+
+use super::Reactor;
+use crate::job::Route;
+
+/// The suspicion of work that has just called `tokio::spawn`. Each other watched poll lowers it.
+const SPAWNER: u8 = 7;
+/// Leaves 8 of tokio's 128 operations.
+const BURNT: usize = 120;
+
+pub(crate) struct Reactors {
+    reactors: Box<[Reactor]>,
+    /// Breaks ties, so that connections which never overlap are spread too.
+    rotation: AtomicUsize,
+}
+
+impl Deref for Reactors {
+    type Target = [Reactor];
+
+    fn deref(&self) -> &[Reactor] {
+        &self.reactors
+    }
+}
+
+/// One watched poll.
+pub(crate) struct Watch<'a> {
+    reactors: &'a Reactors,
+    pub(crate) chosen: &'a Reactor,
+    tasks_before: usize,
+}
+
+impl Reactors {
+    pub(crate) fn new(reactors: Box<[Reactor]>) -> Self {
+        let rotation = AtomicUsize::new(0);
+        Self { reactors, rotation }
+    }
+
+    /// Whether there is anything to spread tasks over.
+    pub(crate) fn are_several(&self) -> bool {
+        self.len() > 1 && self[0].is_own()
+    }
+
+    /// Prepares a poll of work that would otherwise use `usual`. The caller enters the chosen reactor.
+    pub(crate) fn watch<'a>(&'a self, usual: &'a Reactor, suspicion: u8) -> Watch<'a> {
+        if suspicion > 0 {
+            burn_budget();
+        }
+        let chosen = if suspicion > Route::UNKNOWN {
+            self.least_loaded()
+        } else {
+            usual
+        };
+        Watch {
+            reactors: self,
+            chosen,
+            tasks_before: chosen.tokio_tasks(),
+        }
+    }
+
+    fn least_loaded(&self) -> &Reactor {
+        let (early, late) = self.split_at(self.rotation.load(Relaxed) % self.len());
+        let least = late
+            .iter()
+            .chain(early)
+            .min_by_key(|reactor| reactor.tokio_tasks());
+        least.expect("a runtime has a worker")
+    }
+
+    /// Runs `future` on this thread. The current reactor changes only while `may_switch` says so.
+    #[cfg(not(dunlin_loom))]
+    #[track_caller]
+    pub(crate) fn block_on<F: Future>(
+        &self,
+        future: F,
+        may_switch: impl Fn() -> bool,
+    ) -> F::Output {
+        let handle = self[0].handle().expect("only loom has no reactor");
+        if !self.are_several() {
+            return handle.block_on(future);
+        }
+        // The guard stays between polls, because the future may hold one of its own on top of it.
+        let (mut current, entered) = (&self[0], Cell::new(None));
+        let mut suspicion = Route::UNKNOWN;
+        handle.block_on(async {
+            let entered = entered;
+            let mut future = pin!(future);
+            poll_fn(|cx| {
+                let is_current = |handle: &Handle| handle.id() == Handle::current().id();
+                let mut watch = self.watch(current, suspicion);
+                if !std::ptr::eq(watch.chosen, current) {
+                    if may_switch() && current.handle().is_some_and(is_current) {
+                        current = watch.chosen;
+                        drop(entered.take());
+                        entered.set(current.enter());
+                    } else {
+                        watch = self.watch(current, 0);
+                    }
+                }
+                let poll = future.as_mut().poll(cx);
+                suspicion = watch.finish(suspicion);
+                poll
+            })
+            .await
+        })
+    }
+
+    #[cfg(dunlin_loom)]
+    pub(crate) fn block_on<F: Future>(&self, future: F, _: impl Fn() -> bool) -> F::Output {
+        loom::future::block_on(future)
+    }
+}
+
+impl Watch<'_> {
+    /// The work's new suspicion.
+    pub(crate) fn finish(self, suspicion: u8) -> u8 {
+        if self.chosen.tokio_tasks() > self.tasks_before {
+            self.reactors.rotation.fetch_add(1, Relaxed);
+            SPAWNER
+        } else {
+            suspicion.saturating_sub(1)
+        }
+    }
+}
+
+fn burn_budget() {
+    let mut cx = Context::from_waker(Waker::noop());
+    for _ in 0..BURNT {
+        if let Poll::Ready(unit) = coop::poll_proceed(&mut cx) {
+            unit.made_progress();
+        }
+    }
+}

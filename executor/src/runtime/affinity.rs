@@ -1,0 +1,44 @@
+//! Pins workers, and unpins the threads that they start.
+
+use core_affinity::CoreId;
+
+/// The CPUs that the thread which built the runtime may use.
+#[derive(Clone)]
+pub(super) struct Cpus(Vec<CoreId>);
+
+impl Cpus {
+    pub(super) fn allowed() -> Option<Self> {
+        core_affinity::get_core_ids()
+            .filter(|cpus| !cpus.is_empty())
+            .map(Self)
+    }
+
+    pub(super) fn pin_worker(&self, index: usize) {
+        let cpu = self.0[index % self.0.len()];
+        if !core_affinity::set_for_current(cpu) {
+            tracing::warn!(
+                worker = index,
+                cpu = cpu.id,
+                "the system refused to pin a worker"
+            );
+        }
+    }
+
+    /// Undoes the pinning that this thread inherited from a worker.
+    #[cfg(target_os = "linux")]
+    pub(super) fn unpin(&self) {
+        // SAFETY: all zeros is the empty set, the ids came from such a set and so are in range, and
+        // the size that the kernel is given is the set's.
+        unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            self.0
+                .iter()
+                .for_each(|cpu| libc::CPU_SET(cpu.id, &mut set));
+            libc::sched_setaffinity(0, size_of_val(&set), &set);
+        }
+    }
+
+    /// On macOS and Windows, a new thread does not inherit its parent's pinning.
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn unpin(&self) {}
+}

@@ -1,0 +1,164 @@
+//! The shared way into a runtime.
+
+use std::fmt;
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::pin::pin;
+
+use super::context::{self, EnterGuard, Role, TryCurrentError};
+use super::start::Shared;
+use super::{Dump, RuntimeMetrics};
+use crate::job::{JoinHandle, Origin, Task, Work};
+use crate::scheduler::Scheduler;
+use crate::sync::Arc;
+
+/// Spawns on a runtime from any thread. It is cheap to clone.
+///
+/// A handle does not keep its runtime running: after the shutdown, what it spawns is cancelled.
+///
+/// ```
+/// let runtime = dunlin::runtime::Runtime::new()?;
+/// let handle = runtime.handle().clone();
+///
+/// let task = std::thread::spawn(move || handle.spawn(async { 7 })).join().unwrap();
+/// assert_eq!(runtime.block_on(task)?, 7);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Handle(pub(super) Arc<Shared>);
+
+impl UnwindSafe for Handle {}
+impl RefUnwindSafe for Handle {}
+
+impl Handle {
+    /// The runtime that is current on this thread.
+    ///
+    /// # Panics
+    ///
+    /// If there is none.
+    #[track_caller]
+    pub fn current() -> Self {
+        context::with_current(Self::clone)
+    }
+
+    /// The runtime that is current on this thread, if there is one.
+    pub fn try_current() -> Result<Self, TryCurrentError> {
+        context::try_with_current(|handle| handle.cloned()).ok_or(TryCurrentError(()))
+    }
+
+    /// Makes this runtime current, so that synchronous code can call [`spawn`](crate::spawn) and
+    /// make tokio's sockets and timers.
+    ///
+    /// Drop guards in the reverse order of their making, and before the next suspend point.
+    ///
+    /// ```
+    /// let runtime = dunlin::runtime::Runtime::new()?;
+    /// let task = {
+    ///     let _current = runtime.handle().enter();
+    ///     dunlin::spawn(tokio::time::sleep(std::time::Duration::from_millis(1)))
+    /// };
+    /// runtime.block_on(task)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn enter(&self) -> EnterGuard<'_> {
+        EnterGuard::new(self)
+    }
+
+    /// Runs `future` to its end on this thread, while the workers run whatever it spawns.
+    ///
+    /// # Panics
+    ///
+    /// Inside a task or another `block_on`, of dunlin's or of tokio's. There, await the future, or
+    /// wrap the call in [`block_in_place`](crate::task::block_in_place).
+    #[track_caller]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        assert!(
+            context::may_block(),
+            "`block_on` cannot be called inside a task or another `block_on`, because it would block \
+             a thread that drives the runtime: await the future, or wrap the call in \
+             `dunlin::task::block_in_place`"
+        );
+        // Declared first, so that the future drops in the runtime's context even if it panics.
+        let _current = self.enter();
+        let future = pin!(future);
+        context::lend(self, Role::BlocksOn, || {
+            self.scheduler()
+                .reactors
+                .block_on(future, context::is_undisturbed)
+        })
+    }
+
+    /// As [`spawn`](crate::spawn), on this runtime.
+    #[inline]
+    #[track_caller]
+    pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        self.spawn_work(Task { future }, Origin::new(None, Location::caller()))
+    }
+
+    /// As [`spawn_blocking`](crate::task::spawn_blocking), on this runtime.
+    #[track_caller]
+    pub fn spawn_blocking<F, R>(&self, function: F) -> JoinHandle<R>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        self.spawn_function(function, Origin::new(None, Location::caller()))
+    }
+
+    /// Counts of what the workers have done, and of what waits for them.
+    pub fn metrics(&self) -> RuntimeMetrics {
+        RuntimeMetrics::of(self.scheduler())
+    }
+
+    /// Lists every task with its name, spawn line, state and chain of coroutines.
+    ///
+    /// To find the chains, each task is woken and polled once more, on a worker as usual. The call
+    /// blocks until they have answered, or none has for 50 ms.
+    ///
+    /// ```
+    /// let runtime = dunlin::runtime::Runtime::new()?;
+    /// dunlin::task::Builder::new()
+    ///     .name("listener")
+    ///     .spawn_on(std::future::pending::<()>(), runtime.handle())?;
+    ///
+    /// assert!(runtime.handle().dump().to_string().contains("listener"));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn dump(&self) -> Dump {
+        Dump::take(&self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn spawn_work<W: Work>(&self, work: W, origin: Origin) -> JoinHandle<W::Output> {
+        self.scheduler().spawn(work, origin)
+    }
+
+    /// Makes the reactor of worker `turn`, counted round, the one that new sockets and timers use.
+    pub(crate) fn enter_reactor(&self, turn: usize) -> Option<tokio::runtime::EnterGuard<'_>> {
+        self.scheduler().reactors[turn % self.worker_count()].enter()
+    }
+
+    pub(crate) fn worker_count(&self) -> usize {
+        self.scheduler().lanes.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.0.scheduler
+    }
+
+    pub(super) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("workers", &self.worker_count())
+            .finish_non_exhaustive()
+    }
+}

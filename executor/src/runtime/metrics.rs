@@ -1,0 +1,90 @@
+//! A snapshot of a runtime's counters.
+
+use std::ops::ControlFlow;
+
+use crate::scheduler::{Lane, Scheduler};
+
+/// What [`Handle::metrics`](super::Handle::metrics) saw. The workers do not pause for it, so its
+/// figures are from slightly different moments.
+///
+/// ```
+/// let runtime = dunlin::runtime::Runtime::new()?;
+/// runtime.block_on(runtime.spawn(dunlin::task::yield_now()))?;
+///
+/// let polls: u64 = runtime.metrics().workers().iter().map(|worker| worker.polls).sum();
+/// assert_eq!(polls, 2);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RuntimeMetrics {
+    workers: Vec<WorkerMetrics>,
+    alive_tasks: usize,
+    global_queue_depth: usize,
+}
+
+/// One worker's counts since the runtime started, and its queue's present depth.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerMetrics {
+    /// Polls of tasks and resumes of green threads. Tasks from `tokio::spawn` do not count.
+    pub polls: u64,
+    /// Tasks and forked branches that it took from other workers.
+    pub steals: u64,
+    /// Tasks that came to it after running on another worker.
+    pub moves: u64,
+    /// Times that it ran out of work and went to sleep.
+    pub parks: u64,
+    /// Times that it was found stuck in a poll.
+    pub stalls: u64,
+    /// Tasks that are ready and wait for it.
+    pub queue_depth: usize,
+}
+
+impl RuntimeMetrics {
+    pub(super) fn of(scheduler: &Scheduler) -> Self {
+        let mut alive_tasks = 0;
+        scheduler.scan(|job| {
+            alive_tasks += usize::from(!job.seems_blocking());
+            ControlFlow::<()>::Continue(())
+        });
+        Self {
+            workers: scheduler.lanes.iter().map(WorkerMetrics::of).collect(),
+            alive_tasks,
+            global_queue_depth: scheduler.shared_queue_depth(),
+        }
+    }
+
+    /// The number of workers.
+    pub fn num_workers(&self) -> usize {
+        self.workers.len()
+    }
+
+    /// Tasks and green threads that have been spawned and have not ended.
+    pub fn num_alive_tasks(&self) -> usize {
+        self.alive_tasks
+    }
+
+    /// Tasks that are ready and wait for any worker.
+    pub fn global_queue_depth(&self) -> usize {
+        self.global_queue_depth
+    }
+
+    /// Each worker's figures, by index.
+    pub fn workers(&self) -> &[WorkerMetrics] {
+        &self.workers
+    }
+}
+
+impl WorkerMetrics {
+    fn of(lane: &Lane) -> Self {
+        let vitals = &lane.vitals;
+        Self {
+            polls: vitals.polls.get(),
+            steals: vitals.steals.get(),
+            moves: vitals.moves.get(),
+            parks: vitals.parks.get(),
+            stalls: vitals.stalls.get(),
+            queue_depth: lane.queue_depth(),
+        }
+    }
+}

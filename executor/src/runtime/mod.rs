@@ -1,0 +1,40 @@
+//! Building, entering, inspecting and shutting down a runtime.
+//!
+//! ```
+//! let runtime = dunlin::runtime::Builder::new().worker_threads(2).build()?;
+//!
+//! let task = runtime.spawn(async { dunlin::runtime::worker_index() });
+//! let worker = runtime.block_on(task)?;
+//! assert!(matches!(worker, Some(0 | 1)));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod affinity;
+mod blocking;
+mod builder;
+mod context;
+mod dump;
+mod handle;
+mod metrics;
+mod monitor;
+mod owner;
+mod probe;
+mod start;
+mod threads;
+
+pub use builder::Builder;
+pub use context::{EnterGuard, TryCurrentError};
+pub(crate) use context::{block_in_place, try_with_current, with_current};
+pub use dump::Dump;
+pub use handle::Handle;
+pub use metrics::{RuntimeMetrics, WorkerMetrics};
+pub use owner::Runtime;
+
+/// The index of the worker that is running the caller, worked out afresh at each call. It is `None`
+/// on any other thread, such as the one in [`Runtime::block_on`].
+///
+/// A thread that stands in for a stuck worker gives that worker's index.
+#[inline]
+pub fn worker_index() -> Option<usize> {
+    crate::scheduler::current::worker_index()
+}

@@ -1,0 +1,104 @@
+//! Starts a runtime's threads, and waits for them with a deadline.
+
+use std::io;
+use std::time::Instant;
+
+use crate::sync::{Arc, Condvar, Mutex, thread};
+
+#[derive(Default)]
+pub(super) struct Threads {
+    state: Mutex<State>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    started: u64,
+    running: Vec<(u64, thread::JoinHandle<()>)>,
+    exiting: Vec<thread::JoinHandle<()>>,
+}
+
+/// What a thread does when its work is over.
+#[derive(PartialEq, Eq)]
+pub(super) enum Afterwards {
+    Exit,
+    /// It sleeps for ever, because something that was leaked may point to its thread-locals.
+    Linger,
+}
+
+impl Threads {
+    pub(super) fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        stack_size: Option<usize>,
+        body: impl FnOnce() -> Afterwards + Send + 'static,
+    ) -> io::Result<()> {
+        let mut builder = thread::Builder::new().name(name.to_owned());
+        if let Some(bytes) = stack_size {
+            builder = builder.stack_size(bytes);
+        }
+        let mut state = self.state.lock();
+        // Rescuers come and go, and an unjoined thread keeps its stack. This detaches them.
+        state.exiting.clear();
+        state.started += 1;
+        let (threads, number) = (self.clone(), state.started);
+        let spawned = builder.spawn(move || {
+            let mut end = End(threads, number, Afterwards::Exit);
+            end.2 = body();
+        });
+        let handle = spawned.map_err(|error| {
+            let limits =
+                "see the limit on threads (`ulimit -u`, the cgroup's `pids.max`) and on memory";
+            io::Error::new(
+                error.kind(),
+                format!("cannot start a thread: {error}; {limits}"),
+            )
+        })?;
+        state.running.push((number, handle));
+        Ok(())
+    }
+
+    /// Returns whether every thread ended in time.
+    pub(super) fn join(&self, deadline: Option<Instant>) -> bool {
+        let mut state = self.state.lock();
+        while !state.running.is_empty() {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_some_and(|left| left.is_zero()) {
+                return false;
+            }
+            state = self.ended.wait(state, left);
+        }
+        let exiting = std::mem::take(&mut state.exiting);
+        drop(state);
+        for thread in exiting {
+            // The panic hook has reported any panic.
+            let _ = thread.join();
+        }
+        true
+    }
+}
+
+struct End(Arc<Threads>, u64, Afterwards);
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let Self(threads, number, afterwards) = self;
+        let mut state = threads.state.lock();
+        let this = state
+            .running
+            .extract_if(.., |(running, _)| running == number)
+            .next();
+        if *afterwards == Afterwards::Exit {
+            state.exiting.extend(this.map(|(_, handle)| handle));
+        }
+        if state.running.is_empty() {
+            threads.ended.notify_all();
+        }
+        drop(state);
+        if *afterwards == Afterwards::Linger {
+            loop {
+                thread::park();
+            }
+        }
+    }
+}

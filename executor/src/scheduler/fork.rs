@@ -1,0 +1,97 @@
+//! What a fork needs from the worker that it runs on.
+
+use std::time::Duration;
+
+use super::worker::Worker;
+use super::{Scheduler, Stealable};
+use crate::job::Job;
+use crate::sync::Arc;
+
+/// How long a computation keeps its worker before timers, I/O and other tasks get a turn.
+const SLICE: Duration = Duration::from_micros(250);
+
+/// The current worker, for the length of one poll.
+#[derive(Clone, Copy)]
+pub(crate) struct Forker<'a>(&'a Worker);
+
+/// A place for one offer.
+pub(crate) struct Opening<'a>(&'a Worker, usize);
+
+impl<'a> Forker<'a> {
+    /// Call this from a `poll` only.
+    #[inline(always)]
+    pub(crate) fn with<R>(poll: impl FnOnce(Option<Forker<'_>>) -> R) -> R {
+        Worker::with_plain(|worker| poll(worker.map(Forker)))
+    }
+
+    pub(crate) fn scheduler(self) -> &'a Arc<Scheduler> {
+        &self.0.scheduler
+    }
+
+    /// Counts a new fork, and says whether the computation should yield before it.
+    #[inline(always)]
+    pub(crate) fn slice_is_over(self) -> bool {
+        self.0.fork_pacer.step() && self.check_slice()
+    }
+
+    #[cold]
+    fn check_slice(self) -> bool {
+        let worker = self.0;
+        let is_over = worker.fork_pacer.read().since(worker.last_turn.get()) >= SLICE;
+        if is_over {
+            worker.slices.set(worker.slices.get().wrapping_add(1));
+            worker.poll_pacer.expire();
+        }
+        is_over
+    }
+
+    /// Changes whenever `slice_is_over` says yes. So a fork can tell a branch that only yielded
+    /// from one that waits for something.
+    #[inline(always)]
+    pub(crate) fn slices(self) -> u32 {
+        self.0.slices.get()
+    }
+
+    /// `None` when forks are nested too deep.
+    #[inline(always)]
+    pub(crate) fn opening(self) -> Option<Opening<'a>> {
+        self.0
+            .lane()
+            .offers
+            .vacancy()
+            .map(|slot| Opening(self.0, slot))
+    }
+
+    /// Queues a branch that has become a task. Within one poll, inner branches come first, and they
+    /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
+    pub(crate) fn defer(self, job: Job) {
+        let worker = self.0;
+        let poll = worker.lane().vitals.progress();
+        let inner = match worker.deferred.get() {
+            (then, count) if then == poll => count,
+            _ => 0,
+        };
+        worker.deferred.set((poll, inner + 1));
+        worker
+            .lane()
+            .branches
+            .edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
+        worker.rouse();
+        worker.hint();
+    }
+}
+
+impl Opening<'_> {
+    /// Lets other workers take `branch` while `meanwhile` runs.
+    #[inline(always)]
+    pub(crate) fn offer<R>(self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
+        let Self(worker, slot) = self;
+        worker
+            .lane()
+            .offers
+            .offer(slot, worker.fork_pacer.stamp(), branch, || {
+                worker.hint();
+                meanwhile()
+            })
+    }
+}

@@ -1,0 +1,413 @@
+//! A worker's loop: run jobs, turn the reactor, sleep.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::ptr::{NonNull, null};
+use std::time::Duration;
+
+use super::pace::{Moment, Pacer};
+use super::ring::Producer;
+use super::{Lane, Phase, Scheduler};
+use crate::job::{Allocator, Job, Place, Ran, Route, Running, contain};
+use crate::reactor::Reactor;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::sync::{Arc, LOOM};
+
+/// The most polls between two looks at the shared queue and the clock.
+const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
+const MAX_FORKS_UNCHECKED: u32 = 512;
+/// A computation's leaves may be long, so each slice begins by measuring them.
+const FIRST_FORKS_UNCHECKED: u32 = 4;
+/// The most polls in a row from the run-next slot while the ring has jobs.
+pub(super) const MAX_STREAK: u32 = 8;
+/// Branches are taken newest first, except for one in this many, so that none starves.
+const OLDEST_BRANCH_EVERY: u32 = 1024;
+/// How often a busy worker polls for I/O and timers.
+const TURN_GAP: Duration = Duration::from_micros(100);
+/// How often a worker may wake a sleeper in vain. See `Worker::hint`.
+const HINT_GAP: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
+
+crate::thread_local! {
+    pub(super) static WORKER: Cell<*const Worker> = const { Cell::new(null()) };
+}
+
+/// The right to be one of a scheduler's workers.
+pub(crate) struct Seat {
+    scheduler: Arc<Scheduler>,
+    index: usize,
+    ring: Producer,
+}
+
+/// The part of a worker that only its own thread sees.
+pub(super) struct Worker {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) index: usize,
+    /// Points into `scheduler`.
+    lane: NonNull<Lane>,
+    pub(super) ring: Producer,
+    pub(super) pinned: RefCell<VecDeque<Job>>,
+    pub(super) allocator: RefCell<Allocator>,
+    pub(super) random: RefCell<fastrand::Rng>,
+    pub(super) streak: Cell<u32>,
+    next_source: Cell<u32>,
+    branches_taken: Cell<u32>,
+
+    pub(super) searching: Cell<bool>,
+    /// On the roster of sleepers. The worker may still be running tokio's tasks.
+    on_roster: Cell<bool>,
+    pub(super) in_reactor: Cell<bool>,
+    /// The runtime is shutting down, so jobs are cancelled rather than resumed.
+    closing: Cell<bool>,
+    pub(super) must_not_exit: Cell<bool>,
+
+    pub(super) poll_pacer: Pacer,
+    pub(super) last_turn: Cell<Moment>,
+    pub(super) last_hint: Cell<Moment>,
+    /// When the worker last stole, unless it has slept since.
+    pub(super) last_theft: Cell<Option<Moment>>,
+
+    pub(super) fork_pacer: Pacer,
+    pub(super) slices: Cell<u32>,
+    /// A poll, and how many branches it has deferred.
+    pub(super) deferred: Cell<(u64, usize)>,
+}
+
+enum Pause {
+    Turn,
+    Sleep,
+    Close,
+}
+
+impl Seat {
+    pub(super) fn new(scheduler: Arc<Scheduler>, index: usize, ring: Producer) -> Self {
+        Self {
+            scheduler,
+            index,
+            ring,
+        }
+    }
+
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Works until the runtime has shut down and every job has ended. Returns whether this thread
+    /// may exit.
+    #[must_use]
+    pub(crate) fn work(self) -> bool {
+        let (
+            Self {
+                scheduler,
+                index,
+                ring,
+            },
+            now,
+        ) = (self, Moment::now());
+        let worker = Worker {
+            lane: NonNull::from(&scheduler.lanes[index]),
+            allocator: RefCell::new(scheduler.new_allocator()),
+            scheduler,
+            index,
+            ring,
+            pinned: RefCell::default(),
+            random: RefCell::new(fastrand::Rng::with_seed(index as u64)),
+            streak: Cell::new(0),
+            next_source: Cell::new(0),
+            branches_taken: Cell::new(0),
+            searching: Cell::new(false),
+            on_roster: Cell::new(false),
+            in_reactor: Cell::new(false),
+            closing: Cell::new(false),
+            must_not_exit: Cell::new(false),
+            poll_pacer: Pacer::new(MAX_POLLS_UNCHECKED),
+            last_turn: Cell::new(now),
+            last_hint: Cell::new(now),
+            last_theft: Cell::new(None),
+            fork_pacer: Pacer::new(MAX_FORKS_UNCHECKED),
+            slices: Cell::new(0),
+            deferred: Cell::new((0, 0)),
+        };
+        WORKER.set(&raw const worker);
+        let _seated = Seated;
+        worker.run();
+        !worker.must_not_exit.get()
+    }
+}
+
+struct Seated;
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        WORKER.set(null());
+    }
+}
+
+impl Worker {
+    /// Calls `use_worker` with this thread's worker, from a function that is never inlined into a
+    /// green thread's.
+    #[inline(always)]
+    pub(super) fn with_plain<R>(use_worker: impl FnOnce(Option<&Worker>) -> R) -> R {
+        let worker = WORKER.try_with_plain(Cell::get).unwrap_or(null());
+        // SAFETY: the pointer is set only while `Seat::work` has the worker on this thread's stack.
+        use_worker(unsafe { worker.as_ref() })
+    }
+
+    /// As `with_plain`, from any stack. `use_worker` must not suspend a green thread.
+    #[inline(always)]
+    pub(super) fn with<R>(use_worker: impl FnOnce(Option<&Worker>) -> R) -> R {
+        crate::tls::afresh(|| Self::with_plain(use_worker))
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&self) -> &Lane {
+        // SAFETY: `self.scheduler` keeps its lanes alive and in place.
+        unsafe { self.lane.as_ref() }
+    }
+
+    fn reactor(&self) -> &Reactor {
+        &self.scheduler.reactors[self.index]
+    }
+
+    fn run(&self) {
+        let (scheduler, vitals) = (&self.scheduler, &self.lane().vitals);
+        scheduler.alarm.worker_woke(vitals, Phase::Jobs);
+        loop {
+            match self.work_until_pause() {
+                Pause::Turn => self.turn(),
+                Pause::Sleep if self.closing.get() && scheduler.is_drained() => break,
+                Pause::Sleep => self.sleep(),
+                Pause::Close => {
+                    self.closing.set(true);
+                    self.end_search();
+                    vitals.set_phase(Phase::Asleep);
+                    scheduler.stop_polling();
+                    scheduler.alarm.worker_woke(vitals, Phase::Jobs);
+                }
+            }
+        }
+        vitals.set_phase(Phase::Asleep);
+    }
+
+    fn work_until_pause(&self) -> Pause {
+        let mut pause = Pause::Turn;
+        // Leaving tokio's context panics if a pinned task has kept a guard of its own on top.
+        contain(|| {
+            self.reactor()
+                .repeat(|| self.step().map_break(|reason| pause = reason))
+        });
+        pause
+    }
+
+    #[inline(always)]
+    fn step(&self) -> ControlFlow<Pause> {
+        let mut job = None;
+        if self.poll_pacer.step() || self.lane().attention.load(Relaxed) {
+            job = self.look_up()?;
+        }
+        match job.or_else(|| self.next_job()).or_else(|| self.search()) {
+            Some(job) => self.run_job(job),
+            None => return ControlFlow::Break(Pause::Sleep),
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Attends to what the worker's own queues would otherwise starve.
+    #[cold]
+    fn look_up(&self) -> ControlFlow<Pause, Option<Job>> {
+        let now = self.poll_pacer.read();
+        let lane = self.lane();
+        if lane.attention.load(Relaxed) {
+            lane.attention.swap(false, Acquire);
+        }
+        if !self.closing.get() && self.scheduler.is_closed() {
+            return ControlFlow::Break(Pause::Close);
+        }
+        if now.since(self.last_turn.get()) >= TURN_GAP {
+            // Come back here after the turn, for the shared queue.
+            self.poll_pacer.expire();
+            return ControlFlow::Break(Pause::Turn);
+        }
+        lane.offers.reset_depth();
+        self.renew_allowances(now);
+        ControlFlow::Continue(self.take_shared())
+    }
+
+    fn renew_allowances(&self, now: Moment) {
+        self.fork_pacer.restart(now, FIRST_FORKS_UNCHECKED);
+        if now.since(self.last_hint.get()) >= HINT_GAP {
+            self.lane().may_hint.store(true, Relaxed);
+        }
+    }
+
+    /// Takes from each of the worker's own queues in turn.
+    #[inline(always)]
+    fn next_job(&self) -> Option<Job> {
+        let lane = self.lane();
+        if lane.inbox.len() | lane.branches.len() == 0 {
+            if lane.vitals.pinned_ready.get() == 0 {
+                return self.next_stealable();
+            }
+            if !lane.next.is_filled() && self.ring.len() == 0 {
+                return self.next_pinned();
+            }
+        }
+        self.next_in_rotation()
+    }
+
+    #[inline(never)]
+    fn next_in_rotation(&self) -> Option<Job> {
+        const SOURCES: u32 = 4;
+        (0..SOURCES).find_map(|_| {
+            match self
+                .next_source
+                .replace((self.next_source.get() + 1) % SOURCES)
+            {
+                0 => self.next_stealable(),
+                1 => self.next_pinned(),
+                2 => self.lane().inbox.take(VecDeque::pop_front),
+                _ => self.lane().branches.take(|jobs| {
+                    self.branches_taken
+                        .update(|taken| (taken + 1) % OLDEST_BRANCH_EVERY);
+                    match self.branches_taken.get() {
+                        0 => jobs.pop_front(),
+                        _ => jobs.pop_back(),
+                    }
+                }),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn next_stealable(&self) -> Option<Job> {
+        if let Some(job) = self.lane().next.take() {
+            let streak = self.streak.get();
+            if streak < MAX_STREAK || self.ring.len() == 0 {
+                self.streak.set(MAX_STREAK.min(streak + 1));
+                return Some(job);
+            }
+            self.push_back(job);
+        }
+        self.streak.set(0);
+        self.ring.pop()
+    }
+
+    #[inline(always)]
+    fn next_pinned(&self) -> Option<Job> {
+        let job = self.pinned.borrow_mut().pop_front()?;
+        self.lane().vitals.pinned_ready.add(-1);
+        Some(job)
+    }
+
+    #[inline(always)]
+    fn run_job(&self, mut job: Job) {
+        self.end_search();
+        let vitals = &self.lane().vitals;
+        vitals.polls.add(1);
+        vitals.running.set(job.address() as u64);
+        let ran = if job.route().is_routine_on(self.index) || self.receive(&mut job) {
+            self.poll(job, |_| ())
+        } else {
+            self.poll_watched(job)
+        };
+        vitals.running.set(0);
+        match ran {
+            Ran::Woken(job) => self.requeue(job),
+            Ran::Ended { was_pinned: true } => vitals.pinned.add(-1),
+            Ran::Ended { was_pinned: false } | Ran::Idle => {}
+        }
+    }
+
+    /// Notes that the job is on this worker now. Returns false if its poll must be watched.
+    #[inline]
+    fn receive(&self, job: &mut Job) -> bool {
+        let route = job.route();
+        if route.place() != Place::Pinned {
+            let was_sent = route.place() != Place::Anywhere;
+            if was_sent || route.worker().is_some_and(|last| last != self.index) {
+                self.lane().vitals.moves.add(1);
+            }
+            job.set_route(route.to(Place::Anywhere, self.index));
+        }
+        !route.is_watched()
+    }
+
+    #[inline(always)]
+    fn poll(&self, job: Job, after_poll: impl FnOnce(Running<'_>)) -> Ran {
+        job.run(self.closing.get(), |running, chains| {
+            if let Some(chains) = chains {
+                self.scheduler.record_trace(running.id(), chains);
+            }
+            after_poll(running);
+        })
+    }
+
+    /// Polls a job that may call `tokio::spawn`. See `reactor::spread`.
+    #[inline(never)]
+    fn poll_watched(&self, job: Job) -> Ran {
+        let suspicion = job.route().suspicion();
+        let watch = self.scheduler.reactors.watch(self.reactor(), suspicion);
+        let is_other = !std::ptr::eq(watch.chosen, self.reactor());
+        let entered = is_other.then(|| watch.chosen.enter());
+        self.poll(job, |running| {
+            contain(|| drop(entered));
+            let suspicion = watch.finish(suspicion);
+            let route = running.route().with_suspicion(suspicion);
+            running.set_route(route.with_watched(suspicion > Route::UNKNOWN));
+        })
+    }
+
+    fn turn(&self) {
+        if !self.closing.get() {
+            self.end_search();
+            self.visit_reactor(Reactor::turn);
+            self.lane().vitals.set_phase(Phase::Jobs);
+        }
+        self.return_from_reactor();
+    }
+
+    fn sleep(&self) {
+        let (scheduler, lane) = (&self.scheduler, self.lane());
+        scheduler.idle.lie_down(self.index, self.searching.take());
+        self.on_roster.set(true);
+        scheduler.summon_if_work_waits();
+        lane.vitals.parks.add(1);
+        self.last_theft.set(None);
+
+        if self.closing.get() || !self.visit_reactor(|reactor| reactor.try_park(&lane.signal)) {
+            lane.vitals.set_phase(Phase::Asleep);
+            lane.signal.wait(None);
+        }
+
+        scheduler.alarm.worker_woke(&lane.vitals, Phase::Jobs);
+        if self.on_roster.take() {
+            self.searching.set(scheduler.idle.get_up(self.index));
+        }
+        self.return_from_reactor();
+    }
+
+    fn visit_reactor<R>(&self, visit: impl FnOnce(&Reactor) -> R) -> R {
+        self.lane().vitals.set_phase(Phase::Reactor);
+        self.in_reactor.set(true);
+        let result = visit(self.reactor());
+        self.in_reactor.set(false);
+        result
+    }
+
+    fn return_from_reactor(&self) {
+        let now = Moment::now();
+        self.last_turn.set(now);
+        self.poll_pacer.skip_to(now);
+        self.renew_allowances(now);
+    }
+
+    /// Ends the worker's sleep, if what it does inside its reactor has just given it a job.
+    #[inline(always)]
+    pub(super) fn rouse(&self) {
+        if self.on_roster.get() {
+            self.on_roster.set(false);
+            self.scheduler.strike_from_roster(self.index);
+            self.lane().signal.notify();
+        }
+    }
+}

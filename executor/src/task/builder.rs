@@ -1,0 +1,83 @@
+//! Spawns with a name.
+
+use std::io;
+use std::panic::Location;
+
+use crate::job::{JoinHandle, Origin, Task};
+use crate::runtime::{self, Handle};
+
+/// Names a task, for dumps and stall reports.
+///
+/// Its methods return `io::Result`, as tokio's do. They do not fail today.
+///
+/// ```
+/// # #[dunlin::main] async fn main() -> std::io::Result<()> {
+/// let task = dunlin::task::Builder::new().name("indexer").spawn(async { 7 })?;
+/// assert_eq!(task.await?, 7);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Builder<'a> {
+    name: Option<&'a str>,
+}
+
+impl<'a> Builder<'a> {
+    /// A builder with no name set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the name. The task keeps a copy.
+    #[must_use]
+    pub fn name(&self, name: &'a str) -> Self {
+        Self { name: Some(name) }
+    }
+
+    /// As [`spawn`](super::spawn).
+    #[track_caller]
+    pub fn spawn<F>(self, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        let origin = self.origin();
+        Ok(runtime::with_current(|handle| {
+            handle.spawn_work(Task { future }, origin)
+        }))
+    }
+
+    /// As [`Handle::spawn`].
+    #[track_caller]
+    pub fn spawn_on<F>(self, future: F, handle: &Handle) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        Ok(handle.spawn_work(Task { future }, self.origin()))
+    }
+
+    /// As [`spawn_blocking`](super::spawn_blocking).
+    #[track_caller]
+    pub fn spawn_blocking<F, R>(self, function: F) -> io::Result<JoinHandle<R>>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        self.spawn_blocking_on(function, &Handle::current())
+    }
+
+    /// As [`Handle::spawn_blocking`].
+    #[track_caller]
+    pub fn spawn_blocking_on<F, R>(self, function: F, handle: &Handle) -> io::Result<JoinHandle<R>>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        Ok(handle.spawn_function(function, self.origin()))
+    }
+
+    #[track_caller]
+    fn origin(&self) -> Origin {
+        Origin::new(self.name, Location::caller())
+    }
+}

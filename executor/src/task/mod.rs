@@ -1,0 +1,15 @@
+//! Spawning, joining and moving tasks.
+//!
+//! Where tokio has a function of the same name, this one has its signature and its behaviour.
+
+mod builder;
+mod pinned;
+mod spawn;
+mod suspend;
+
+pub use builder::Builder;
+pub use pinned::spawn_pinned;
+pub use spawn::{block_in_place, id, spawn, spawn_blocking, try_id};
+pub use suspend::{migrate_to, yield_now};
+
+pub use crate::job::{AbortHandle, Id, JoinError, JoinHandle};
