@@ -3,11 +3,13 @@
 //! Where tokio has a function of the same name, this one has its signature and its behaviour.
 
 mod builder;
+mod join_set;
 mod pinned;
 mod spawn;
 mod suspend;
 
 pub use builder::Builder;
+pub use join_set::JoinSet;
 pub use pinned::spawn_pinned;
 pub use spawn::{block_in_place, id, spawn, spawn_blocking, try_id};
 pub use suspend::{migrate_to, yield_now};
