@@ -4,13 +4,21 @@
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
 pub mod harness;
+#[cfg(feature = "http")]
+mod http;
+mod reactor;
+mod runtimes;
+mod scheduler;
 
 use harness::Comparison;
 
 /// Every comparison, in the order of the report.
 pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
-        // One line for each area.
+        scheduler::comparisons,
+        reactor::comparisons,
+        #[cfg(feature = "http")]
+        http::comparisons,
     ];
     areas.iter().flat_map(|area| area()).collect()
 }

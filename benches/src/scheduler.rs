@@ -1,0 +1,139 @@
+//! Spawning, waking and idling, beside tokio and smol's executor.
+
+use crate::harness::{Comparison, Figure, Params, Workload, process};
+use crate::runtimes::{Dunlin, Runtime, Smol, Tokio, wake_self};
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use std::{future, thread};
+use tokio::sync::mpsc;
+
+pub(crate) fn comparisons() -> Vec<Comparison> {
+    vec![
+        Comparison::new(
+            "scheduler/spawn",
+            "a task spawns 10,000 empty tasks and joins them",
+        )
+        .figure(Figure::time_per("task").bar("tokio", 4.0).bar("smol", 1.2))
+        .timed("dunlin", spawn::<Dunlin>)
+        .timed("tokio", spawn::<Tokio>)
+        .timed("smol", spawn::<Smol>),
+        Comparison::new(
+            "scheduler/yield",
+            "200 tasks wake themselves and return `Pending`",
+        )
+        .figure(Figure::time_per("yield").bar("tokio", 2.0).bar("smol", 1.2))
+        .timed("dunlin", yields::<Dunlin>)
+        .timed("tokio", yields::<Tokio>)
+        .timed("smol", yields::<Smol>),
+        Comparison::new(
+            "scheduler/ping-pong",
+            "100 pairs in ping-pong over tokio's channels",
+        )
+        .figure(
+            Figure::time_per("round trip")
+                .bar("tokio", 1.2)
+                .bar("smol", 1.2),
+        )
+        .timed("dunlin", ping_pong::<Dunlin>)
+        .timed("tokio", ping_pong::<Tokio>)
+        .timed("smol", ping_pong::<Smol>),
+        Comparison::new(
+            "scheduler/idle-memory",
+            "a million tasks that wait for ever",
+        )
+        .figure(Figure::lower("memory per task", "B").at_most(96.0))
+        .rounds(3)
+        .probe("dunlin", idle_memory::<Dunlin>)
+        .probe("tokio", idle_memory::<Tokio>)
+        .probe("smol", idle_memory::<Smol>),
+        // The limit leaves room for the measuring thread's own sleep and wake.
+        Comparison::new("scheduler/idle-cpu", "half a second with nothing to do")
+            .figure(Figure::lower("processor time", "ns").at_most(250_000.0))
+            .rounds(3)
+            .probe("dunlin", idle_cpu::<Dunlin>),
+    ]
+}
+
+fn spawn<R: Runtime>(params: Params) -> Workload {
+    let tasks = params.scaled(10_000);
+    R::workload(params, tasks, move || async move {
+        let handles: Vec<_> = (0..tasks).map(|_| R::spawn(async {})).collect();
+        let mut joined = 0;
+        for handle in handles {
+            R::output::<()>(handle.await);
+            joined += 1;
+        }
+        joined
+    })
+}
+
+fn yields<R: Runtime>(params: Params) -> Workload {
+    const YIELDS: usize = 1000;
+    let tasks = params.scaled(200);
+    let task = |_| async {
+        for _ in 0..YIELDS {
+            wake_self().await;
+        }
+        YIELDS
+    };
+    R::workload(params, tasks * YIELDS, move || async move {
+        R::spawn_and_sum((0..tasks).map(task)).await
+    })
+}
+
+fn ping_pong<R: Runtime>(params: Params) -> Workload {
+    const ROUND_TRIPS: usize = 500;
+    let pairs = params.scaled(100);
+    let pair = |_| async {
+        let (ping, mut pings) = mpsc::channel(1);
+        let (pong, mut pongs) = mpsc::channel(1);
+        let partner = R::spawn(async move {
+            while let Some(count) = pings.recv().await {
+                pong.send(count + 1).await.expect("the pinger listens");
+            }
+        });
+        let mut count: usize = 0;
+        for _ in 0..ROUND_TRIPS {
+            ping.send(count).await.expect("the partner listens");
+            count = pongs.recv().await.expect("the partner answers");
+        }
+        drop(ping);
+        R::output::<()>(partner.await);
+        count
+    };
+    R::workload(params, pairs * ROUND_TRIPS, move || async move {
+        R::spawn_and_sum((0..pairs).map(pair)).await
+    })
+}
+
+fn idle_memory<R: Runtime>(params: Params) -> [f64; 1] {
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    let tasks = params.scaled(1_000_000);
+    let runtime = R::start(params);
+    // The handles are the application's memory, so their pages are touched beforehand.
+    let mut handles: Vec<Option<R::Task<()>>> = (0..tasks).map(|_| black_box(None)).collect();
+    let before = process::resident_bytes();
+    let _handles = runtime.run(async move {
+        handles.fill_with(|| {
+            Some(R::spawn(async {
+                STARTED.fetch_add(1, Relaxed);
+                future::pending::<()>().await;
+            }))
+        });
+        while STARTED.load(Relaxed) < tasks {
+            wake_self().await;
+        }
+        handles
+    });
+    [(process::resident_bytes() - before) / tasks as f64]
+}
+
+fn idle_cpu<R: Runtime>(params: Params) -> [f64; 1] {
+    let runtime = R::start(params);
+    runtime.run(async { R::spawn_and_sum((0..1000).map(|_| async { 1 })).await });
+    thread::sleep(Duration::from_millis(200));
+    let before = process::cpu_time();
+    thread::sleep(Duration::from_millis(500));
+    [(process::cpu_time() - before).as_nanos() as f64]
+}
