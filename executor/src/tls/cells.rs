@@ -34,7 +34,7 @@ impl<T: 'static> LocalKey<Cell<T>> {
     pub fn set(&'static self, value: T) {
         cfg_select! {
             dunlin_loom => drop(self.replace(value)),
-            _ => super::mobility::pinned(|| self.plain.set(value)),
+            _ => super::stack::pinned(|| self.plain.set(value)),
         }
     }
 
@@ -143,7 +143,7 @@ impl<T: 'static> LocalKey<RefCell<T>> {
     pub fn set(&'static self, value: T) {
         cfg_select! {
             dunlin_loom => drop(self.replace(value)),
-            _ => super::mobility::pinned(|| self.plain.set(value)),
+            _ => super::stack::pinned(|| self.plain.set(value)),
         }
     }
 

@@ -1,5 +1,7 @@
 //! The `thread_local!` macro.
 
+use super::stack::Mobility;
+
 /// Declares thread-locals that stay right when a task or green thread moves between threads.
 ///
 /// The syntax is that of [`std::thread_local!`], and each name is a
@@ -76,7 +78,8 @@ macro_rules! __thread_local_plain {
 }
 
 /// Runs a lazy initialiser.
-#[inline]
+#[cold]
+#[inline(never)]
 pub fn initialize<T>(value: impl FnOnce() -> T) -> T {
-    super::mobility::initializing(value)
+    super::stack::without_suspending(Mobility::Initializing, value)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::mobility::Stay;
+use super::stack::Stay;
 use super::{AccessError, barrier};
 use crate::sync::thread::LocalKey as PlainKey;
 

@@ -20,7 +20,7 @@ mod cells;
 mod declare;
 mod identity;
 mod key;
-pub(crate) mod mobility;
+pub(crate) mod stack;
 
 pub use crate::sync::thread::AccessError;
 pub use identity::{errno, thread_id};
