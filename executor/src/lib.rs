@@ -24,6 +24,8 @@ mod scheduler;
 pub mod runtime;
 
 // Floor 7
+#[cfg(feature = "green")]
+pub mod green;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 #[cfg(feature = "runtime")]

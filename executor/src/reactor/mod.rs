@@ -70,13 +70,21 @@ impl Reactor {
                 }
             }
         };
-        handle.block_on(poll_fn(|cx| match step() {
-            ControlFlow::Break(reason) => Poll::Ready(reason),
+        let mut reason = None;
+        let steps = poll_fn(|cx| match step() {
+            ControlFlow::Break(given) => {
+                reason = Some(given);
+                Poll::Ready(())
+            }
             ControlFlow::Continue(()) => {
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
-        }))
+        });
+        // Leaving tokio's context panics if a job has kept a guard from tokio's `Handle::enter`, as a
+        // green thread does that suspends under one. The next visit is none the worse for that.
+        contain(|| handle.block_on(steps));
+        reason.expect("a step does not panic")
     }
 
     /// Runs a batch of tokio's tasks and polls for events, without waiting for any.

@@ -10,6 +10,7 @@ use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 use super::Handle;
 use crate::job::Running;
 use crate::scheduler::current;
+use crate::tls::stack::{self, Mobility};
 
 crate::thread_local! {
     static SCOPE: Cell<Scope> = const { Cell::new(Scope { handle: ptr::null(), entered: 0, role: Role::Free }) };
@@ -70,6 +71,13 @@ pub(super) fn lend<R>(handle: &Handle, role: Role, call: impl FnOnce() -> R) -> 
 /// Whether no guard from `Handle::enter` was made inside the current `lend` and is still there.
 pub(super) fn is_undisturbed() -> bool {
     DEPTH.get() <= SCOPE.get().entered
+}
+
+/// How many guards from `Handle::enter` this thread holds. Call it behind a barrier.
+#[cfg(feature = "green")]
+#[inline(always)]
+pub(crate) fn enter_depth() -> usize {
+    DEPTH.with_plain(Cell::get)
 }
 
 pub(super) fn may_block() -> bool {
@@ -163,6 +171,7 @@ fn find() -> Option<Handle> {
 #[inline(never)]
 pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     crate::tls::barrier();
+    let block = || stack::without_suspending(Mobility::BlockingInPlace, block);
     let scope = SCOPE.get();
     // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
     let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;

@@ -23,6 +23,8 @@ mod start;
 mod threads;
 
 pub use builder::Builder;
+#[cfg(feature = "green")]
+pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
 pub(crate) use context::{block_in_place, try_with_current, with_current};
 pub use dump::Dump;

@@ -139,6 +139,12 @@ fn again(cx: &mut Context<'_>) -> Poll<()> {
     Poll::Pending
 }
 
+/// Whether this thread is a worker of a runtime that is shutting down.
+#[cfg(feature = "green")]
+pub(crate) fn is_shutting_down() -> bool {
+    on_worker(|worker| worker.scheduler.is_closed()) == Some(true)
+}
+
 /// Keeps this worker's thread, and so its thread-locals, alive for as long as the process is.
 #[cfg(feature = "green")]
 pub(crate) fn keep_thread_alive() {

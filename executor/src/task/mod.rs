@@ -4,12 +4,14 @@
 
 mod builder;
 mod join_set;
+mod local;
 mod pinned;
 mod spawn;
 mod suspend;
 
 pub use builder::Builder;
 pub use join_set::JoinSet;
+pub use local::{AccessError, LocalKey, TaskLocalFuture};
 pub use pinned::spawn_pinned;
 pub use spawn::{block_in_place, id, spawn, spawn_blocking, try_id};
 pub use suspend::{migrate_to, yield_now};

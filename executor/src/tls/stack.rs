@@ -23,6 +23,8 @@ pub(crate) enum Mobility {
     /// It may not suspend, because it is polling a future. A poll keeps thread-local addresses, and
     /// lends its own locals to thread-locals.
     Polling,
+    /// It may not suspend, because it has handed its worker's duties to other threads.
+    BlockingInPlace,
 }
 
 /// Everything that a stack takes with it when it switches away.

@@ -1,0 +1,228 @@
+//! Spawning green threads.
+
+use std::io;
+use std::panic::Location;
+
+use super::fiber::Fiber;
+use super::stack::DEFAULT_SIZE;
+use super::thread::GreenThread;
+use super::turn::{Label, Tether};
+use crate::job::{JoinHandle, Origin};
+use crate::runtime::{self, Handle};
+
+/// Starts a green thread that stays on the worker where it first runs.
+///
+/// New green threads are spread over the workers. Since this one never moves, its stack may hold
+/// `!Send` values, and it may use any thread-local. Aborting the handle unwinds it.
+///
+/// # Safety
+///
+/// Other work runs on the same OS thread whenever this green thread suspends. So neither `f`, nor
+/// any child that it starts with [`scope`](super::scope), may suspend:
+///
+/// 1. inside a call that lends a borrow to a thread-local, such as `scoped_tls`'s `set`, or a
+///    future's `poll` that is called by hand or by another executor;
+/// 2. in the initialiser of a thread-local from std's `thread_local!`.
+///
+/// # Panics
+///
+/// Outside a runtime, or if no stack can be had. [`Builder::spawn`] returns the latter as an error.
+///
+/// ```
+/// use dunlin::green;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let body = || {
+///     let shared = std::rc::Rc::new(20);
+///     *shared + green::wait(dunlin::spawn(async { 22 })).unwrap()
+/// };
+/// // SAFETY: the closure lends nothing to a thread-local.
+/// assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), 42);
+/// # });
+/// ```
+#[track_caller]
+pub unsafe fn spawn<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    // SAFETY: the contract is the same.
+    or_panic(unsafe { Builder::new().spawn(f) })
+}
+
+/// Starts a green thread that any worker may steal each time it suspends.
+///
+/// # Safety
+///
+/// The contract of [`spawn`] holds, and outside [`pinned`](super::pinned):
+///
+/// 3. No value that is `!Send`, and no reference to one that is `!Sync` and shared with the thread,
+///    is alive across a suspension. That includes the future given to [`wait`](super::wait).
+/// 4. Nothing uses a thread-local other than dunlin's, even between suspensions, because the
+///    compiler may reuse its address from before a move. Treat a call into another crate as such a
+///    use unless you know better: `HashMap::new`, `println!`, `catch_unwind` and
+///    `tokio::time::sleep` all are. Code inside a future that `wait` polls is exempt.
+/// 5. The global allocator is the system's, or keeps its thread-locals out of line.
+///
+/// # Panics
+///
+/// Where [`spawn`] does.
+///
+/// ```
+/// use dunlin::{green, runtime, task};
+///
+/// # runtime::Builder::new().worker_threads(2).build().unwrap().block_on(async {
+/// let tour = || {
+///     [1, 0].map(|worker| {
+///         green::wait(task::migrate_to(worker));
+///         runtime::worker_index()
+///     })
+/// };
+/// // SAFETY: the closure holds only `Send` values, and calls only dunlin.
+/// let visited = unsafe { green::spawn_migrating(tour) }.await.unwrap();
+/// assert_eq!(visited, [Some(1), Some(0)]);
+/// # });
+/// ```
+#[track_caller]
+pub unsafe fn spawn_migrating<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    // SAFETY: the contract is the same.
+    or_panic(unsafe { Builder::new().spawn_migrating(f) })
+}
+
+#[inline]
+#[track_caller]
+pub(super) fn or_panic<H>(spawned: io::Result<H>) -> H {
+    match spawned {
+        Ok(handle) => handle,
+        Err(error) => panic!("failed to spawn a green thread: {error}"),
+    }
+}
+
+/// Sets a green thread's name and stack size, and spawns it without panicking if no stack can be had.
+///
+/// ```
+/// use dunlin::green::Builder;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let builder = Builder::new().name("parser").stack_size(1 << 20);
+/// // SAFETY: the closure never suspends.
+/// let parser = unsafe { builder.spawn(|| "42".parse::<u8>()) }.unwrap();
+/// assert_eq!(parser.await.unwrap(), Ok(42));
+/// # });
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it spawns"]
+pub struct Builder {
+    name: Option<Box<str>>,
+    stack_size: usize,
+}
+
+impl Builder {
+    /// A builder for an unnamed green thread with a stack of 256 KiB.
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            name: None,
+            stack_size: DEFAULT_SIZE,
+        }
+    }
+
+    /// Names the green thread in dumps, stall reports and the message for a stack overflow.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into().into());
+        self
+    }
+
+    /// Sets the stack's size, from 16 KiB to 1 GiB. It is rounded up to a power of two, and only
+    /// the pages that are touched take memory.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.stack_size = bytes;
+        self
+    }
+
+    /// Like [`spawn`], with these settings.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](io::ErrorKind::InvalidInput) if the stack size is out of range, and
+    /// [`OutOfMemory`](io::ErrorKind::OutOfMemory), naming the limit, if no stack can be had.
+    ///
+    /// # Safety
+    ///
+    /// As for [`spawn`].
+    #[track_caller]
+    pub unsafe fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        self.spawn_here(f, Tether::ForLife)
+    }
+
+    /// Like [`spawn_migrating`], with these settings.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::spawn`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`spawn_migrating`].
+    #[track_caller]
+    pub unsafe fn spawn_migrating<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        self.spawn_here(f, Tether::Loose)
+    }
+
+    /// The caller may be a green thread that has moved, so this is behind a barrier.
+    #[inline(never)]
+    #[track_caller]
+    fn spawn_here<F, T>(self, f: F, tether: Tether) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        crate::tls::barrier();
+        let label = self.into_label();
+        runtime::with_current(|runtime| start(runtime, f, label, tether))
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn into_label(self) -> Label {
+        Label {
+            name: self.name,
+            spawned_at: Location::caller(),
+            stack_size: self.stack_size,
+        }
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[inline]
+pub(super) fn start<F, T>(
+    runtime: &Handle,
+    f: F,
+    label: Label,
+    tether: Tether,
+) -> io::Result<JoinHandle<T>>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let origin = Origin::new(label.name.as_deref(), label.spawned_at);
+    let fiber = Fiber::new(f, label, tether)?;
+    Ok(runtime.spawn_work(GreenThread(fiber), origin))
+}

@@ -1,0 +1,132 @@
+//! A closure on a stack of its own, run one turn at a time. It knows nothing of who runs it.
+
+use std::cell::Cell;
+use std::task::{Poll, Waker};
+use std::thread::Result;
+use std::{io, mem, ptr};
+
+use corosensei::CoroutineResult;
+
+use super::stack::{Stack, pool};
+use super::turn::{self, Control, Label, Tether, Turn, Yielder};
+use super::{cancel, overflow};
+use crate::runtime;
+use crate::tls::stack::StackState;
+
+type Coroutine<T> = corosensei::Coroutine<bool, (), Result<T>, Stack>;
+
+pub(super) struct Fiber<F, T> {
+    stage: Stage<F, T>,
+    control: Control,
+    /// The fiber's own between turns, and the worker's during one.
+    parked_state: StackState,
+}
+
+enum Stage<F, T> {
+    Unstarted(F, Stack),
+    Started(Coroutine<T>),
+    Finished,
+}
+
+// SAFETY: before the first turn and after the last, a fiber holds only `F`, `T` and spare memory.
+// In between, either the scheduler keeps it on one thread, or the caller of `spawn_migrating` has
+// promised that what is on the stack may move.
+unsafe impl<F: Send, T: Send> Send for Fiber<F, T> {}
+
+// What must not move is on the stack, and the stack stays where it is.
+impl<F, T> Unpin for Fiber<F, T> {}
+
+impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
+    #[inline]
+    pub(super) fn new(body: F, label: Label, tether: Tether) -> io::Result<Self> {
+        Ok(Self {
+            stage: Stage::Unstarted(body, pool::take(label.stack_size)?),
+            control: Control {
+                label,
+                guard: 0..0,
+                tether: Cell::new(tether),
+                yielder: Cell::new(ptr::null()),
+            },
+            parked_state: StackState::new(),
+        })
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        !matches!(self.stage, Stage::Unstarted(..))
+    }
+
+    pub(super) fn tether(&self) -> Tether {
+        self.control.tether.get()
+    }
+
+    /// Runs one turn. Call it behind a barrier.
+    #[inline]
+    pub(super) fn resume(&mut self, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
+        if self.has_started() {
+            self.take_turn(waker, cancelled)
+        } else {
+            self.start(waker)
+        }
+    }
+
+    #[inline(never)]
+    fn start(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let Stage::Unstarted(body, mut stack) = mem::replace(&mut self.stage, Stage::Finished)
+        else {
+            unreachable!("a green thread starts once");
+        };
+        pool::swap_for_warmest(&mut stack);
+        self.control.guard = stack.begin_use();
+
+        // corosensei carries only small closures across, so the new stack fetches this one.
+        let mut body = mem::ManuallyDrop::new(body);
+        let source = &raw mut body;
+        let root = move |yielder: &Yielder, _| {
+            turn::with_running(|control| control.yielder.set(yielder));
+            // SAFETY: this runs once, at the very start of the turn below, while `body` is alive.
+            cancel::catch(|| unsafe { mem::ManuallyDrop::take(&mut *source) }())
+        };
+        self.stage = Stage::Started(Coroutine::with_stack(stack, root));
+        self.take_turn(waker, false)
+    }
+
+    #[inline(always)]
+    fn take_turn(&mut self, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
+        let Stage::Started(coroutine) = &mut self.stage else {
+            unreachable!("a finished green thread is not resumed");
+        };
+        overflow::watch_this_thread();
+        let turn = Turn {
+            control: &self.control,
+            waker,
+            cancelled,
+            enter_depth: runtime::enter_depth(),
+        };
+        self.parked_state.exchange();
+        // The root catches every unwind, so this returns.
+        let outcome = turn.take(|| coroutine.resume(cancelled));
+        self.parked_state.exchange();
+
+        match outcome {
+            CoroutineResult::Yield(()) => Poll::Pending,
+            CoroutineResult::Return(result) => {
+                if let Stage::Started(done) = mem::replace(&mut self.stage, Stage::Finished) {
+                    pool::put(done.into_stack());
+                }
+                Poll::Ready(result)
+            }
+        }
+    }
+}
+
+impl<F, T> Drop for Fiber<F, T> {
+    fn drop(&mut self) {
+        match mem::replace(&mut self.stage, Stage::Finished) {
+            Stage::Unstarted(_body, stack) => pool::put(stack),
+            // It could not be unwound. Scoped children and pinned futures may still point into the
+            // stack, so that is never freed or reused.
+            Stage::Started(suspended) => mem::forget(suspended),
+            Stage::Finished => {}
+        }
+    }
+}

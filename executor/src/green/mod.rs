@@ -1,0 +1,42 @@
+//! Green threads: blocking-style code, on a stack of its own, that can wait on any future.
+//!
+//! A green thread is scheduled as a task is, and has the same [`JoinHandle`](crate::task::JoinHandle).
+//! It is for code that cannot be `async`: a synchronous parser that reads from a socket, or children
+//! that borrow their parent's locals.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use dunlin::green;
+//!
+//! # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+//! let body = || {
+//!     green::sleep(Duration::from_millis(1));
+//!     green::wait(dunlin::spawn(async { 6 * 7 })).unwrap()
+//! };
+//! // SAFETY: the closure lends nothing to a thread-local.
+//! assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), 42);
+//! # });
+//! ```
+//!
+//! Aborting a green thread, or dropping its runtime, unwinds its stack from the point where it is
+//! suspended. The panic hook is not called, and a wait after a `catch_unwind` unwinds again. Under
+//! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
+
+mod blocking;
+mod builder;
+mod cancel;
+mod family;
+mod fiber;
+mod overflow;
+mod park;
+mod scope;
+mod stack;
+mod suspend;
+mod thread;
+mod turn;
+
+pub use blocking::Blocking;
+pub use builder::{Builder, spawn, spawn_migrating};
+pub use scope::{Scope, ScopedJoinHandle, scope};
+pub use suspend::{pinned, sleep, wait, yield_now};

@@ -1,0 +1,50 @@
+//! Stops the process, with a message, when a green thread runs into its guard.
+
+cfg_select! {
+    unix => {
+        mod unix;
+        use unix as platform;
+    }
+    windows => {
+        mod windows;
+        use windows as platform;
+    }
+}
+
+use std::io::{Cursor, Write};
+
+use super::turn;
+use crate::sync::LOOM;
+
+/// Makes sure that an overflow on this thread is reported. Call it on the thread's own stack.
+#[inline]
+pub(super) fn watch_this_thread() {
+    // Loom's threads are not the system's, and a fault handler cannot read their thread-locals.
+    if !LOOM {
+        platform::watch_this_thread();
+    }
+}
+
+/// Aborts if `address` is in the running green thread's guard. It neither allocates nor locks.
+fn abort_if_guard(address: usize) {
+    turn::with_running(|control| {
+        if !control.guard.contains(&address) {
+            return;
+        }
+        let label = &control.label;
+        let mut message = Cursor::new([0; 1024]);
+        // A message that is too long is cut short, which is all that can go wrong.
+        let _ = writeln!(
+            message,
+            "\ngreen thread '{:.200}' has overflowed its stack of {} bytes ({} KiB)\n\
+             note: `green::Builder::stack_size` sets the size; it was spawned at {}\n\
+             fatal runtime error: stack overflow, aborting",
+            label.name.as_deref().unwrap_or("<unnamed>"),
+            label.stack_size,
+            label.stack_size >> 10,
+            label.spawned_at,
+        );
+        platform::write_to_stderr(&message.get_ref()[..message.position() as usize]);
+        std::process::abort();
+    });
+}

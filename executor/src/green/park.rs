@@ -1,0 +1,32 @@
+//! Blocks an OS thread on a future, for a stack that may not switch away.
+
+use std::task::{Context, Poll, Wake, Waker};
+
+use crate::reactor::Signal;
+use crate::scheduler::current;
+use crate::sync::Arc;
+
+#[derive(Default)]
+struct Sleeper(Signal);
+
+impl Wake for Sleeper {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
+    }
+}
+
+/// Polls until `poll` is ready, and sleeps in between. Call it behind a barrier.
+#[cold]
+pub(super) fn block_on<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+    let sleeper = Arc::new(Sleeper::default());
+    let waker = Waker::from(Arc::clone(&sleeper));
+    // Only the worker can refill tokio's budget, and the worker is what is being blocked.
+    let mut future = std::pin::pin!(tokio::task::unconstrained(std::future::poll_fn(poll)));
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        // What the future waits for may be this worker's own timer, socket or task.
+        current::while_blocked(|| sleeper.0.wait(None));
+    }
+}

@@ -1,0 +1,253 @@
+//! Children that borrow from their parent's stack.
+//!
+//! They are sound because [`scope`] does not return or unwind while a child can still reach what it
+//! borrowed, and because a stack that is never resumed is leaked rather than freed.
+
+use std::marker::PhantomData;
+use std::thread::{Result, panicking};
+use std::{fmt, io, mem};
+
+use super::builder::{self, Builder};
+use super::family::{Family, Membership};
+use super::fiber::Fiber;
+use super::turn::{Label, Tether};
+use super::{cancel, park, suspend};
+use crate::job::JoinHandle;
+use crate::runtime::Handle;
+use crate::sync::{Arc, Mutex};
+use crate::tls::stack::pinned;
+
+/// Runs `f`, which may spawn green threads that borrow local variables, and waits for them all.
+///
+/// It is [`std::thread::scope`] for green threads. The children spread over the workers, and each
+/// stays where it starts. If `f` panics, or the caller is aborted or shut down, the children are
+/// cancelled, and the unwind goes on once they have finished.
+///
+/// # Panics
+///
+/// Where [`wait`](super::wait) does, and with the payload of a child whose panic was not joined.
+///
+/// ```
+/// use dunlin::green;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let body = || {
+///     let mut numbers = [1, 2, 3, 4];
+///     green::scope(|scope| {
+///         for half in numbers.chunks_mut(2) {
+///             scope.spawn(|| half.reverse());
+///         }
+///     });
+///     numbers
+/// };
+/// // SAFETY: neither the parent nor a child lends anything to a thread-local.
+/// assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), [2, 1, 4, 3]);
+/// # });
+/// ```
+#[track_caller]
+pub fn scope<'env, F, T>(f: F) -> T
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+{
+    let scope = Scope {
+        parent_blocks: suspend::check_can_wait("green::scope"),
+        runtime: pinned(Handle::current),
+        family: Arc::default(),
+        scope: PhantomData,
+        env: PhantomData,
+    };
+    let result = cancel::catch(|| f(&scope));
+    let cancelled = wait_for_children(&scope.family, result.is_err());
+
+    match (result, scope.family.take_panic()) {
+        (Err(panic), _) if !cancel::is_payload(&*panic) => cancel::resume(panic),
+        (_, Some(unwind)) | (Err(unwind), None) => cancel::resume(unwind),
+        (Ok(_), None) if cancelled => cancel::raise(),
+        (Ok(output), None) => output,
+    }
+}
+
+/// Returns whether the parent has been cancelled.
+///
+/// An unwind from here would free what the children borrow; the ABI turns one into an abort.
+extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
+    suspend::wait_regardless(|cx, cancelled| {
+        if cancelled || body_unwound {
+            family.cancel();
+        }
+        family.poll_finished(cx).map(|()| cancelled)
+    })
+}
+
+/// Spawns the children of a [`scope`]. The lifetimes are those of [`std::thread::Scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    family: Arc<Family>,
+    runtime: Handle,
+    /// Whether the scope began during an unwind, so that its parent will block the worker.
+    parent_blocks: bool,
+    // Invariant, or a child could be given a borrow that ends before the scope does.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Starts a child, which may borrow anything that outlives the scope.
+    ///
+    /// # Panics
+    ///
+    /// If no stack can be had. [`Builder::spawn_scoped`] returns that as an error.
+    #[track_caller]
+    pub fn spawn<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        builder::or_panic(Builder::new().spawn_scoped(self, f))
+    }
+
+    fn start(&self, child: Child, label: Label) -> io::Result<JoinHandle<()>> {
+        let body = move || child.run();
+        let job = if self.parent_blocks || panicking() {
+            // The spawner's waits block its worker, which may be the only one.
+            let mut fiber = Fiber::new(body, label, Tether::ForLife)?;
+            self.runtime.spawn_blocking(move || {
+                park::block_on(|cx| fiber.resume(cx.waker(), false).map(drop));
+            })
+        } else {
+            builder::start(&self.runtime, body, label, Tether::ForLife)?
+        };
+        self.family.register(job.abort_handle());
+        Ok(job)
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+impl Builder {
+    /// Like [`Scope::spawn`], with these settings.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::spawn`].
+    ///
+    /// ```
+    /// use dunlin::green::{self, Builder};
+    ///
+    /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+    /// let body = || {
+    ///     let text = String::from("borrowed");
+    ///     green::scope(|scope| {
+    ///         let child = Builder::new().name("counter").spawn_scoped(scope, || text.len());
+    ///         child.unwrap().join().unwrap()
+    ///     })
+    /// };
+    /// // SAFETY: neither the parent nor the child lends anything to a thread-local.
+    /// assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), 8);
+    /// # });
+    /// ```
+    #[track_caller]
+    pub fn spawn_scoped<'scope, F, T>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        let outcome = Arc::new(Outcome {
+            result: Mutex::new(None),
+            family: Arc::clone(&scope.family),
+        });
+        let theirs = Arc::clone(&outcome);
+        let body: Body<'scope> = Box::new(move || {
+            let result = cancel::catch(f);
+            *theirs.result.lock() = Some(result);
+        });
+        let child = Child {
+            // SAFETY: the scope outlasts the membership, and a `Child` drops that after its body.
+            body: unsafe { mem::transmute::<Body<'scope>, Body<'static>>(body) },
+            membership: scope.family.admit(),
+        };
+        let label = self.into_label();
+        Ok(ScopedJoinHandle {
+            job: pinned(|| scope.start(child, label))?,
+            outcome,
+            scope: PhantomData,
+        })
+    }
+}
+
+type Body<'scope> = Box<dyn FnOnce() + Send + 'scope>;
+
+/// A child that has not run yet. The order of the fields is their order of dropping.
+struct Child {
+    body: Body<'static>,
+    membership: Membership,
+}
+
+impl Child {
+    fn run(self) {
+        let _membership = self.membership;
+        (self.body)();
+    }
+}
+
+/// How a child ended. The child and its handle share it, and both are gone before the scope ends.
+struct Outcome<T> {
+    result: Mutex<Option<Result<T>>>,
+    family: Arc<Family>,
+}
+
+impl<T> Drop for Outcome<T> {
+    fn drop(&mut self) {
+        let result = self.result.lock().take();
+        if let Some(Err(panic)) = result
+            && !cancel::is_payload(&*panic)
+        {
+            self.family.report_panic(panic);
+        }
+    }
+}
+
+/// The right to join a child of a [`scope`]. Dropping it leaves the child to the scope.
+pub struct ScopedJoinHandle<'scope, T> {
+    job: JoinHandle<()>,
+    outcome: Arc<Outcome<T>>,
+    scope: PhantomData<&'scope ()>,
+}
+
+impl<T> ScopedJoinHandle<'_, T> {
+    /// Waits for the child, and returns its result or the payload of its panic.
+    ///
+    /// # Panics
+    ///
+    /// Where [`wait`](super::wait) does.
+    #[track_caller]
+    pub fn join(self) -> Result<T> {
+        // The body catches every unwind, so all that the job can add is that it never ran.
+        let _ = suspend::wait(self.job);
+        let result = self.outcome.result.lock().take();
+        let result = result.unwrap_or_else(|| Err(cancel::payload()));
+        if matches!(&result, Err(payload) if cancel::is_payload(&**payload)) {
+            // Whatever cancelled the child is cancelling its joiner too: let that arrive first.
+            suspend::yield_now();
+        }
+        result
+    }
+
+    /// Whether the child has finished, so that [`join`](Self::join) would not wait.
+    pub fn is_finished(&self) -> bool {
+        self.job.is_finished()
+    }
+}
+
+impl<T> fmt::Debug for ScopedJoinHandle<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopedJoinHandle").finish_non_exhaustive()
+    }
+}

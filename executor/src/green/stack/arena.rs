@@ -1,0 +1,200 @@
+//! Stacks on Unix, carved from shared mappings.
+//!
+//! With a mapping for each stack, the gaps left by finished ones would soon use up the kernel's
+//! allowance of mappings. A chunk holds up to 64 stacks, and is unmapped when all of them are free.
+//!
+//! ```text
+//! low  | guard | stack 0    <-- grows | guard | stack 1    <-- grows | ...  high
+//!      ^ limit                   base ^
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+// The arena is a static, which loom's mutex cannot be. No loom operation runs under it.
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, iter};
+
+use corosensei::stack::StackPointer;
+use corosensei::stack::valgrind::ValgrindStackRegistration;
+
+use super::POOLED;
+use super::mapping::{self, Mapping, whole_pages};
+
+/// Rust probes each page of a large frame, so one page would do; C code may step over that.
+const GUARD_SIZE: usize = 16 << 10;
+/// What [`Stack::trim`] leaves committed: enough for a shallow green thread to take no page fault.
+const TRIMMED_SIZE: usize = 8 << 10;
+/// The most stack that one chunk holds, unless a single stack is larger.
+const CHUNK_SIZE: usize = 16 << 20;
+
+/// One slot of a chunk.
+pub(in crate::green) struct Stack {
+    base: StackPointer,
+    size: u32,
+    /// Whether it has been run on since it was last trimmed.
+    used: bool,
+    _valgrind: ValgrindStackRegistration,
+}
+
+impl Stack {
+    pub(super) fn new(size: usize) -> io::Result<Self> {
+        arena().take(size)
+    }
+
+    /// As many new stacks as can be had, under one lock.
+    pub(super) fn batch(size: usize) -> impl Iterator<Item = Self> {
+        let mut arena = arena();
+        iter::from_fn(move || arena.take(size).ok())
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    /// Records that the stack is about to be run on, and returns the addresses of its guard.
+    #[inline]
+    pub(in crate::green) fn begin_use(&mut self) -> Range<usize> {
+        self.used = true;
+        self.guard()
+    }
+
+    /// Gives the memory of all but the top pages back to the system.
+    pub(super) fn trim(&mut self) {
+        if std::mem::take(&mut self.used) {
+            let usable = self.usable();
+            // SAFETY: a coroutine owns the stack that it runs on, so nothing is live on this one.
+            unsafe { mapping::discard(usable.start..usable.end - whole_pages(TRIMMED_SIZE)) };
+        }
+    }
+
+    #[inline]
+    fn usable(&self) -> Range<usize> {
+        self.base.get() - whole_pages(self.size())..self.base.get()
+    }
+
+    #[inline]
+    fn guard(&self) -> Range<usize> {
+        let end = self.usable().start;
+        end - whole_pages(GUARD_SIZE)..end
+    }
+}
+
+// SAFETY: `Arena::take` hands out a slot only once, and only with its guard installed. Both ends
+// are page-aligned, and at least `MIN_SIZE` bytes lie between the guard and the base.
+unsafe impl corosensei::stack::Stack for Stack {
+    #[inline]
+    fn base(&self) -> StackPointer {
+        self.base
+    }
+
+    #[inline]
+    fn limit(&self) -> StackPointer {
+        StackPointer::new(self.guard().start).expect("nothing is mapped at address zero")
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: as in `trim`.
+        unsafe { mapping::discard(self.usable()) };
+        let emptied = arena().release(self.size(), self.guard().start);
+        // Unmapping is slow, so it waits until the lock is released.
+        drop(emptied);
+    }
+}
+
+struct Chunk {
+    mapping: Mapping,
+    /// One bit for each slot that a `Stack` holds.
+    taken: u64,
+    /// One bit for each slot whose guard is installed. Guards stay until the chunk is unmapped.
+    guarded: u64,
+}
+
+struct Arena {
+    /// Every chunk, by its address.
+    chunks: BTreeMap<usize, Chunk>,
+    /// The stack size and address of each chunk that has a free slot. Filling the lowest first lets
+    /// the others empty.
+    vacant: BTreeSet<(usize, usize)>,
+}
+
+fn arena() -> MutexGuard<'static, Arena> {
+    static ARENA: Mutex<Arena> = Mutex::new(Arena {
+        chunks: BTreeMap::new(),
+        vacant: BTreeSet::new(),
+    });
+    ARENA.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn slot_size(stack_size: usize) -> usize {
+    whole_pages(GUARD_SIZE) + whole_pages(stack_size)
+}
+
+fn slots_in_chunk(stack_size: usize) -> usize {
+    let most = if POOLED { u64::BITS as usize } else { 1 };
+    (CHUNK_SIZE / stack_size).clamp(1, most)
+}
+
+impl Arena {
+    fn take(&mut self, size: usize) -> io::Result<Stack> {
+        let start = match self.vacant.range((size, 0)..=(size, usize::MAX)).next() {
+            Some(&(_, start)) => start,
+            None => self.grow(size)?,
+        };
+        let chunk = self.chunks.get_mut(&start).expect("a vacant chunk");
+        let slot = chunk.taken.trailing_ones() as usize;
+        let limit = start + slot * slot_size(size);
+
+        if chunk.guarded & (1 << slot) == 0 {
+            let guard = limit..limit + whole_pages(GUARD_SIZE);
+            // SAFETY: the slot is in this mapping, and has never been handed out.
+            if let Err(error) = unsafe { chunk.mapping.install_guard(guard) } {
+                self.release(size, limit);
+                return Err(error);
+            }
+            chunk.guarded |= 1 << slot;
+        }
+        chunk.taken |= 1 << slot;
+        if chunk.taken.count_ones() as usize == slots_in_chunk(size) {
+            self.vacant.remove(&(size, start));
+        }
+
+        let bottom = std::ptr::with_exposed_provenance_mut(limit);
+        Ok(Stack {
+            base: StackPointer::new(limit + slot_size(size)).expect("the end of a mapping"),
+            size: size.try_into().expect("at most `MAX_SIZE`"),
+            used: false,
+            _valgrind: ValgrindStackRegistration::new(bottom, slot_size(size)),
+        })
+    }
+
+    /// Maps a chunk, and returns its address.
+    fn grow(&mut self, size: usize) -> io::Result<usize> {
+        let mapping = Mapping::new(slots_in_chunk(size) * slot_size(size))?;
+        let start = mapping.start();
+        let chunk = Chunk {
+            mapping,
+            taken: 0,
+            guarded: 0,
+        };
+        self.chunks.insert(start, chunk);
+        self.vacant.insert((size, start));
+        Ok(start)
+    }
+
+    /// Frees the slot that starts at `limit`. Returns its chunk if that is now empty.
+    fn release(&mut self, size: usize, limit: usize) -> Option<Chunk> {
+        let holder = self.chunks.range_mut(..=limit).next_back();
+        let (&start, chunk) = holder.expect("a stack lies in a chunk");
+        chunk.taken &= !(1 << ((limit - start) / slot_size(size)));
+        if chunk.taken == 0 {
+            self.vacant.remove(&(size, start));
+            self.chunks.remove(&start)
+        } else {
+            self.vacant.insert((size, start));
+            None
+        }
+    }
+}

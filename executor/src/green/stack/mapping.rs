@@ -1,0 +1,147 @@
+//! The Unix calls that map stack memory, guard it and give it back.
+
+use std::ops::Range;
+// Statics, which loom's types cannot be.
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{fs, io, ptr};
+
+use libc::c_void;
+
+use super::exhausted;
+
+const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
+const FLAGS: libc::c_int = libc::MAP_PRIVATE
+    | libc::MAP_ANON
+    | cfg_select! {
+        target_os = "linux" => libc::MAP_NORESERVE | libc::MAP_STACK,
+        target_os = "openbsd" => libc::MAP_STACK,
+        _ => 0,
+    };
+
+const MAPPING_LIMIT: &str = "its limit on mappings, vm.max_map_count, of which each stack takes \
+                             two where the kernel has no guard regions (Linux 6.13)";
+const MEMORY_LIMIT: &str = "its limit on address space (RLIMIT_AS), on committed memory \
+                            (vm.overcommit_memory) or on mappings (vm.max_map_count)";
+
+/// How many guards in the process are made with `mprotect`.
+static PROTECTED_GUARDS: AtomicUsize = AtomicUsize::new(0);
+
+/// The most of them to make. Each costs two mappings, and a process that has none left aborts at
+/// its next large allocation, so a sixty-fourth of the allowance is left to the rest of the program.
+static MOST_PROTECTED_GUARDS: LazyLock<usize> = LazyLock::new(|| {
+    let allowance = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+    let allowance = allowance.and_then(|text| text.trim().parse::<usize>().ok());
+    allowance.map_or(usize::MAX, |maps| (maps - maps / 64) / 2)
+});
+
+/// Rounds `bytes` up to whole pages.
+#[inline]
+pub(super) fn whole_pages(bytes: usize) -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    static PAGE: LazyLock<usize> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as _);
+    let mask = *PAGE - 1;
+    (bytes + mask) & !mask
+}
+
+/// Zeroed pages that take memory only once they are touched.
+pub(super) struct Mapping {
+    pages: Range<usize>,
+    protected_guards: usize,
+}
+
+impl Mapping {
+    pub(super) fn new(len: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses addresses that nothing else uses.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, FLAGS, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(exhausted(MEMORY_LIMIT, io::Error::last_os_error()));
+        }
+        // One huge page would commit eight stacks at a touch. `MAP_STACK` says this from Linux 6.7.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice changes no contents.
+        unsafe {
+            libc::madvise(start, len, libc::MADV_NOHUGEPAGE)
+        };
+        let start = start.expose_provenance();
+        Ok(Self {
+            pages: start..start + len,
+            protected_guards: 0,
+        })
+    }
+
+    pub(super) fn start(&self) -> usize {
+        self.pages.start
+    }
+
+    /// Makes every access to `pages` fault.
+    ///
+    /// # Safety
+    ///
+    /// They are whole pages of this mapping, and hold nothing.
+    pub(super) unsafe fn install_guard(&mut self, pages: Range<usize>) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the caller's promise.
+        if unsafe { install_guard_region(&pages) } {
+            return Ok(());
+        }
+        if PROTECTED_GUARDS.load(Relaxed) >= *MOST_PROTECTED_GUARDS {
+            return Err(exhausted(MAPPING_LIMIT, io::ErrorKind::OutOfMemory.into()));
+        }
+        // SAFETY: the caller's promise.
+        if unsafe { libc::mprotect(first(&pages), pages.len(), libc::PROT_NONE) } != 0 {
+            return Err(exhausted(MAPPING_LIMIT, io::Error::last_os_error()));
+        }
+        self.protected_guards += 1;
+        PROTECTED_GUARDS.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the pages.
+        unsafe { libc::munmap(first(&self.pages), self.pages.len()) };
+        PROTECTED_GUARDS.fetch_sub(self.protected_guards, Relaxed);
+    }
+}
+
+/// Guards `pages` with marks in the page table, which split no mapping. Returns whether it could.
+///
+/// # Safety
+///
+/// As for [`Mapping::install_guard`].
+#[cfg(target_os = "linux")]
+unsafe fn install_guard_region(pages: &Range<usize>) -> bool {
+    const MADV_POPULATE_READ: libc::c_int = 22;
+    const MADV_GUARD_INSTALL: libc::c_int = 102;
+    static ENFORCED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+
+    // SAFETY: the pages hold nothing, so no advice can lose anything.
+    let advise = |advice| unsafe { libc::madvise(first(pages), pages.len(), advice) } == 0;
+    // qemu accepts advice that it does not know, so the first guard has to be seen to fault.
+    let faults = || !advise(MADV_POPULATE_READ) && crate::tls::errno() == libc::EFAULT;
+    advise(MADV_GUARD_INSTALL) && *ENFORCED.get_or_init(faults)
+}
+
+/// Gives the memory behind `pages` back to the system. They stay mapped, and lose their contents.
+///
+/// # Safety
+///
+/// They are whole pages of a [`Mapping`], outside its guards, and nothing in them is live.
+pub(super) unsafe fn discard(pages: Range<usize>) {
+    let (start, len) = (first(&pages), pages.len());
+    // SAFETY: the caller's promise. A failure only leaves the memory committed.
+    unsafe {
+        cfg_select! {
+            target_os = "linux" => { libc::madvise(start, len, libc::MADV_DONTNEED); }
+            // Elsewhere that advice is only a hint.
+            _ => { libc::mmap(start, len, READ_WRITE, FLAGS | libc::MAP_FIXED, -1, 0); }
+        }
+    }
+}
+
+fn first(pages: &Range<usize>) -> *mut c_void {
+    ptr::with_exposed_provenance_mut(pages.start)
+}

@@ -1,0 +1,56 @@
+//! Guarded stacks, whose memory is committed as it is touched.
+//!
+//! [`pool`] keeps finished stacks for reuse, and a `Stack` from the platform's module is what it
+//! keeps. Sizes are powers of two, so that there are few kinds of stack.
+
+pub(super) mod pool;
+
+cfg_select! {
+    unix => {
+        mod arena;
+        mod mapping;
+        pub(super) use arena::Stack;
+    }
+    windows => {
+        mod windows;
+        pub(super) use windows::Stack;
+    }
+}
+
+use std::io;
+
+/// Room for ordinary libraries in a debug build, at about 550 bytes of page tables for each stack.
+pub(super) const DEFAULT_SIZE: usize = 256 << 10;
+/// The unwinder alone takes about half of this.
+const MIN_SIZE: usize = 16 << 10;
+const MAX_SIZE: usize = 1 << 30;
+
+/// Whether stacks are reused. Loom replays each model from nothing, and valgrind can only see a use
+/// of a finished stack if it has been unmapped.
+const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
+
+/// The size of the stacks that serve a request for `size` bytes.
+#[inline]
+fn size_class(size: usize) -> io::Result<usize> {
+    #[cold]
+    fn out_of_range(size: usize) -> io::Error {
+        let fault = if size < MIN_SIZE { "small" } else { "large" };
+        let message = format!(
+            "a stack size of {size} bytes is too {fault}: \
+             a green thread needs from {MIN_SIZE} to {MAX_SIZE} bytes"
+        );
+        io::Error::new(io::ErrorKind::InvalidInput, message)
+    }
+
+    match size {
+        MIN_SIZE..=MAX_SIZE => Ok(size.next_power_of_two()),
+        _ => Err(out_of_range(size)),
+    }
+}
+
+/// The error for a stack that cannot be had because of `limit`.
+#[cold]
+fn exhausted(limit: &str, cause: io::Error) -> io::Error {
+    let message = format!("no stack for a green thread: the process is at {limit} ({cause})");
+    io::Error::new(io::ErrorKind::OutOfMemory, message)
+}

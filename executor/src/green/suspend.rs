@@ -1,0 +1,243 @@
+//! The calls at which a green thread suspends.
+//!
+//! Each has two halves. One is out of line, behind a barrier, and does everything that touches a
+//! thread-local; the other is inlined into the caller, and only switches.
+
+use std::mem::{self, ManuallyDrop};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::thread::panicking;
+use std::time::Duration;
+
+use super::turn::{self, Switch, Turn};
+use super::{cancel, park};
+use crate::tls::stack::{self, Mobility};
+use crate::tls::{self, barrier};
+
+/// Suspends the green thread until `future` is ready, and returns its output.
+///
+/// The worker runs other work meanwhile, except while the green thread is unwinding: then this
+/// blocks the worker. In a green thread that has been cancelled, it unwinds instead of polling.
+///
+/// # Panics
+///
+/// Outside a green thread, inside a poll, and in the initialiser of a thread-local.
+///
+/// ```
+/// use dunlin::green;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let (sender, receiver) = tokio::sync::oneshot::channel();
+/// // SAFETY: the closure lends nothing to a thread-local.
+/// let doubler = unsafe { green::spawn(|| green::wait(receiver).map(|n: u32| n * 2)) };
+/// sender.send(21).unwrap();
+/// assert_eq!(doubler.await.unwrap(), Ok(42));
+/// # });
+/// ```
+#[inline]
+#[track_caller]
+pub fn wait<F: IntoFuture>(future: F) -> F::Output {
+    let mut awaited = Awaited(ManuallyDrop::new(future.into_future()));
+    // SAFETY: `awaited` is not named again, and drops the future in place.
+    let mut future = unsafe { Pin::new_unchecked(&mut *awaited.0) };
+    loop {
+        match poll_once(future.as_mut()) {
+            Ok(output) => return output,
+            Err(switch) => switch.suspend(),
+        };
+    }
+}
+
+/// A future whose destructor, like its poll, may use any thread-local.
+struct Awaited<F>(ManuallyDrop<F>);
+
+impl<F> Drop for Awaited<F> {
+    #[inline]
+    fn drop(&mut self) {
+        if mem::needs_drop::<F>() {
+            // SAFETY: this is the only drop of the future.
+            stack::pinned(|| unsafe { ManuallyDrop::drop(&mut self.0) });
+        }
+    }
+}
+
+#[inline(never)]
+#[track_caller]
+fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Switch> {
+    barrier();
+    let mut poll = |cx: &mut Context<'_>| {
+        stack::without_suspending(Mobility::Polling, || future.as_mut().poll(cx))
+    };
+    // std counts unwinds for each OS thread, so other work here would see this one as its own.
+    if panicking() {
+        return Ok(park::block_on(poll));
+    }
+    // SAFETY: this is behind a barrier, and a suspension inside the poll panics.
+    let turn = unsafe { suspendable_turn("green::wait") };
+    let switch = turn.prepare_switch();
+    match poll(&mut Context::from_waker(turn.waker)) {
+        Poll::Ready(output) => Ok(output),
+        Poll::Pending => Err(switch),
+    }
+}
+
+/// Lets other work run on the worker before the green thread goes on.
+///
+/// It does nothing while the green thread is unwinding, and unwinds one that has been cancelled.
+///
+/// # Panics
+///
+/// Where [`wait`] does.
+///
+/// ```
+/// use dunlin::green;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// // SAFETY: the closure lends nothing to a thread-local.
+/// let endless = unsafe { green::spawn(|| loop { green::yield_now() }) };
+/// endless.abort();
+/// assert!(endless.await.unwrap_err().is_cancelled());
+/// # });
+/// ```
+#[inline(always)]
+#[track_caller]
+pub fn yield_now() {
+    if let Some(switch) = requeue()
+        && switch.suspend()
+    {
+        cancel::raise();
+    }
+}
+
+#[inline(never)]
+#[track_caller]
+fn requeue() -> Option<Switch> {
+    barrier();
+    if panicking() {
+        return None;
+    }
+    // SAFETY: this is behind a barrier, and does not suspend.
+    let turn = unsafe { suspendable_turn("green::yield_now") };
+    let switch = turn.prepare_switch();
+    turn.waker.wake_by_ref();
+    Some(switch)
+}
+
+/// Suspends the green thread for at least `duration`, on tokio's timer.
+///
+/// # Panics
+///
+/// Where [`wait`] does.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let start = Instant::now();
+/// // SAFETY: the closure lends nothing to a thread-local.
+/// let nap = unsafe { dunlin::green::spawn(|| dunlin::green::sleep(Duration::from_millis(5))) };
+/// nap.await.unwrap();
+/// assert!(start.elapsed() >= Duration::from_millis(5));
+/// # });
+/// ```
+#[track_caller]
+pub fn sleep(duration: Duration) {
+    // Making a timer reads tokio's thread-local, so that belongs inside the poll.
+    wait(async move { tokio::time::sleep(duration).await });
+}
+
+/// Runs `f` on one worker from start to end, however often it suspends.
+///
+/// In a green thread from [`spawn_migrating`](super::spawn_migrating), this is the place for
+/// other crates' thread-locals, for `!Send` values and for polling by hand. `f` is never inlined
+/// into the caller, so no thread-local's address is carried in or out. Anywhere else, it just calls `f`.
+///
+/// ```
+/// use dunlin::{green, tls};
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let body = || {
+///     green::pinned(|| {
+///         let home = std::rc::Rc::new(tls::thread_id());
+///         green::yield_now();
+///         assert_eq!(*home, tls::thread_id());
+///     });
+/// };
+/// // SAFETY: the `Rc` lives and dies inside `pinned`.
+/// unsafe { green::spawn_migrating(body) }.await.unwrap();
+/// # });
+/// ```
+#[inline]
+pub fn pinned<F, R>(f: F) -> R
+where
+    F: FnOnce() -> R,
+{
+    stack::pinned(f)
+}
+
+/// Panics, or raises a cancellation, wherever [`wait`] would. Returns whether it would block.
+#[inline(never)]
+#[track_caller]
+pub(super) fn check_can_wait(caller: &str) -> bool {
+    barrier();
+    // SAFETY: this is behind a barrier, and does not suspend.
+    unsafe {
+        if panicking() && turn::current().is_some() {
+            return true;
+        }
+        suspendable_turn(caller);
+    }
+    false
+}
+
+/// Waits for `poll`, even once cancelled, and never unwinds unless `poll` does.
+///
+/// `poll` is told whether the green thread has been cancelled. The caller has passed
+/// [`check_can_wait`] in the same frame.
+pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) -> Poll<T>) -> T {
+    loop {
+        let step = tls::afresh(|| {
+            // SAFETY: this is behind a barrier, and does not suspend.
+            let turn = unsafe { turn::current() }.expect("checked to be a green thread");
+            if panicking() {
+                return Ok(park::block_on(|cx| poll(cx, false)));
+            }
+            match poll(&mut Context::from_waker(turn.waker), turn.cancelled) {
+                Poll::Ready(output) => Ok(output),
+                Poll::Pending => Err(turn.prepare_switch()),
+            }
+        });
+        match step {
+            Ok(output) => return output,
+            Err(switch) => switch.suspend(),
+        };
+    }
+}
+
+/// The turn of a green thread that may suspend here and has not been cancelled.
+///
+/// # Safety
+///
+/// As for [`turn::current`].
+#[inline(always)]
+#[track_caller]
+unsafe fn suspendable_turn<'a>(caller: &str) -> &'a Turn<'a> {
+    // SAFETY: the caller's promise.
+    let Some(turn) = (unsafe { turn::current() }) else {
+        outside_green_thread(caller);
+    };
+    turn.assert_suspendable();
+    if turn.cancelled {
+        cancel::raise();
+    }
+    turn
+}
+
+#[cold]
+#[track_caller]
+fn outside_green_thread(caller: &str) -> ! {
+    panic!(
+        "`{caller}` called outside a green thread; \
+         start one with `green::spawn`, or use `.await` in a task"
+    )
+}

@@ -1,0 +1,64 @@
+//! A fiber as a job: where it may run, and what aborting it means.
+
+use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::cancel;
+use super::fiber::Fiber;
+use super::turn::Tether;
+use crate::job::{Kind, Work};
+use crate::scheduler::current;
+
+pub(super) struct GreenThread<F, T>(pub(super) Fiber<F, T>);
+
+impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
+    /// Ready if the next turn may be on this thread.
+    ///
+    /// Any turn may end pinned, so none is taken on a thread that only stands in for a worker.
+    #[inline(always)]
+    fn poll_place(&self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.0.tether() {
+            Tether::ForLife if !self.0.has_started() => current::settle(cx),
+            Tether::ForLife | Tether::ForNow => Poll::Ready(()),
+            Tether::Loose => current::poll_on_worker(cx),
+        }
+    }
+}
+
+impl<F, T> Work for GreenThread<F, T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    type Output = T;
+
+    const KIND: Kind = Kind::Green;
+
+    #[inline]
+    fn resume(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        ready!(self.poll_place(cx));
+        let result = ready!(self.0.resume(cx.waker(), false));
+        Poll::Ready(result.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    fn cancel(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        if !self.0.has_started() {
+            return Poll::Ready(None);
+        }
+        if !cancel::POSSIBLE && current::is_shutting_down() {
+            // The stack is leaked. A scoped child that is still running elsewhere may have borrowed
+            // one of this worker's thread-locals through it.
+            if self.0.tether() != Tether::Loose {
+                current::keep_thread_alive();
+            }
+            return Poll::Ready(None);
+        }
+        ready!(self.poll_place(cx));
+        Poll::Ready(match ready!(self.0.resume(cx.waker(), cancel::POSSIBLE)) {
+            Ok(output) => Some(output),
+            Err(payload) if cancel::is_payload(&*payload) => None,
+            Err(panic) => resume_unwind(panic),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! A turn: the time from resuming a green thread until it next suspends.
+//!
+//! This file is the whole of what the two sides of a stack switch share. Three rules keep it right
+//! when the stack comes back on another thread:
+//!
+//! 1. A [`Turn`] is borrowed only inside a function that is behind a barrier and does not suspend.
+//! 2. The worker's side saves and restores all per-thread state, so the green side has nothing to
+//!    do after a switch.
+//! 3. The switch is inlined into its caller. A return between two switches would be mispredicted,
+//!    and would cost more than both.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::panic::Location;
+use std::ptr::{self, NonNull};
+use std::task::Waker;
+
+use crate::tls::stack::{self, Mobility};
+use crate::{runtime, scheduler};
+
+/// A resume says whether the green thread is cancelled.
+pub(super) type Yielder = corosensei::Yielder<bool, ()>;
+
+/// What an overflow's message says about a green thread.
+pub(super) struct Label {
+    pub(super) name: Option<Box<str>>,
+    pub(super) spawned_at: &'static Location<'static>,
+    pub(super) stack_size: usize,
+}
+
+/// What the scheduler has been told about where a green thread may resume.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tether {
+    /// On the thread that starts it.
+    ForLife,
+    /// Anywhere.
+    Loose,
+    /// Here, because it is inside a pinned region.
+    ForNow,
+}
+
+/// The part of a green thread that its own code can reach.
+pub(super) struct Control {
+    pub(super) label: Label,
+    pub(super) guard: Range<usize>,
+    pub(super) tether: Cell<Tether>,
+    /// At the base of the stack, from the first turn on.
+    pub(super) yielder: Cell<*const Yielder>,
+}
+
+pub(super) struct Turn<'a> {
+    pub(super) control: &'a Control,
+    pub(super) waker: &'a Waker,
+    pub(super) cancelled: bool,
+    /// How many guards from `Handle::enter` the thread had before this turn.
+    pub(super) enter_depth: usize,
+}
+
+crate::thread_local! {
+    static TURN: Cell<*const Turn<'static>> = const { Cell::new(ptr::null()) };
+}
+
+impl Turn<'_> {
+    /// Makes this the thread's turn while `resume` runs, which must not unwind.
+    #[inline(always)]
+    pub(super) fn take<R>(&self, resume: impl FnOnce() -> R) -> R {
+        let outer = TURN.with_plain(|turn| turn.replace(ptr::from_ref(self).cast()));
+        let result = resume();
+        TURN.with_plain(|turn| turn.set(outer));
+        result
+    }
+
+    /// Checks that the green thread may suspend here. Call it behind a barrier.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn assert_suspendable(&self) {
+        match stack::mobility() {
+            Mobility::Free | Mobility::Pinned => {}
+            Mobility::Initializing => refuse("in the initialiser of a thread-local"),
+            Mobility::Polling => refuse("inside a future's poll; use `.await` there"),
+            Mobility::BlockingInPlace => refuse("inside `block_in_place`"),
+        }
+        if runtime::enter_depth() > self.enter_depth {
+            refuse("while it holds a guard from `Handle::enter`");
+        }
+    }
+
+    /// Tells the scheduler where the green thread may resume. Call it behind a barrier, before
+    /// any poll: `migrate_to` asks the scheduler whether it may move.
+    #[inline(always)]
+    pub(super) fn prepare_switch(&self) -> Switch {
+        let tether = &self.control.tether;
+        match (tether.get(), stack::mobility() == Mobility::Free) {
+            (Tether::Loose, false) => {
+                tether.set(Tether::ForNow);
+                scheduler::current::pin();
+            }
+            (Tether::ForNow, true) => {
+                tether.set(Tether::Loose);
+                scheduler::current::unpin();
+            }
+            _ => {}
+        }
+        // SAFETY: the green thread stored its yielder before it ran any code that can come here.
+        Switch(unsafe { NonNull::new_unchecked(self.control.yielder.get().cast_mut()) })
+    }
+}
+
+/// Leave to end the current turn. Use it at once, or not at all.
+pub(super) struct Switch(NonNull<Yielder>);
+
+impl Switch {
+    /// Returns at the next turn, perhaps on another thread, and says whether that is to cancel.
+    #[inline(always)]
+    pub(super) fn suspend(self) -> bool {
+        // SAFETY: the yielder lives at the base of the stack that this is running on.
+        unsafe { self.0.as_ref() }.suspend(())
+    }
+}
+
+/// The current turn, if a green thread is running.
+///
+/// # Safety
+///
+/// The caller keeps rule 1.
+#[inline(always)]
+pub(super) unsafe fn current<'a>() -> Option<&'a Turn<'a>> {
+    // SAFETY: `Turn::take` keeps the turn alive until the green thread suspends.
+    unsafe { TURN.with_plain(Cell::get).cast::<Turn<'a>>().as_ref() }
+}
+
+/// Calls `f`, which must not suspend, if a green thread is running.
+#[inline(never)]
+pub(super) fn with_running(f: impl FnOnce(&Control)) {
+    crate::tls::barrier();
+    // SAFETY: this is behind a barrier, and `f` does not suspend.
+    if let Some(turn) = unsafe { current() } {
+        f(turn.control);
+    }
+}
+
+#[cold]
+#[track_caller]
+fn refuse(place: &str) -> ! {
+    panic!("a green thread cannot suspend {place}")
+}
