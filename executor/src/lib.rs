@@ -29,6 +29,8 @@ pub mod green;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 #[cfg(feature = "runtime")]
+pub mod fork;
+#[cfg(feature = "runtime")]
 pub mod task;
 
 #[cfg(feature = "runtime")]

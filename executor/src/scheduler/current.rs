@@ -23,6 +23,10 @@ pub(crate) fn worker_index() -> Option<usize> {
     })
 }
 
+pub(crate) fn is_stand_in() -> bool {
+    STANDS_IN_FOR.get().is_some()
+}
+
 fn on_worker<R>(action: impl FnOnce(&Worker) -> R) -> Option<R> {
     Worker::with(|worker| worker.map(action))
 }

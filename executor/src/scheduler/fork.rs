@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::offers::Level;
 use super::worker::Worker;
 use super::{Scheduler, Stealable};
 use crate::job::Job;
@@ -14,8 +15,8 @@ const SLICE: Duration = Duration::from_micros(250);
 #[derive(Clone, Copy)]
 pub(crate) struct Forker<'a>(&'a Worker);
 
-/// A place for one offer.
-pub(crate) struct Opening<'a>(&'a Worker, usize);
+/// One level of nested forks, with room for one offer at a time.
+pub(crate) struct Opening<'a>(&'a Worker, Level<'a>);
 
 impl<'a> Forker<'a> {
     /// Call this from a `poll` only.
@@ -52,14 +53,11 @@ impl<'a> Forker<'a> {
         self.0.slices.get()
     }
 
-    /// `None` when forks are nested too deep.
+    /// Goes one fork deeper, unless forks are nested too deep already.
     #[inline(always)]
-    pub(crate) fn opening(self) -> Option<Opening<'a>> {
-        self.0
-            .lane()
-            .offers
-            .vacancy()
-            .map(|slot| Opening(self.0, slot))
+    pub(crate) fn opening(self) -> Result<Opening<'a>, Self> {
+        let level = self.0.lane().offers.descend().ok_or(self)?;
+        Ok(Opening(self.0, level))
     }
 
     /// Queues a branch that has become a task. Within one poll, inner branches come first, and they
@@ -81,17 +79,18 @@ impl<'a> Forker<'a> {
     }
 }
 
-impl Opening<'_> {
+impl<'a> Opening<'a> {
+    #[inline(always)]
+    pub(crate) fn forker(&self) -> Forker<'a> {
+        Forker(self.0)
+    }
+
     /// Lets other workers take `branch` while `meanwhile` runs.
     #[inline(always)]
-    pub(crate) fn offer<R>(self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
-        let Self(worker, slot) = self;
-        worker
-            .lane()
-            .offers
-            .offer(slot, worker.fork_pacer.stamp(), branch, || {
-                worker.hint();
-                meanwhile()
-            })
+    pub(crate) fn offer<R>(&self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
+        self.1.offer(self.0.fork_pacer.stamp(), branch, || {
+            self.0.hint();
+            meanwhile()
+        })
     }
 }

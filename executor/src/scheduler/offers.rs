@@ -14,7 +14,7 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, LOOM, Mutex};
 
 /// How deep forks nest within one task. It also bounds the native stack that they use.
-const DEPTH: usize = if LOOM { 2 } else { 128 };
+pub(crate) const DEPTH: usize = if LOOM { 2 } else { 128 };
 const TAKEN: *mut () = without_provenance_mut(1);
 
 /// Work that has not begun, and that another thread can take while its owner is busy.
@@ -50,27 +50,14 @@ impl Default for Offers {
 }
 
 impl Offers {
-    /// The slot for the owner's next offer, unless forks are nested too deep.
+    /// For the owner: the next slot, unless forks are nested too deep.
     #[inline(always)]
-    pub(super) fn vacancy(&self) -> Option<usize> {
-        Some(self.depth.load(Relaxed)).filter(|&depth| depth < DEPTH)
-    }
-
-    /// Lets thieves at `branch` for as long as `meanwhile` runs.
-    #[inline(always)]
-    pub(super) fn offer<R>(
-        &self,
-        slot: usize,
-        stamp: u32,
-        mut branch: &mut dyn Stealable,
-        meanwhile: impl FnOnce() -> R,
-    ) -> R {
-        let offer = (&raw mut branch).cast();
-        self.stamps[slot].store(stamp, Relaxed);
-        self.slots[slot].store(offer, Release);
-        self.depth.store(slot + 1, Relaxed);
-        let _withdrawal = Withdrawal(self, slot, offer);
-        meanwhile()
+    pub(super) fn descend(&self) -> Option<Level<'_>> {
+        let slot = self.depth.load(Relaxed);
+        (slot < DEPTH).then(|| {
+            self.depth.store(slot + 1, Relaxed);
+            Level { offers: self, slot }
+        })
     }
 
     /// Green threads that suspend inside a fork withdraw out of order, and leave the depth too high.
@@ -110,15 +97,52 @@ fn is_offer(pointer: *mut ()) -> bool {
     pointer.addr() > TAKEN.addr()
 }
 
-struct Withdrawal<'a>(&'a Offers, usize, *mut ());
+/// The use of one slot.
+pub(super) struct Level<'a> {
+    offers: &'a Offers,
+    slot: usize,
+}
+
+impl Level<'_> {
+    /// Lets thieves at `branch` for as long as `meanwhile` runs.
+    #[inline(always)]
+    pub(super) fn offer<R>(
+        &self,
+        stamp: u32,
+        mut branch: &mut dyn Stealable,
+        meanwhile: impl FnOnce() -> R,
+    ) -> R {
+        let (offers, offer) = (self.offers, (&raw mut branch).cast());
+        let slot = &offers.slots[self.slot];
+        offers.stamps[self.slot].store(stamp, Relaxed);
+        slot.store(offer, Release);
+        let _withdrawal = Withdrawal {
+            offers,
+            slot,
+            offer,
+        };
+        meanwhile()
+    }
+}
+
+impl Drop for Level<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.offers.depth.store(self.slot, Relaxed);
+    }
+}
+
+struct Withdrawal<'a> {
+    offers: &'a Offers,
+    slot: &'a AtomicPtr<()>,
+    offer: *mut (),
+}
 
 impl Drop for Withdrawal<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let Self(offers, slot, offer) = *self;
-        offers.depth.store(slot, Relaxed);
-        if offers.slots[slot % DEPTH].swap(null_mut(), Acquire) != offer {
-            offers.await_thief();
+        if self.slot.swap(null_mut(), Acquire) != self.offer {
+            self.offers.await_thief();
         }
     }
 }

@@ -1,0 +1,217 @@
+//! A fork into any number of branches.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_util::future::{self, BoxFuture, MaybeDone};
+
+use super::branch::{Patience, Site, Spawned, off_worker};
+use crate::job::Job;
+use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
+use crate::sync::Arc;
+
+/// Runs the futures concurrently, and in parallel as far as workers are free, as [`join`](super::join)
+/// does. The outputs are in the futures' order.
+///
+/// ```
+/// # #[dunlin::main] async fn main() {
+/// let squares = dunlin::fork::join_all((1..=4).map(|n| async move { n * n })).await;
+/// assert_eq!(squares, [1, 4, 9, 16]);
+/// # }
+/// ```
+#[inline]
+#[track_caller]
+pub fn join_all<I, F>(futures: I) -> JoinAll<F>
+where
+    I: IntoIterator<Item = F>,
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    JoinAll::new(Vec::from_iter(futures).into(), Location::caller())
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`join_all`].
+    ///
+    /// It has a name so that its type does not carry the iterator's, which may borrow.
+    #[must_use = "futures do nothing unless they are awaited"]
+    pub struct JoinAll<F: Future> {
+        outputs: Vec<F::Output>,
+        #[pin]
+        current: Option<F>,
+        rest: Rest<F>,
+        patience: Patience,
+        has_ended: bool,
+    }
+}
+
+/// The branches after the current one.
+struct Rest<F: Future> {
+    unstarted: VecDeque<F>,
+    /// Runs of branches that were split off the back of `unstarted`, so the last run is first.
+    tails: Vec<MaybeDone<BoxFuture<'static, Vec<F::Output>>>>,
+    site: Site,
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
+    fn add_tail(&mut self, tail: impl Future<Output = Vec<F::Output>> + Send + 'static) {
+        self.tails.push(MaybeDone::Future(Box::pin(tail)));
+    }
+
+    fn spawn_from(&mut self, start: usize, scheduler: &Arc<Scheduler>) -> Job {
+        let run = JoinAll::new(self.unstarted.split_off(start), self.site);
+        let (job, task) = Spawned::create(run, self.site, scheduler);
+        self.add_tail(task);
+        job
+    }
+
+    /// Makes tasks of all unstarted branches. Halving keeps the tree of tasks shallow.
+    #[cold]
+    fn defer(&mut self, forker: Forker<'_>) {
+        let halves = std::iter::from_fn(|| {
+            (!self.unstarted.is_empty()).then(|| self.split_off(forker.scheduler()).0)
+        });
+        Vec::from_iter(halves)
+            .into_iter()
+            .rev()
+            .for_each(|job| forker.defer(job));
+    }
+
+    /// Polls every tail, so that a panic in any is noticed.
+    fn poll_tails(&mut self, cx: &mut Context<'_>) -> bool {
+        let polls = self.tails.iter_mut().map(|tail| Pin::new(tail).poll(cx));
+        polls.filter(Poll::is_pending).count() == 0
+    }
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> Stealable for Rest<F> {
+    fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool) {
+        let job = self.spawn_from(self.unstarted.len() / 2, scheduler);
+        (job, !self.unstarted.is_empty())
+    }
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
+    #[inline]
+    fn new(unstarted: VecDeque<F>, site: Site) -> Self {
+        Self {
+            outputs: Vec::with_capacity(unstarted.len()),
+            current: None,
+            rest: Rest {
+                unstarted,
+                tails: Vec::new(),
+                site,
+            },
+            patience: Patience::default(),
+            has_ended: false,
+        }
+    }
+
+    /// Runs the branches one after another, for as long as each is ready at once.
+    #[inline]
+    fn advance(self: Pin<&mut Self>, opening: &Opening<'_>, cx: &mut Context<'_>) {
+        let (mut this, forker) = (self.project(), opening.forker());
+        loop {
+            if this.current.is_none() {
+                if !this.rest.unstarted.is_empty() && forker.slice_is_over() {
+                    return cx.waker().wake_by_ref();
+                }
+                this.current.set(this.rest.unstarted.pop_front());
+            }
+            let Some(current) = this.current.as_mut().as_pin_mut() else {
+                return;
+            };
+            let slices = forker.slices();
+            let poll = match this.rest.unstarted.is_empty() {
+                true => current.poll(cx),
+                false => opening.offer(this.rest, || current.poll(cx)),
+            };
+            let Poll::Ready(output) = poll else {
+                if !this.rest.unstarted.is_empty() && !this.patience.lasts(forker, slices, cx) {
+                    this.rest.defer(forker);
+                }
+                return;
+            };
+            this.current.set(None);
+            this.outputs.push(output);
+        }
+    }
+
+    /// Hands on the unstarted branches, because this thread cannot offer them.
+    #[cold]
+    fn advance_without_offers(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        hand_on: impl FnOnce(&mut Rest<F>),
+    ) {
+        let mut this = self.project();
+        if !this.rest.unstarted.is_empty() {
+            hand_on(this.rest);
+        }
+        if let Some(Poll::Ready(output)) = this
+            .current
+            .as_mut()
+            .as_pin_mut()
+            .map(|current| current.poll(cx))
+        {
+            this.current.set(None);
+            this.outputs.push(output);
+        }
+    }
+
+    #[inline]
+    fn finish(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Vec<F::Output>> {
+        let this = self.project();
+        if !this.rest.poll_tails(cx) || this.current.is_some() || !this.rest.unstarted.is_empty() {
+            return Poll::Pending;
+        }
+        while let Some(mut tail) = this.rest.tails.pop() {
+            this.outputs
+                .extend(Pin::new(&mut tail).take_output().into_iter().flatten());
+        }
+        *this.has_ended = true;
+        Poll::Ready(mem::take(this.outputs))
+    }
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
+    type Output = Vec<F::Output>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        assert!(!self.has_ended, "`fork::join_all` polled after it ended");
+        Forker::with(|forker| match forker.map(Forker::opening) {
+            Some(Ok(opening)) => {
+                self.as_mut().advance(&opening, cx);
+                self.finish(cx)
+            }
+            // Too deep: go on in a new task, from the bottom of a native stack.
+            Some(Err(forker)) => {
+                let defer =
+                    |rest: &mut Rest<F>| forker.defer(rest.spawn_from(0, forker.scheduler()));
+                self.as_mut().advance_without_offers(cx, defer);
+                self.finish(cx)
+            }
+            None => off_worker(|runtime| {
+                self.as_mut().advance_without_offers(cx, |rest| {
+                    let (futures, site) = (mem::take(&mut rest.unstarted), rest.site);
+                    match runtime {
+                        Some(runtime) => {
+                            rest.add_tail(Spawned::on(runtime, Self::new(futures, site), site))
+                        }
+                        None => rest.add_tail(future::join_all(futures)),
+                    }
+                });
+                self.finish(cx)
+            }),
+        })
+    }
+}
+
+impl<F: Future> std::fmt::Debug for JoinAll<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("JoinAll").finish_non_exhaustive()
+    }
+}

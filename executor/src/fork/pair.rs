@@ -1,0 +1,259 @@
+//! A fork into two branches.
+
+use std::mem;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::branch::{Patience, Site, Spawned, off_worker};
+use crate::job::Job;
+use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
+use crate::sync::Arc;
+
+/// Runs `a` and `b` concurrently, and in parallel if a worker is free to take `b`.
+///
+/// They must be `'static` because a future can be leaked while another thread runs its branch. To
+/// share borrowed data, use `green::scope`.
+///
+/// ```
+/// # #[dunlin::main] async fn main() {
+/// let (sender, receiver) = tokio::sync::oneshot::channel();
+/// let (received, sent) = dunlin::fork::join(receiver, async { sender.send(7) }).await;
+/// assert_eq!((received, sent), (Ok(7), Ok(())));
+/// # }
+/// ```
+#[inline]
+#[track_caller]
+pub fn join<A, B>(a: A, b: B) -> impl Future<Output = (A::Output, B::Output)> + Send + 'static
+where
+    A: Future<Output: Send + 'static> + Send + 'static,
+    B: Future<Output: Send + 'static> + Send + 'static,
+{
+    Join {
+        first: Branch::Future(a),
+        second: Second {
+            branch: Branch::Future(b),
+            site: Location::caller(),
+        },
+        stage: Stage::New,
+        patience: Patience::default(),
+    }
+}
+
+struct Join<A: Future, B: Future> {
+    first: Branch<A>,
+    second: Second<B>,
+    stage: Stage,
+    patience: Patience,
+}
+
+/// A future is pinned from its first poll. Until then it may move out, into a task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// Neither future has been polled.
+    New,
+    /// The second is a future that has not been polled.
+    FirstStarted,
+    BothStarted,
+}
+
+enum Branch<F: Future> {
+    Future(F),
+    Spawned(Spawned<F::Output>),
+    Done(F::Output),
+    Gone,
+}
+
+struct Second<B: Future> {
+    branch: Branch<B>,
+    site: Site,
+}
+
+impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
+    /// # Safety
+    ///
+    /// `self` does not move after this, and `spawn` is not called on it.
+    #[inline(always)]
+    unsafe fn poll(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let Self::Future(future) = self else {
+            return self.poll_other(cx);
+        };
+        // SAFETY: by the contract; the assignment below drops the future in place.
+        let poll = unsafe { Pin::new_unchecked(future) }.poll(cx);
+        if poll.is_ready() {
+            *self = Self::Gone;
+        }
+        poll
+    }
+
+    #[cold]
+    fn poll_other(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
+        match mem::replace(self, Self::Gone) {
+            Self::Done(output) => Poll::Ready(output),
+            Self::Spawned(mut task) => {
+                let poll = Pin::new(&mut task).poll(cx);
+                if poll.is_pending() {
+                    *self = Self::Spawned(task);
+                }
+                poll
+            }
+            Self::Future(_) | Self::Gone => panic!("`fork::join` polled after it ended"),
+        }
+    }
+
+    /// Replaces a future that has not been polled with the task that `start` makes of it.
+    fn spawn<R>(&mut self, start: impl FnOnce(F) -> (R, Spawned<F::Output>)) -> R {
+        let Self::Future(future) = mem::replace(self, Self::Gone) else {
+            unreachable!("only an unstarted branch is spawned")
+        };
+        let (result, task) = start(future);
+        *self = Self::Spawned(task);
+        result
+    }
+
+    #[inline(always)]
+    fn is_future(&self) -> bool {
+        matches!(self, Self::Future(_))
+    }
+
+    fn keep(&mut self, poll: Poll<F::Output>) {
+        if let Poll::Ready(output) = poll {
+            *self = Self::Done(output);
+        }
+    }
+}
+
+impl<B: Future<Output: Send + 'static> + Send + 'static> Stealable for Second<B> {
+    fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool) {
+        let job = self
+            .branch
+            .spawn(|future| Spawned::create(future, self.site, scheduler));
+        (job, false)
+    }
+}
+
+impl<A, B> Future for Join<A, B>
+where
+    A: Future<Output: Send + 'static> + Send + 'static,
+    B: Future<Output: Send + 'static> + Send + 'static,
+{
+    type Output = (A::Output, B::Output);
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // SAFETY: the methods below move a future only while `stage` says that it is not pinned.
+        let this = unsafe { self.get_unchecked_mut() };
+        Forker::with(|forker| match forker.map(Forker::opening) {
+            Some(Ok(opening)) => this.poll_on_worker(&opening, cx),
+            Some(Err(forker)) => this.poll_too_deep(forker, cx),
+            None => this.poll_off_worker(cx),
+        })
+    }
+}
+
+/// These methods take `self` pinned, in all but its type.
+impl<A, B> Join<A, B>
+where
+    A: Future<Output: Send + 'static> + Send + 'static,
+    B: Future<Output: Send + 'static> + Send + 'static,
+{
+    #[inline(always)]
+    fn poll_on_worker(
+        &mut self,
+        opening: &Opening<'_>,
+        cx: &mut Context<'_>,
+    ) -> Poll<(A::Output, B::Output)> {
+        let forker = opening.forker();
+        // A panic must leave a stage in which nothing is offered or moved.
+        match mem::replace(&mut self.stage, Stage::BothStarted) {
+            Stage::New if forker.slice_is_over() => {
+                self.stage = Stage::FirstStarted;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            Stage::New | Stage::FirstStarted => {}
+            Stage::BothStarted => return self.poll_both(cx),
+        }
+
+        let slices = forker.slices();
+        // SAFETY: the stage is no longer `New`.
+        let first = opening.offer(&mut self.second, || unsafe { self.first.poll(cx) });
+        if first.is_pending() && self.second.branch.is_future() {
+            if self.patience.lasts(forker, slices, cx) {
+                self.stage = Stage::FirstStarted;
+                return Poll::Pending;
+            }
+            self.defer_second(forker);
+        }
+        // SAFETY: the stage is `BothStarted`.
+        let second = unsafe { self.second.branch.poll(cx) };
+        self.pair(first, second)
+    }
+
+    /// Goes on in new tasks, which start again from the bottom of a native stack.
+    #[cold]
+    fn poll_too_deep(
+        &mut self,
+        forker: Forker<'_>,
+        cx: &mut Context<'_>,
+    ) -> Poll<(A::Output, B::Output)> {
+        let (site, scheduler) = (self.second.site, forker.scheduler());
+        if self.stage == Stage::New {
+            forker.defer(
+                self.first
+                    .spawn(|future| Spawned::create(future, site, scheduler)),
+            );
+        }
+        if self.stage != Stage::BothStarted {
+            self.defer_second(forker);
+        }
+        self.poll_both(cx)
+    }
+
+    #[cold]
+    fn poll_off_worker(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
+        off_worker(|runtime| {
+            let (site, stage) = (
+                self.second.site,
+                mem::replace(&mut self.stage, Stage::BothStarted),
+            );
+            if let (Some(runtime), Stage::New) = (runtime, stage) {
+                self.first
+                    .spawn(|future| ((), Spawned::on(runtime, future, site)));
+                self.second
+                    .branch
+                    .spawn(|future| ((), Spawned::on(runtime, future, site)));
+            }
+            self.poll_both(cx)
+        })
+    }
+
+    #[cold]
+    fn defer_second(&mut self, forker: Forker<'_>) {
+        forker.defer(self.second.split_off(forker.scheduler()).0);
+    }
+
+    #[inline(never)]
+    fn poll_both(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
+        self.stage = Stage::BothStarted;
+        // SAFETY: the stage is `BothStarted`.
+        let (first, second) = unsafe { (self.first.poll(cx), self.second.branch.poll(cx)) };
+        self.pair(first, second)
+    }
+
+    #[inline(always)]
+    fn pair(
+        &mut self,
+        first: Poll<A::Output>,
+        second: Poll<B::Output>,
+    ) -> Poll<(A::Output, B::Output)> {
+        match (first, second) {
+            (Poll::Ready(first), Poll::Ready(second)) => Poll::Ready((first, second)),
+            (first, second) => {
+                self.first.keep(first);
+                self.second.branch.keep(second);
+                Poll::Pending
+            }
+        }
+    }
+}
