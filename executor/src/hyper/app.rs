@@ -15,6 +15,9 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// - A tower service that takes the peer's `Address` and makes such a service, as axum's
 ///   `into_make_service()` and `into_make_service_with_connect_info::<SocketAddr>()` do.
 ///
+/// Until a `Router` has been given its state, axum builds a handler's layers anew for each request.
+/// For a router with no state, `.with_state(())` or `.into_make_service()` builds them once.
+///
 /// `Kind` tells the two apart, and is always inferred. The trait is sealed.
 ///
 /// ```

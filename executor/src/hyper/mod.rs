@@ -21,6 +21,7 @@
 mod app;
 mod listener;
 mod server;
+mod stream;
 
 pub use app::App;
 pub use listener::Listener;

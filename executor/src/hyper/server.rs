@@ -17,6 +17,7 @@ use tokio::sync::watch;
 
 use super::app::sealed::HttpService;
 use super::listener::accept;
+use super::stream::Gathering;
 use super::{App, Executor, Listener};
 use crate::job::{Origin, Task};
 use crate::runtime::Handle;
@@ -210,11 +211,14 @@ async fn connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     service: impl HttpService,
     protocols: Protocols,
-    mut draining: watch::Receiver<()>,
+    draining: watch::Receiver<()>,
 ) {
-    let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(service));
+    let (stream, service) = (
+        TokioIo::new(Gathering(stream)),
+        TowerToHyperService::new(service),
+    );
     let mut connection = pin!(protocols.serve_connection_with_upgrades(stream, service));
-    let result = match until(draining.changed(), connection.as_mut()).await {
+    let result = match until(drain_begun(&draining), connection.as_mut()).await {
         Some(result) => result,
         None => {
             connection.as_mut().graceful_shutdown();
@@ -224,6 +228,19 @@ async fn connection(
     if let Err(error) = result {
         tracing::debug!("connection ended: {error}");
     }
+}
+
+/// Polling `changed` takes a lock that connections share. A connection is a whole task, so its
+/// waker never changes: the first poll registers it, and the later ones need only read a flag.
+async fn drain_begun(draining: &watch::Receiver<()>) {
+    let mut waiter = draining.clone();
+    let mut changed = pin!(waiter.changed());
+    let mut is_registered = false;
+    poll_fn(|cx| match draining.has_changed() {
+        Ok(false) if std::mem::replace(&mut is_registered, true) => Poll::Pending,
+        _ => changed.as_mut().poll(cx).map(drop),
+    })
+    .await;
 }
 
 /// The output of `work`, or `None` if `signal` comes first.
