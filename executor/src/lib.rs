@@ -24,12 +24,12 @@ mod scheduler;
 pub mod runtime;
 
 // Floor 7
+#[cfg(feature = "runtime")]
+pub mod fork;
 #[cfg(feature = "green")]
 pub mod green;
 #[cfg(feature = "hyper")]
 pub mod hyper;
-#[cfg(feature = "runtime")]
-pub mod fork;
 #[cfg(feature = "runtime")]
 pub mod task;
 

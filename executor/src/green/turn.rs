@@ -79,6 +79,7 @@ impl Turn<'_> {
             Mobility::Initializing => refuse("in the initialiser of a thread-local"),
             Mobility::Polling => refuse("inside a future's poll; use `.await` there"),
             Mobility::BlockingInPlace => refuse("inside `block_in_place`"),
+            Mobility::DroppingRefused => refuse("while it drops a task that was spawned too late"),
         }
         if runtime::enter_depth() > self.enter_depth {
             refuse("while it holds a guard from `Handle::enter`");

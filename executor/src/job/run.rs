@@ -13,6 +13,7 @@ use super::state::{Deliver, Hold, Suspend};
 use super::{Id, Place, Route};
 use crate::frame::trace::{self, Chain};
 use crate::sync::Arc;
+use crate::tls::stack::{self, Mobility};
 
 crate::thread_local! {
     static RUNNING: Cell<Option<CellPtr>> = const { Cell::new(None) };
@@ -87,7 +88,7 @@ impl Job {
     /// `after_poll` runs while the work still counts as running. It is given the chains at which
     /// the poll suspended, if a dump asked for them.
     ///
-    /// The caller must be on an OS thread's own stack.
+    /// The caller's stack must not suspend meanwhile.
     #[inline(always)]
     pub(crate) fn run(
         self,
@@ -121,7 +122,9 @@ impl Job {
     /// Runs work that needs only one poll: blocking work, or work that is cancelled unstarted.
     #[inline(never)]
     pub(crate) fn run_to_end(self, cancel: bool) {
-        let ran = self.run(cancel, |_, _| ());
+        crate::tls::barrier();
+        let ran =
+            stack::without_suspending(Mobility::DroppingRefused, || self.run(cancel, |_, _| ()));
         debug_assert!(matches!(ran, Ran::Ended { .. }));
     }
 

@@ -25,6 +25,8 @@ pub(crate) enum Mobility {
     Polling,
     /// It may not suspend, because it has handed its worker's duties to other threads.
     BlockingInPlace,
+    /// It may not suspend, because it is dropping work that a closed runtime refused.
+    DroppingRefused,
 }
 
 /// Everything that a stack takes with it when it switches away.
