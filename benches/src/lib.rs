@@ -3,12 +3,14 @@
 //! Each area module lists its [`Comparison`]s. The `compare` binary runs them all and prints
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
+mod green;
 pub mod harness;
 #[cfg(feature = "http")]
 mod http;
 mod reactor;
 mod runtimes;
 mod scheduler;
+mod thread_local;
 
 use harness::Comparison;
 
@@ -17,6 +19,8 @@ pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
         scheduler::comparisons,
         reactor::comparisons,
+        green::comparisons,
+        thread_local::comparisons,
         #[cfg(feature = "http")]
         http::comparisons,
     ];

@@ -12,6 +12,11 @@ pub fn peak_resident_bytes() -> f64 {
     status_bytes("VmHWM:")
 }
 
+/// Memory in page tables, which does not count as resident, in bytes.
+pub fn page_table_bytes() -> f64 {
+    status_bytes("VmPTE:")
+}
+
 fn status_bytes(key: &str) -> f64 {
     let status =
         std::fs::read_to_string("/proc/self/status").expect("memory figures need Linux's /proc");

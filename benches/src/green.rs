@@ -1,0 +1,194 @@
+//! Green threads beside may's coroutines and OS threads.
+
+use crate::harness::{Comparison, Figure, Params, Workload, process};
+use crate::runtimes::{Dunlin, Runtime};
+use dunlin::green;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use std::{future, thread};
+
+pub(crate) fn comparisons() -> Vec<Comparison> {
+    let against_may = |operation, ratio| {
+        Figure::time_per(operation)
+            .bar("may", ratio)
+            .bar_for("dunlin-migrating", "may", ratio)
+    };
+    vec![
+        Comparison::new("green/yield", "200 green threads yield")
+            .figure(against_may("yield", 1.5))
+            .subjects(2)
+            .timed("dunlin", yields::<Green<false>>)
+            .timed("dunlin-migrating", yields::<Green<true>>)
+            .timed("may", yields::<May>)
+            .timed("threads", yields::<OsThreads>),
+        Comparison::new("green/spawn", "a green thread spawns 500 and joins them")
+            .figure(against_may("green thread", 5.0))
+            .subjects(2)
+            .timed("dunlin", spawn::<Green<false>>)
+            .timed("dunlin-migrating", spawn::<Green<true>>)
+            .timed("may", spawn::<May>)
+            .timed("threads", spawn::<OsThreads>),
+        // Neither peer can hold this many: each of their stacks takes two mappings.
+        Comparison::new(
+            "green/parked-memory",
+            "a million green threads wait, each with a guard",
+        )
+        .figure(Figure::lower("resident memory each", "B").at_most(5.0 * 1024.0))
+        .figure(Figure::lower("page tables each", "B"))
+        .rounds(1)
+        .probe("dunlin", parked_memory),
+    ]
+}
+
+/// Blocking-style threads. Every body in this file holds only numbers and join handles, and uses
+/// no thread-local, which meets each library's contract for spawning.
+trait Threads: 'static {
+    type Handle: Send;
+
+    fn start(params: Params) -> Self;
+    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle;
+    fn join(handle: Self::Handle) -> usize;
+    fn yield_now();
+
+    /// Runs `root` as one of these threads, while the calling thread sleeps.
+    fn run(&self, root: impl FnOnce() -> usize + Send + 'static) -> usize {
+        Self::join(Self::spawn(root))
+    }
+}
+
+struct Green<const MIGRATING: bool>(Dunlin);
+
+impl<const MIGRATING: bool> Threads for Green<MIGRATING> {
+    type Handle = dunlin::task::JoinHandle<usize>;
+
+    fn start(params: Params) -> Self {
+        Self(Dunlin::start(params))
+    }
+
+    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
+        // SAFETY: see `Threads`.
+        unsafe {
+            match MIGRATING {
+                true => green::spawn_migrating(body),
+                false => green::spawn(body),
+            }
+        }
+    }
+
+    fn join(handle: Self::Handle) -> usize {
+        green::wait(handle).expect("the green thread finishes")
+    }
+
+    #[inline]
+    fn yield_now() {
+        green::yield_now();
+    }
+
+    fn run(&self, root: impl FnOnce() -> usize + Send + 'static) -> usize {
+        let finished = self.0.run(async { Self::spawn(root).await });
+        finished.expect("the green thread finishes")
+    }
+}
+
+struct May;
+
+impl Threads for May {
+    type Handle = may::coroutine::JoinHandle<usize>;
+
+    fn start(params: Params) -> Self {
+        // Its pool must hold every stack of a round, at any size of workload.
+        may::config()
+            .set_workers(params.workers)
+            .set_pool_capacity(params.scaled(1000));
+        Self
+    }
+
+    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
+        // SAFETY: see `Threads`.
+        unsafe { may::coroutine::spawn(body) }
+    }
+
+    fn join(handle: Self::Handle) -> usize {
+        handle.join().expect("the coroutine finishes")
+    }
+
+    #[inline]
+    fn yield_now() {
+        may::coroutine::yield_now();
+    }
+}
+
+struct OsThreads;
+
+impl Threads for OsThreads {
+    type Handle = thread::JoinHandle<usize>;
+
+    fn start(_: Params) -> Self {
+        Self
+    }
+
+    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
+        thread::spawn(body)
+    }
+
+    fn join(handle: Self::Handle) -> usize {
+        handle.join().expect("the thread finishes")
+    }
+
+    fn yield_now() {
+        thread::yield_now();
+    }
+}
+
+/// Spawns `count` threads from one and joins them. Each returns how many operations it did.
+fn fan_out<T: Threads>(
+    params: Params,
+    count: usize,
+    each: usize,
+    body: impl FnOnce() -> usize + Copy + Send + 'static,
+) -> Workload {
+    let threads = T::start(params);
+    let root = move || {
+        let handles: Vec<_> = (0..count).map(|_| T::spawn(body)).collect();
+        handles.into_iter().map(T::join).sum()
+    };
+    Workload::new(count * each, move || {
+        assert_eq!(threads.run(root), count * each);
+    })
+}
+
+fn yields<T: Threads>(params: Params) -> Workload {
+    const YIELDS: usize = 1000;
+    fan_out::<T>(params, params.scaled(200), YIELDS, || {
+        (0..YIELDS).for_each(|_| T::yield_now());
+        YIELDS
+    })
+}
+
+fn spawn<T: Threads>(params: Params) -> Workload {
+    fan_out::<T>(params, params.scaled(500), 1, || 1)
+}
+
+fn parked_memory(params: Params) -> [f64; 2] {
+    static PARKED: AtomicUsize = AtomicUsize::new(0);
+    let count = params.scaled(1_000_000);
+    let runtime = Dunlin::start(params);
+    let measure = || [process::resident_bytes(), process::page_table_bytes()];
+
+    let before = measure();
+    runtime.run(async move {
+        for _ in 0..count {
+            Green::<false>::spawn(|| {
+                PARKED.fetch_add(1, Relaxed);
+                green::wait(future::pending())
+            });
+        }
+    });
+    while PARKED.load(Relaxed) < count {
+        thread::sleep(Duration::from_millis(10));
+    }
+    let after = measure();
+    // The sample's process is about to exit, and unwinding them all would only delay that.
+    std::mem::forget(runtime);
+    [0, 1].map(|figure| (after[figure] - before[figure]) / count as f64)
+}
