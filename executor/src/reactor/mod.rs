@@ -11,9 +11,10 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError, TryLockError};
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 
 use tokio::runtime::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics};
+use tokio::task::coop;
 
 pub(crate) use signal::Signal;
 pub(crate) use spread::Reactors;
@@ -59,32 +60,26 @@ impl Reactor {
         self.handle.as_ref().map(Handle::enter)
     }
 
-    /// Repeats `step` in tokio's context until it breaks. Each step gets a whole cooperative
-    /// budget, as a poll does on tokio, so its resources yield exactly when they would there.
-    #[inline]
+    /// Repeats `step` in tokio's context until it breaks. Each step gets a fresh cooperative budget,
+    /// as a poll does on tokio, so that tokio's resources yield when they would there.
+    #[inline(always)]
     pub(crate) fn repeat<B>(&self, mut step: impl FnMut() -> ControlFlow<B>) -> B {
-        let Some(handle) = &self.handle else {
+        let mut steps = || {
+            let mut cx = Context::from_waker(Waker::noop());
             loop {
+                // Dropped with no progress reported, this puts the budget back to what it is now.
+                let _refill = coop::poll_proceed(&mut cx);
                 if let ControlFlow::Break(reason) = step() {
                     return reason;
                 }
             }
         };
-        let mut reason = None;
-        let steps = poll_fn(|cx| match step() {
-            ControlFlow::Break(given) => {
-                reason = Some(given);
-                Poll::Ready(())
-            }
-            ControlFlow::Continue(()) => {
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-        });
-        // Leaving tokio's context panics if a job has kept a guard from tokio's `Handle::enter`, as a
-        // green thread does that suspends under one. The next visit is none the worse for that.
-        contain(|| handle.block_on(steps));
-        reason.expect("a step does not panic")
+        // Behind a reference, so that the loop is compiled once.
+        let steps: &mut dyn FnMut() -> B = &mut steps;
+        match &self.handle {
+            Some(handle) => handle.block_on(async { steps() }),
+            None => steps(),
+        }
     }
 
     /// Runs a batch of tokio's tasks and polls for events, without waiting for any.

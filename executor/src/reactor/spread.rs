@@ -21,7 +21,7 @@ use crate::job::Route;
 
 /// The suspicion of work that has just called `tokio::spawn`. Each other watched poll lowers it.
 const SPAWNER: u8 = 7;
-/// Leaves 8 of tokio's 128 operations.
+/// Leaves about 8 of tokio's 128 operations.
 const BURNT: usize = 120;
 
 pub(crate) struct Reactors {
