@@ -1,5 +1,8 @@
 //! A runtime for work that moves between OS threads.
 
+// The attribute macros name this crate in the same way inside it as outside.
+extern crate self as dunlin;
+
 // Floor 1
 mod sync;
 
@@ -8,6 +11,10 @@ pub mod tls;
 
 // Floor 3
 pub mod frame;
+pub use dunlin_macros::coroutine;
+#[cfg(feature = "runtime")]
+pub use dunlin_macros::{main, test};
+pub use frame::{Frame, LocalFrame};
 
 // Floor 4
 #[cfg(feature = "runtime")]

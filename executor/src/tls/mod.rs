@@ -16,15 +16,24 @@
 //! assert_eq!(std::thread::spawn(|| REQUESTS.get()).join().unwrap(), 0);
 //! ```
 
+mod address;
 mod cells;
 mod declare;
 mod identity;
 mod key;
 pub(crate) mod stack;
 
+#[doc(inline)]
+pub use crate::__tls_address as address;
 pub use crate::sync::thread::AccessError;
 pub use identity::{errno, thread_id};
 pub use key::LocalKey;
+
+/// What `address!` expands to.
+#[doc(hidden)]
+pub mod __address {
+    pub use super::address::{Address, ThreadLocalBorrow};
+}
 
 /// What `thread_local!` expands to.
 #[doc(hidden)]

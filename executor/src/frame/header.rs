@@ -1,0 +1,158 @@
+//! The part of a frame that is the same for every coroutine.
+//!
+//! # Rules
+//!
+//! 1. A frame has one owner, an [`Owner`](super::owner::Owner). A frame that a body awaits by value
+//!    is *linked*: its owner lies in the state machine of its `parent`. Following parents leads to
+//!    the *root*, whose owner is a handle that some other code polls.
+//! 2. Whoever has the root's owner by `&mut` may use every header of the chain, and nobody else may.
+//! 3. Between polls, the root's `leaf` is the innermost frame, or `None` if that is the root itself.
+//!    In all other frames it is `None`, so each of them can be dropped as a chain of one.
+//! 4. A parent is suspended at the await that owns its child, where polling it would do nothing but
+//!    poll the child. So it is resumed only once the child has finished or has taken a side exit.
+//! 5. A frame is `Finished` or `Exiting` only within one poll of its root. A result therefore never
+//!    changes threads inside a frame.
+
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::task::Context;
+
+use super::layout::Plan;
+
+pub(super) struct Header {
+    pub(super) vtable: &'static Vtable,
+    pub(super) parent: Cell<Option<FramePtr>>,
+    /// See rule 3. While the frame is `Exiting`, this owns the continuation instead.
+    pub(super) leaf: Cell<Option<FramePtr>>,
+    /// Where the native stack stood when the poll that is running this frame began.
+    pub(super) base: Cell<StackMark>,
+    pub(super) stage: Cell<Stage>,
+    /// The frame was linked without being polled, so the root's loop must resume it at once.
+    pub(super) due: Cell<bool>,
+}
+
+impl Header {
+    #[inline(always)]
+    pub(super) fn new(vtable: &'static Vtable) -> Self {
+        Self {
+            vtable,
+            parent: Cell::new(None),
+            leaf: Cell::new(None),
+            base: Cell::new(StackMark(0)),
+            stage: Cell::new(Stage::Staged),
+            due: Cell::new(false),
+        }
+    }
+}
+
+/// What a frame's storage holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// The arguments: the body has not begun.
+    Staged,
+    /// The state machine.
+    Running,
+    /// The state machine, which has dropped its locals and left a continuation in `leaf`.
+    Exiting,
+    /// The result.
+    Finished,
+    /// Nothing.
+    Empty,
+}
+
+/// How a resume ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// The body suspended, or is `Exiting`.
+    Suspended,
+    /// The result is in the poller's slot, and the frame has been freed.
+    Returned,
+    /// The result is in the frame.
+    Finished,
+}
+
+/// The poller's slot for a result that travels by value, if it has one.
+pub(super) type Slot = Option<NonNull<()>>;
+
+/// What differs between coroutines.
+pub(super) struct Vtable {
+    pub(super) resume: unsafe fn(FramePtr, &mut Context<'_>, StackMark, Slot) -> Step,
+    /// Drops what the storage holds, and leaves the frame `Empty`.
+    pub(super) clear: unsafe fn(FramePtr),
+    pub(super) free: unsafe fn(FramePtr),
+    /// The path of a closure in the coroutine.
+    pub(super) name: fn() -> &'static str,
+    pub(super) plan: Plan,
+}
+
+/// A pointer to a frame's header that may reach the whole frame. It owns nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct FramePtr(NonNull<u8>);
+
+impl FramePtr {
+    #[inline(always)]
+    pub(super) fn new(header: NonNull<u8>) -> Self {
+        Self(header)
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(self) -> NonNull<u8> {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// The frame must be allocated whenever the reference is used, and rule 2 must allow the use.
+    #[inline(always)]
+    pub(super) unsafe fn header<'a>(self) -> &'a Header {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.cast().as_ref() }
+    }
+
+    /// The place of a stage of type `X`, which ends where the header begins.
+    ///
+    /// # Safety
+    ///
+    /// The frame must be allocated, and planned for `X`.
+    #[inline(always)]
+    pub(super) unsafe fn storage<X>(self) -> *mut X {
+        // SAFETY: the storage is at least as large as `X`.
+        unsafe { self.0.as_ptr().cast::<X>().sub(1) }
+    }
+
+    /// Runs the body up to its next suspend point.
+    ///
+    /// # Safety
+    ///
+    /// The frame must be allocated and rule 2 must allow the use. If it has a child, rule 4 applies.
+    /// `slot` must suit the result's type; after `Returned`, the frame is gone.
+    #[inline(always)]
+    pub(super) unsafe fn resume(self, cx: &mut Context<'_>, base: StackMark, slot: Slot) -> Step {
+        // SAFETY: the caller's promise.
+        unsafe { (self.header().vtable.resume)(self, cx, base, slot) }
+    }
+}
+
+/// A position on the native stack. The low bits are enough to measure short distances.
+#[derive(Clone, Copy)]
+pub(super) struct StackMark(u32);
+
+impl StackMark {
+    /// The stack that nested polls may use before they hand over to the root's loop. It is counted
+    /// in bytes because a level takes a hundred of them when optimised, and any number when not.
+    const BUDGET: u32 = 8 * 1024;
+
+    #[inline(always)]
+    pub(super) fn here() -> Self {
+        let local = MaybeUninit::<u8>::uninit();
+        Self(local.as_ptr().addr() as u32)
+    }
+
+    /// Whether a poll that began at this mark may nest another. A mark from another stack looks
+    /// far away, which is the safe answer.
+    #[inline(always)]
+    pub(super) fn is_near(self) -> bool {
+        self.0.wrapping_sub(Self::here().0) < Self::BUDGET
+    }
+}

@@ -1,0 +1,242 @@
+//! The default allocator: each thread's bounded lists of freed blocks, by size.
+//!
+//! Every block is an allocation of its own from the global allocator. So a frame that ends on
+//! another thread simply joins that thread's list, and any block can be given back at any time.
+//!
+//! Each operation is one function that is never inlined and calls no user code while it uses the
+//! thread-local. A green thread therefore cannot carry the lists' address to another thread.
+
+use std::alloc::{self, Layout};
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use super::POOLED;
+use super::allocator::{FrameAllocator, exhausted};
+
+const ALIGN: usize = 16;
+/// Pooled sizes are rounded up to a multiple of this.
+const GRAIN: usize = 16;
+const LARGEST: usize = 1024;
+/// What one list may hold. There are 64 lists, so a thread keeps 2 MiB at the very most.
+const BYTES_PER_LIST: usize = 32 * 1024;
+
+pub struct Pool;
+
+/// The [`Source`](super::allocator::Source) of a coroutine that names no allocator.
+#[inline(always)]
+pub fn pool() -> &'static Pool {
+    &Pool
+}
+
+// SAFETY: each block comes from the global allocator, with at least this size and this alignment,
+// and is on a list only from `deallocate` until `allocate` takes it off.
+unsafe impl FrameAllocator for Pool {
+    const GUARANTEED_ALIGN: usize = ALIGN;
+
+    #[inline(always)]
+    fn allocate(&self, size: usize) -> Option<NonNull<u8>> {
+        Some(match Class::of(size) {
+            Some(class) => take(class),
+            None => allocate_fresh(size),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn deallocate(&self, block: NonNull<u8>, size: usize) {
+        match Class::of(size) {
+            // SAFETY: `allocate` chose the same way.
+            Some(class) => unsafe { put(block, class) },
+            // SAFETY: as above.
+            None => unsafe { give_back(block, size) },
+        }
+    }
+}
+
+/// A pooled size, as the index of its list. It is always in bounds.
+#[derive(Clone, Copy)]
+struct Class(usize);
+
+impl Class {
+    #[inline(always)]
+    fn of(size: usize) -> Option<Self> {
+        (POOLED && (1..=LARGEST).contains(&size)).then(|| Self((size - 1) / GRAIN))
+    }
+
+    #[inline(always)]
+    fn size(self) -> usize {
+        (self.0 + 1) * GRAIN
+    }
+}
+
+/// Free blocks of one class. Each begins with a pointer to the next.
+struct List {
+    head: Cell<Option<NonNull<u8>>>,
+    /// How many more blocks it accepts. It is zero while the cache is closed.
+    room: Cell<usize>,
+}
+
+impl List {
+    #[inline(always)]
+    fn pop(&self) -> Option<NonNull<u8>> {
+        let block = self.head.get()?;
+        // SAFETY: `push` wrote the pointer, and the block has been the list's since.
+        self.head.set(unsafe { block.cast().read() });
+        self.room.set(self.room.get() + 1);
+        Some(block)
+    }
+
+    /// # Safety
+    ///
+    /// The block must be free, and of this list's class.
+    #[inline(always)]
+    unsafe fn push(&self, block: NonNull<u8>) -> bool {
+        let Some(room) = self.room.get().checked_sub(1) else {
+            return false;
+        };
+        self.room.set(room);
+        // SAFETY: every class has the size and alignment for a pointer.
+        unsafe { block.cast().write(self.head.replace(Some(block))) };
+        true
+    }
+}
+
+/// It has no destructor, so that using it takes no check. It starts closed, and opens only once
+/// `CLOSER` is sure to close it when the thread exits.
+struct Cache {
+    lists: [List; LARGEST / GRAIN],
+    open: Cell<bool>,
+}
+
+impl Cache {
+    #[inline(always)]
+    fn list(&self, class: Class) -> &List {
+        // SAFETY: `Class::of` admits no size above `LARGEST`.
+        unsafe { self.lists.get_unchecked(class.0) }
+    }
+
+    fn classes(&self) -> impl Iterator<Item = (usize, &List)> {
+        (GRAIN..).step_by(GRAIN).zip(&self.lists)
+    }
+}
+
+struct Closer;
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        trim();
+    }
+}
+
+crate::thread_local! {
+    static CACHE: Cache = const {
+        Cache {
+            lists: [const { List { head: Cell::new(None), room: Cell::new(0) } }; LARGEST / GRAIN],
+            open: Cell::new(false),
+        }
+    };
+    static CLOSER: Closer = const { Closer };
+}
+
+#[inline(never)]
+fn take(class: Class) -> NonNull<u8> {
+    match CACHE.try_with_plain(|cache| cache.list(class).pop()) {
+        Ok(Some(block)) => block,
+        _ => allocate_fresh(class.size()),
+    }
+}
+
+/// # Safety
+///
+/// The block must come from `take(class)`, and must not be used again.
+#[inline(never)]
+unsafe fn put(block: NonNull<u8>, class: Class) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let kept = CACHE.try_with_plain(|cache| cache.list(class).push(block));
+        if !matches!(kept, Ok(true)) {
+            overflow(block, class);
+        }
+    }
+}
+
+/// Gives back a block for which there was no room, and opens the cache if that was the reason.
+#[cold]
+#[inline(never)]
+unsafe fn overflow(block: NonNull<u8>, class: Class) {
+    let _ = CACHE.try_with_plain(|cache| {
+        if !cache.open.get() && CLOSER.try_with_plain(|_| ()).is_ok() {
+            cache.open.set(true);
+            for (size, list) in cache.classes() {
+                list.room.set(BYTES_PER_LIST / size);
+            }
+        }
+    });
+    // SAFETY: the promise of `put`'s caller.
+    unsafe { give_back(block, class.size()) }
+}
+
+/// Closes this thread's cache and gives its blocks back.
+#[inline(never)]
+pub(super) fn trim() {
+    let _ = CACHE.try_with_plain(|cache| {
+        if cache.open.get() {
+            for (size, list) in cache.classes() {
+                while let Some(block) = list.pop() {
+                    // SAFETY: the block was allocated with its class's size.
+                    unsafe { give_back(block, size) };
+                }
+                list.room.set(0);
+            }
+            cache.open.set(false);
+        }
+    });
+}
+
+fn layout(size: usize) -> Layout {
+    Layout::from_size_align(size.max(1), ALIGN).expect("the size of a frame overflows")
+}
+
+#[inline(never)]
+fn allocate_fresh(size: usize) -> NonNull<u8> {
+    // SAFETY: the layout is not empty.
+    NonNull::new(unsafe { alloc::alloc(layout(size)) }).unwrap_or_else(|| exhausted(size, ALIGN))
+}
+
+/// # Safety
+///
+/// The block must come from `allocate_fresh(size)`, and must not be used again.
+unsafe fn give_back(block: NonNull<u8>, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { alloc::dealloc(block.as_ptr(), layout(size)) }
+}
+
+#[cfg(all(test, not(any(dunlin_loom, dunlin_unpooled))))]
+mod tests {
+    use super::*;
+
+    fn cached_bytes() -> usize {
+        let held = |(size, list): (usize, &List)| match list.head.get() {
+            Some(_) => (BYTES_PER_LIST / size - list.room.get()) * size,
+            None => 0,
+        };
+        CACHE.with(|cache| cache.classes().map(held).sum())
+    }
+
+    fn burst() {
+        let blocks: Vec<_> = (0..1000).map(|_| Pool.allocate(128).unwrap()).collect();
+        for block in blocks {
+            // SAFETY: the block has just been allocated with this size.
+            unsafe { Pool.deallocate(block, 128) };
+        }
+    }
+
+    #[test]
+    fn trimming_empties_the_pool_and_it_fills_again() {
+        for _ in 0..2 {
+            burst();
+            assert_eq!(cached_bytes(), BYTES_PER_LIST);
+            crate::frame::trim_pool();
+            assert_eq!(cached_bytes(), 0);
+        }
+    }
+}
