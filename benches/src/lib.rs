@@ -3,6 +3,7 @@
 //! Each area module lists its [`Comparison`]s. The `compare` binary runs them all and prints
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
+mod fork;
 mod green;
 pub mod harness;
 #[cfg(feature = "http")]
@@ -19,6 +20,7 @@ pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
         scheduler::comparisons,
         reactor::comparisons,
+        fork::comparisons,
         green::comparisons,
         thread_local::comparisons,
         #[cfg(feature = "http")]

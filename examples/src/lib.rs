@@ -1,1 +1,3 @@
 //! Programs that run on dunlin.
+
+pub mod fork_join;
