@@ -35,6 +35,7 @@ mod page;
 mod reference;
 mod route;
 mod run;
+mod running;
 mod state;
 
 use std::pin::Pin;
@@ -48,7 +49,8 @@ pub use join::{AbortHandle, JoinHandle};
 pub(crate) use origin::Origin;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
-pub(crate) use run::{Job, Ran, Running, contain};
+pub(crate) use run::{Job, Ran, contain};
+pub(crate) use running::Running;
 
 /// What a cell can hold.
 pub(crate) trait Work: Send + 'static {

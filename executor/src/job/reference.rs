@@ -8,7 +8,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use super::cell::CellPtr;
 use super::page::Slot;
 use super::state::{Hold, Reason};
-use super::{Id, Kind, Origin, Route};
+use super::{Id, Kind, Origin, Route, Running};
 
 /// Keeps a cell occupied, whether or not its work has ended.
 pub(crate) struct JobRef(CellPtr);
@@ -147,6 +147,19 @@ unsafe fn reference_in(data: *const ()) -> ManuallyDrop<JobRef> {
     })))
 }
 
+/// # Safety
+///
+/// As for `reference_in`.
+#[inline(never)]
+unsafe fn wake_by_ref(data: *const ()) {
+    crate::tls::barrier();
+    // SAFETY: by the contract.
+    let reference = unsafe { reference_in(data) };
+    if !Running::try_wake_itself(reference.0) {
+        reference.notify(Reason::Wake);
+    }
+}
+
 // A static, so that `Waker::will_wake` finds equal addresses in every codegen unit.
 static WAKER: RawWakerVTable = RawWakerVTable::new(
     |data| {
@@ -160,8 +173,7 @@ static WAKER: RawWakerVTable = RawWakerVTable::new(
         let cell = reference_in(data).0;
         cell.fulfil(cell.state().notify_and_release());
     },
-    // SAFETY: called with the waker's own data.
-    |data| unsafe { reference_in(data) }.notify(Reason::Wake),
+    wake_by_ref,
     // SAFETY: called with the waker's own data, whose reference ends here.
     |data| drop(ManuallyDrop::into_inner(unsafe { reference_in(data) })),
 );

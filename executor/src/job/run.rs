@@ -1,8 +1,6 @@
 //! The right to run a cell's work, and what one run does.
 
 use std::any::Any;
-use std::cell::Cell;
-use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
@@ -10,14 +8,10 @@ use std::task::{Context, Poll};
 use super::cell::CellPtr;
 use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Suspend};
-use super::{Id, Place, Route};
+use super::{Place, Route, Running};
 use crate::frame::trace::{self, Chain};
 use crate::sync::Arc;
 use crate::tls::stack::{self, Mobility};
-
-crate::thread_local! {
-    static RUNNING: Cell<Option<CellPtr>> = const { Cell::new(None) };
-}
 
 /// Work that is ready to run (rule 2). Dropping a job leaks its work.
 #[must_use]
@@ -102,15 +96,21 @@ impl Job {
             let waker = borrowed_waker(cell);
             let mut cx = Context::from_waker(&waker);
             let cancel = cancel || start.aborted;
-            let outer = RUNNING.with_plain(|running| running.replace(Some(cell)));
-            let (poll, chains) = match start.traced {
-                false => (cell.advance(&mut cx, cancel), None),
-                true => advance_traced(cell, &mut cx, cancel),
-            };
-            after_poll(Running(cell, PhantomData), chains);
-            RUNNING.with_plain(|running| running.set(outer));
+            let (poll, woke_itself) = Running::during(cell, |running| {
+                let (poll, chains) = match start.traced {
+                    false => (cell.advance(&mut cx, cancel), None),
+                    true => advance_traced(cell, &mut cx, cancel),
+                };
+                after_poll(running, chains);
+                poll
+            });
             match poll {
-                Poll::Ready(()) => self.end(),
+                Poll::Ready(()) => {
+                    let was_pinned = self.route().place() == Place::Pinned;
+                    self.end();
+                    Ran::Ended { was_pinned }
+                }
+                Poll::Pending if woke_itself => Ran::Woken(self),
                 Poll::Pending => match cell.state().suspend() {
                     Suspend::Idle => Ran::Idle,
                     Suspend::Woken => Ran::Woken(self),
@@ -132,8 +132,8 @@ impl Job {
     ///
     /// The cell holds an outcome.
     #[inline]
-    unsafe fn end(self) -> Ran {
-        let (cell, was_pinned) = (self.0, self.route().place() == Place::Pinned);
+    unsafe fn end(self) {
+        let cell = self.0;
         // SAFETY: each arm touches only what its transition leaves to the job (rules 3 and 4).
         unsafe {
             match cell.state().deliver() {
@@ -149,7 +149,6 @@ impl Job {
                 }
             }
         }
-        Ran::Ended { was_pinned }
     }
 }
 
@@ -165,44 +164,6 @@ unsafe fn advance_traced(
     // SAFETY: by the contract.
     let (poll, chains) = trace::capture(|| unsafe { cell.advance(cx, cancel) });
     (poll, Some(chains))
-}
-
-/// The work that this thread is in the middle of.
-#[derive(Clone, Copy)]
-pub(crate) struct Running<'a>(CellPtr, PhantomData<&'a ()>);
-
-impl<'a> Running<'a> {
-    /// `inspect` must not suspend a green thread.
-    #[inline]
-    pub(crate) fn with<R>(inspect: impl FnOnce(Option<Running<'_>>) -> R) -> R {
-        inspect(
-            RUNNING
-                .with(Cell::get)
-                .map(|cell| Running(cell, PhantomData)),
-        )
-    }
-
-    pub(crate) fn scheduler(self) -> &'a (dyn Any + Send + Sync) {
-        // SAFETY: running work is alive.
-        unsafe { &*self.0.host().scheduler }
-    }
-
-    pub(crate) fn id(self) -> Id {
-        // SAFETY: running work is alive.
-        unsafe { self.0.id() }
-    }
-
-    #[inline]
-    pub(crate) fn route(self) -> Route {
-        // SAFETY: running work is alive.
-        unsafe { self.0.route() }
-    }
-
-    #[inline]
-    pub(crate) fn set_route(self, route: Route) {
-        // SAFETY: this thread has the job (rule 2).
-        unsafe { self.0.set_route(route) }
-    }
 }
 
 /// Runs user code that has nobody to pass a panic to. The panic hook has already reported it.

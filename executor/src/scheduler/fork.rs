@@ -38,7 +38,11 @@ impl<'a> Forker<'a> {
     #[cold]
     fn check_slice(self) -> bool {
         let worker = self.0;
-        let is_over = worker.fork_pacer.read().since(worker.last_turn.get()) >= SLICE;
+        // Counted from the first new fork, so that resuming a deep tree cannot use up the slice.
+        let now = worker.fork_pacer.read();
+        let start = worker.slice_start.get().unwrap_or(now);
+        let is_over = now.since(start) >= SLICE;
+        worker.slice_start.set((!is_over).then_some(start));
         if is_over {
             worker.slices.set(worker.slices.get().wrapping_add(1));
             worker.poll_pacer.expire();

@@ -21,6 +21,9 @@ const MAX_FORKS_UNCHECKED: u32 = 512;
 const FIRST_FORKS_UNCHECKED: u32 = 4;
 /// The most polls in a row from the run-next slot while the ring has jobs.
 pub(super) const MAX_STREAK: u32 = 8;
+/// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
+/// begins, or a tree whose leaves wait would unfold whole.
+const BRANCH_EVERY: u32 = 8;
 /// Branches are taken newest first, except for one in this many, so that none starves.
 const OLDEST_BRANCH_EVERY: u32 = 1024;
 /// How often a busy worker polls for I/O and timers.
@@ -51,6 +54,7 @@ pub(super) struct Worker {
     pub(super) random: RefCell<fastrand::Rng>,
     pub(super) streak: Cell<u32>,
     next_source: Cell<u32>,
+    rotations: Cell<u32>,
     branches_taken: Cell<u32>,
 
     pub(super) searching: Cell<bool>,
@@ -68,6 +72,7 @@ pub(super) struct Worker {
     pub(super) last_theft: Cell<Option<Moment>>,
 
     pub(super) fork_pacer: Pacer,
+    pub(super) slice_start: Cell<Option<Moment>>,
     pub(super) slices: Cell<u32>,
     /// A poll, and how many branches it has deferred.
     pub(super) deferred: Cell<(u64, usize)>,
@@ -114,6 +119,7 @@ impl Seat {
             random: RefCell::new(fastrand::Rng::with_seed(index as u64)),
             streak: Cell::new(0),
             next_source: Cell::new(0),
+            rotations: Cell::new(0),
             branches_taken: Cell::new(0),
             searching: Cell::new(false),
             on_roster: Cell::new(false),
@@ -125,6 +131,7 @@ impl Seat {
             last_hint: Cell::new(now),
             last_theft: Cell::new(None),
             fork_pacer: Pacer::new(MAX_FORKS_UNCHECKED),
+            slice_start: Cell::new(None),
             slices: Cell::new(0),
             deferred: Cell::new((0, 0)),
         };
@@ -235,6 +242,7 @@ impl Worker {
 
     fn renew_allowances(&self, now: Moment) {
         self.fork_pacer.restart(now, FIRST_FORKS_UNCHECKED);
+        self.slice_start.set(None);
         if now.since(self.last_hint.get()) >= HINT_GAP {
             self.lane().may_hint.store(true, Relaxed);
         }
@@ -257,23 +265,31 @@ impl Worker {
 
     #[inline(never)]
     fn next_in_rotation(&self) -> Option<Job> {
-        const SOURCES: u32 = 4;
-        (0..SOURCES).find_map(|_| {
-            match self
-                .next_source
-                .replace((self.next_source.get() + 1) % SOURCES)
-            {
-                0 => self.next_stealable(),
-                1 => self.next_pinned(),
-                2 => self.lane().inbox.take(VecDeque::pop_front),
-                _ => self.lane().branches.take(|jobs| {
-                    self.branches_taken
-                        .update(|taken| (taken + 1) % OLDEST_BRANCH_EVERY);
-                    match self.branches_taken.get() {
-                        0 => jobs.pop_front(),
-                        _ => jobs.pop_back(),
-                    }
-                }),
+        const SOURCES: u32 = 3;
+        let turn = self.rotations.replace(self.rotations.get().wrapping_add(1));
+        if turn.is_multiple_of(BRANCH_EVERY)
+            && let Some(job) = self.next_branch()
+        {
+            return Some(job);
+        }
+        let next = |_| match self
+            .next_source
+            .replace((self.next_source.get() + 1) % SOURCES)
+        {
+            0 => self.next_stealable(),
+            1 => self.next_pinned(),
+            _ => self.lane().inbox.take(VecDeque::pop_front),
+        };
+        (0..SOURCES).find_map(next).or_else(|| self.next_branch())
+    }
+
+    fn next_branch(&self) -> Option<Job> {
+        self.lane().branches.take(|jobs| {
+            self.branches_taken
+                .update(|taken| (taken + 1) % OLDEST_BRANCH_EVERY);
+            match self.branches_taken.get() {
+                0 => jobs.pop_front(),
+                _ => jobs.pop_back(),
             }
         })
     }

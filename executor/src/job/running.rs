@@ -1,0 +1,97 @@
+//! The work that a thread is in the middle of.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use super::cell::CellPtr;
+use super::{Id, Route};
+
+struct Current {
+    cell: Cell<Option<CellPtr>>,
+    woke_itself: Cell<bool>,
+}
+
+crate::thread_local! {
+    static CURRENT: Current = const {
+        Current {
+            cell: Cell::new(None),
+            woke_itself: Cell::new(false),
+        }
+    };
+}
+
+/// A view of this thread's work, whose job is further up the stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Running<'a>(CellPtr, PhantomData<&'a ()>);
+
+impl<'a> Running<'a> {
+    /// Marks `cell` as running during `poll`, and also returns whether it woke itself.
+    ///
+    /// # Safety
+    ///
+    /// The caller has the cell's job, and `poll` neither unwinds nor suspends the stack.
+    #[inline(always)]
+    pub(super) unsafe fn during<R>(
+        cell: CellPtr,
+        poll: impl FnOnce(Running<'_>) -> R,
+    ) -> (R, bool) {
+        let exchange = |cell, woke_itself| {
+            CURRENT.with_plain(|current| {
+                (
+                    current.cell.replace(cell),
+                    current.woke_itself.replace(woke_itself),
+                )
+            })
+        };
+        let outer = exchange(Some(cell), false);
+        let result = poll(Running(cell, PhantomData));
+        (result, exchange(outer.0, outer.1).1)
+    }
+
+    /// Notes a wake if `cell` is the work that this thread is running, which needs no atomics.
+    /// Call it behind a barrier.
+    #[inline(always)]
+    pub(super) fn try_wake_itself(cell: CellPtr) -> bool {
+        let note = |current: &Current| {
+            let is_running = current.cell.get() == Some(cell);
+            if is_running {
+                current.woke_itself.set(true);
+            }
+            is_running
+        };
+        CURRENT.try_with_plain(note).unwrap_or(false)
+    }
+
+    /// `inspect` must not suspend a green thread.
+    #[inline]
+    pub(crate) fn with<R>(inspect: impl FnOnce(Option<Running<'_>>) -> R) -> R {
+        inspect(
+            CURRENT
+                .with(|current| current.cell.get())
+                .map(|cell| Running(cell, PhantomData)),
+        )
+    }
+
+    pub(crate) fn scheduler(self) -> &'a (dyn Any + Send + Sync) {
+        // SAFETY: running work is alive.
+        unsafe { &*self.0.host().scheduler }
+    }
+
+    pub(crate) fn id(self) -> Id {
+        // SAFETY: running work is alive.
+        unsafe { self.0.id() }
+    }
+
+    #[inline]
+    pub(crate) fn route(self) -> Route {
+        // SAFETY: running work is alive.
+        unsafe { self.0.route() }
+    }
+
+    #[inline]
+    pub(crate) fn set_route(self, route: Route) {
+        // SAFETY: this thread has the job (rule 2).
+        unsafe { self.0.set_route(route) }
+    }
+}
