@@ -246,23 +246,23 @@ macro_rules! common {
             async fn sum(
                 Point { x, .. }: Point,
                 (mut a, [b, _]): (u32, [u32; 2]),
-        &c: &u32,
-        ref d: u32,
-        Unit: Unit,
-        #[cfg(false)] absent: &NoSuchType,
-        #[cfg(true)] r#in: u32,
-        #[allow(unused_variables)] unused: u32,
-    ) -> u32 {
-        a += x;
-        pause().await;
-        a + b + c + *d + r#in
-    }
-    let point = Point { x: 1, _y: 0 };
-    assert_eq!(run(sum(point, (2, [4, 0]), &8, 16, Unit, 32, 0)), 63);
-}
+                &c: &u32,
+                ref d: u32,
+                Unit: Unit,
+                #[cfg(false)] absent: &NoSuchType,
+                #[cfg(true)] r#in: u32,
+                #[allow(unused_variables)] unused: u32,
+            ) -> u32 {
+                a += x;
+                pause().await;
+                a + b + c + *d + r#in
+            }
+            let point = Point { x: 1, _y: 0 };
+            assert_eq!(run(sum(point, (2, [4, 0]), &8, 16, Unit, 32, 0)), 63);
+        }
 
-#[test]
-fn unsafe_and_other_attributes_are_kept() {
+        #[test]
+        fn unsafe_and_other_attributes_are_kept() {
     /// Documented.
             #[$coroutine]
             #[inline(always)]

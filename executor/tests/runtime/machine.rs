@@ -1,0 +1,153 @@
+//! CPUs, threads and descriptors, as Linux reports them.
+
+use std::fs;
+use std::time::Duration;
+
+use dunlin::runtime::{Builder, Runtime};
+use dunlin::task::migrate_to;
+
+use crate::support::{eventually, isolated};
+use crate::{block_worker, millis, run, runtime};
+
+fn allowed_cpus() -> Vec<usize> {
+    core_affinity::get_core_ids()
+        .unwrap()
+        .iter()
+        .map(|cpu| cpu.id)
+        .collect()
+}
+
+fn entries(folder: &str) -> usize {
+    fs::read_dir(folder).unwrap().count()
+}
+
+/// For each worker of a pinned runtime: its CPUs, and those of a blocking thread that it starts.
+fn cpus_of_workers(workers: usize) -> Vec<(Vec<usize>, Vec<usize>)> {
+    let runtime = Builder::new()
+        .worker_threads(workers)
+        .pin_workers(true)
+        .build()
+        .unwrap();
+    let of_worker = |worker| async move {
+        migrate_to(worker).await;
+        (
+            allowed_cpus(),
+            tokio::task::spawn_blocking(allowed_cpus).await.unwrap(),
+        )
+    };
+    (0..workers)
+        .map(|worker| run(&runtime, of_worker(worker)))
+        .collect()
+}
+
+#[test]
+fn pinning_takes_the_allowed_cpus_in_turn_and_leaves_other_threads_alone() {
+    let allowed = allowed_cpus();
+    for _ in 0..2 {
+        for (worker, (own, helper)) in cpus_of_workers(3).into_iter().enumerate() {
+            assert_eq!(
+                (own, &helper),
+                (vec![allowed[worker % allowed.len()]], &allowed)
+            );
+        }
+        assert_eq!(allowed_cpus(), allowed);
+    }
+}
+
+#[test]
+fn a_process_with_one_cpu_gets_one_worker_and_pins_only_to_that_cpu() {
+    let id = allowed_cpus().pop().unwrap();
+    assert!(core_affinity::set_for_current(core_affinity::CoreId { id }));
+    assert_eq!(Runtime::new().unwrap().metrics().num_workers(), 1);
+    assert_eq!(cpus_of_workers(3), vec![(vec![id], vec![id]); 3]);
+    assert_eq!(allowed_cpus(), [id]);
+}
+
+#[test]
+fn an_idle_runtime_never_wakes() {
+    fn context_switches() -> String {
+        let threads = fs::read_dir("/proc/self/task")
+            .unwrap()
+            .map(|thread| thread.unwrap().path());
+        let statuses = threads.filter_map(|thread| fs::read_to_string(thread.join("status")).ok());
+        let ours: String = statuses
+            .filter(|status| status.contains("dunlin-"))
+            .collect();
+        ours.lines()
+            .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
+            .collect()
+    }
+
+    isolated(|| {
+        let runtime = runtime(4);
+        run(&runtime, async { tokio::time::sleep(millis(20)).await });
+        runtime.spawn(async { tokio::time::sleep(Duration::from_secs(3600)).await });
+        eventually(|| {
+            let before = context_switches();
+            std::thread::sleep(millis(300));
+            before.matches("(sleeping)").count() == 5 && context_switches() == before
+        });
+    });
+}
+
+#[test]
+fn a_thousand_runtimes_leave_no_thread_descriptor_or_memory_behind() {
+    let cycle = |round| {
+        let runtime = runtime(2);
+        runtime.spawn(async { tokio::time::sleep(Duration::from_secs(3600)).await });
+        run(&runtime, async {
+            tokio::spawn(std::future::pending::<()>());
+            dunlin::task::spawn_blocking(|| ()).await.unwrap();
+        });
+        if round % 250 == 0 {
+            let _latches = [block_worker(&runtime, 0), block_worker(&runtime, 1)];
+            run(&runtime, async {});
+        }
+    };
+    isolated(|| {
+        let usage = || {
+            (
+                entries("/proc/self/task"),
+                entries("/proc/self/fd"),
+                crate::allocations::live_bytes(),
+            )
+        };
+        cycle(0);
+        std::thread::sleep(millis(100));
+        let before = usage();
+        (0..1000).for_each(cycle);
+        eventually(|| {
+            let now = usage();
+            now.0 <= before.0 && now.1 <= before.1 && now.2 <= before.2 + 999
+        });
+    });
+}
+
+#[test]
+fn running_out_of_descriptors_is_an_error_that_names_the_limit() {
+    isolated(|| {
+        drop(runtime(1));
+        let limit = libc::rlimit {
+            rlim_cur: 64,
+            rlim_max: 64,
+        };
+        // SAFETY: `limit` is valid for the call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        let error = Builder::new().worker_threads(64).build().unwrap_err();
+        assert!(error.to_string().contains("ulimit -n"), "{error}");
+        assert_eq!(run(&runtime(2), async { 7 }), 7);
+    });
+}
+
+#[test]
+fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
+    isolated(|| {
+        let error = Builder::new()
+            .worker_threads(2)
+            .thread_stack_size(1 << 60)
+            .build()
+            .unwrap_err();
+        assert!(error.to_string().contains("ulimit -u"), "{error}");
+        assert_eq!(run(&runtime(2), async { 7 }), 7);
+    });
+}

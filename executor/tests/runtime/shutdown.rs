@@ -1,0 +1,202 @@
+//! The end of a runtime.
+
+use std::future::{pending, poll_fn};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Poll, Waker};
+use std::thread;
+
+use tokio::sync::oneshot;
+
+use crate::support::{DEADLINE, Drops, OnDrop, eventually, isolated};
+use crate::{block_worker, gate, millis, run, runtime};
+
+/// A future that holds `value` and never ends.
+async fn holding<T>(value: T) {
+    let _value = value;
+    pending().await
+}
+
+#[test]
+fn dropping_the_runtime_cancels_every_task() {
+    let (runtime, drops) = (runtime(2), Drops::new());
+    let waiting: Vec<_> = (0..3000)
+        .map(|_| runtime.spawn(holding(drops.token())))
+        .collect();
+    let token = drops.token();
+    runtime.spawn(async move {
+        let _token = token;
+        loop {
+            dunlin::task::yield_now().await
+        }
+    });
+    let handle = runtime.handle().clone();
+    drop(runtime);
+    assert_eq!(drops.count(), 3001);
+
+    let late = [
+        handle.spawn(holding(drops.token())),
+        handle.spawn_blocking(|| unreachable!()),
+    ];
+    assert_eq!(drops.count(), 3002);
+    for task in waiting.into_iter().chain(late) {
+        assert!(handle.block_on(task).unwrap_err().is_cancelled());
+    }
+}
+
+#[test]
+fn a_foreign_wake_during_and_after_the_drop_is_harmless() {
+    for _ in 0..200 {
+        let (runtime, drops) = (runtime(2), Drops::new());
+        let (token, (wakers, waker)) = (drops.token(), mpsc::sync_channel::<Waker>(1));
+        runtime.spawn(poll_fn(move |cx| {
+            let _ = (&token, wakers.try_send(cx.waker().clone()));
+            Poll::<()>::Pending
+        }));
+        let (waker, dropped) = (waker.recv().unwrap(), AtomicBool::new(false));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !dropped.load(SeqCst) {
+                    waker.wake_by_ref();
+                    thread::yield_now();
+                }
+            });
+            drop(runtime);
+            dropped.store(true, SeqCst);
+        });
+        waker.wake();
+        assert_eq!(drops.count(), 1);
+    }
+}
+
+#[test]
+fn a_destructor_may_wake_and_spawn_under_a_lock_that_other_destructors_take() {
+    isolated(|| {
+        for workers in [1, 2] {
+            let runtime = runtime(workers);
+            let lock = Arc::new(Mutex::new(()));
+            let takes_lock = |lock: Arc<Mutex<()>>| OnDrop(move || drop(lock.lock()));
+            let ((wake_b, woken), (handles, c)) = (oneshot::channel::<()>(), mpsc::channel());
+            let (theirs, mut wake_b) = (lock.clone(), Some(wake_b));
+            runtime.spawn(holding(OnDrop(move || {
+                let _held = theirs.lock();
+                drop(wake_b.take());
+                handles
+                    .send(dunlin::spawn(holding(takes_lock(theirs.clone()))))
+                    .unwrap();
+            })));
+            let guard = takes_lock(lock);
+            runtime.spawn(async move {
+                let _guard = guard;
+                let _ = woken.await;
+                pending::<()>().await
+            });
+            run(&runtime, async {});
+
+            let handle = runtime.handle().clone();
+            drop(runtime);
+            assert!(
+                handle
+                    .block_on(c.recv().unwrap())
+                    .unwrap_err()
+                    .is_cancelled()
+            );
+        }
+    });
+}
+
+#[test]
+fn a_poll_that_blocks_until_another_task_is_dropped_does_not_hang_the_drop() {
+    isolated(|| {
+        for workers in [1, 2] {
+            let (runtime, (gate, latch)) = (runtime(workers), gate());
+            runtime.spawn(async { gate.block() });
+            latch.await_arrival();
+            runtime.spawn(holding(latch));
+            drop(runtime);
+        }
+    });
+}
+
+#[test]
+fn shutdown_timeout_leaves_a_stuck_worker_what_it_uses_and_finishes_later() {
+    let (runtime, (gate, latch)) = (runtime(2), gate());
+    let (others, own) = (Drops::new(), Drops::new());
+    let (token, (results, result)) = (own.token(), mpsc::channel());
+    runtime.spawn(async move {
+        let (_token, text) = (token, String::from("intact"));
+        gate.block();
+        let mut timer = Box::pin(tokio::time::sleep(DEADLINE));
+        assert!(futures_util::poll!(&mut timer).is_pending());
+        results.send((text, dunlin::spawn(async {}))).unwrap();
+        timer.await;
+    });
+    latch.await_arrival();
+    runtime.spawn(holding(others.token()));
+
+    let handle = runtime.handle().clone();
+    runtime.shutdown_timeout(millis(50));
+    eventually(|| others.count() == 1);
+    assert_eq!(own.count(), 0);
+
+    drop(latch);
+    let (text, child) = result.recv_timeout(DEADLINE).unwrap();
+    assert_eq!(text, "intact");
+    eventually(|| own.count() == 1 && child.is_finished());
+    drop(handle);
+}
+
+#[test]
+fn shutdown_timeout_returns_when_every_worker_is_stuck() {
+    let runtime = runtime(1);
+    let _latch = block_worker(&runtime, 0);
+    let start = std::time::Instant::now();
+    runtime.shutdown_timeout(millis(20));
+    assert!(start.elapsed() < DEADLINE);
+}
+
+#[test]
+fn a_task_can_drop_its_own_runtime() {
+    let (runtime, drops) = (runtime(1), Drops::new());
+    let ((give, take), handle) = (oneshot::channel(), runtime.handle().clone());
+    handle.spawn(holding(drops.token()));
+    handle.spawn(async { drop(take.await) });
+    give.send(runtime).unwrap();
+    eventually(|| drops.count() == 1);
+}
+
+#[test]
+fn a_runtime_can_be_dropped_inside_tokio() {
+    let drops = Drops::new();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        runtime(2).spawn(holding(drops.token()));
+    });
+    assert_eq!(drops.count(), 1);
+}
+
+#[test]
+fn reactors_stop_together_and_after_the_tasks() {
+    isolated(|| {
+        for (blocked, holder) in [(0, 1), (1, 0)] {
+            let (runtime, (gate, latch)) = (runtime(2), gate());
+            let order = Arc::new(Mutex::new(Vec::new()));
+            let note = |what| {
+                let order = order.clone();
+                OnDrop(move || order.lock().unwrap().push(what))
+            };
+            run(&runtime, async move {
+                dunlin::task::migrate_to(blocked).await;
+                tokio::task::spawn_blocking(|| gate.block());
+            });
+            latch.await_arrival();
+            let of_tokio = note("tokio");
+            run(&runtime, async move {
+                dunlin::task::migrate_to(holder).await;
+                tokio::spawn(holding((latch, of_tokio)));
+            });
+            runtime.spawn(holding(note("dunlin")));
+            drop(runtime);
+            assert_eq!(*order.lock().unwrap(), ["dunlin", "tokio"]);
+        }
+    });
+}
