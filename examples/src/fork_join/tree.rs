@@ -3,7 +3,7 @@
 //! A node has four children or none, and 0.99 on average. Most subtrees are thus a single node and
 //! a few are huge, and nothing tells them apart in advance. There is no cut-off.
 
-use dunlin::fork;
+use dunlin::{Frame, fork};
 use fastrand::Rng;
 
 /// A node, which determines the whole subtree below it.
@@ -34,15 +34,18 @@ impl Node {
 /// The number of nodes below `node`.
 #[dunlin::coroutine]
 pub async fn parallel(node: Node) -> u64 {
-    let subtrees = (0..node.children).map(move |index| subtree(node, index));
-    fork::join_all(subtrees).await.into_iter().sum()
+    fork::join_all(subtrees(node)).await.into_iter().sum()
+}
+
+fn subtrees(node: Node) -> impl Iterator<Item = Frame<'static, u64>> {
+    (0..node.children).map(move |index| subtree(node, index))
 }
 
 #[dunlin::coroutine]
 async fn subtree(parent: Node, index: u32) -> u64 {
     match parent.child(index) {
         Node { children: 0, .. } => 1,
-        node => 1 + parallel(node).await,
+        node => 1 + fork::join_all(subtrees(node)).await.iter().sum::<u64>(),
     }
 }
 
