@@ -1,0 +1,170 @@
+//! An HTTP service to copy from: axum, a recursive coroutine, a synchronous library on a green
+//! thread, metrics, and draining on Ctrl-C and SIGTERM.
+//!
+//! ```sh
+//! cargo run --release --example service      # listens on $ADDRESS, or on 127.0.0.1:3000
+//! curl localhost:3000/evaluate --json '["+", 1, ["*", 2, 3]]'
+//! gzip < README.md | curl localhost:3000/gunzip --data-binary @-
+//! curl localhost:3000/metrics
+//! curl localhost:3000/tasks
+//! ```
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use dunlin::green;
+use dunlin::runtime::Handle;
+use flate2::read::MultiGzDecoder;
+use futures_util::{FutureExt, TryStreamExt};
+use serde_json::{Value, json};
+use std::io::{self, Read};
+use std::time::Duration;
+use tokio::net::TcpListener;
+use tokio_util::io::StreamReader;
+
+/// How long the requests in flight get to finish after a signal.
+const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+/// The most that one upload may unpack to.
+const UNPACKED_LIMIT: usize = 1 << 30;
+
+type Reply = Result<Json<Value>, (StatusCode, String)>;
+type Operator = fn(i64, i64) -> Option<i64>;
+
+#[dunlin::main]
+pub(crate) async fn main() -> io::Result<()> {
+    // dunlin reports stalled workers and failed accepts through tracing.
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
+
+    let app = Router::new()
+        .route("/evaluate", post(evaluate))
+        .route("/gunzip", post(gunzip))
+        // These two show the service's insides: keep them off a public address.
+        .route("/metrics", get(metrics))
+        .route("/tasks", get(async || Handle::current().dump().to_string()));
+
+    let signal = stop_signal()?.shared();
+    let address = std::env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
+    let listener = TcpListener::bind(&address).await.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+    })?;
+    tracing::info!("listening on {}", listener.local_addr()?);
+
+    let server = dunlin::hyper::serve(listener, app).with_graceful_shutdown(signal.clone());
+    let out_of_patience = async {
+        signal.await;
+        tracing::info!("draining");
+        tokio::time::sleep(DRAIN_LIMIT).await;
+    };
+    tokio::select! {
+        drained = server => drained,
+        () = out_of_patience => Err(io::Error::other("requests were still running at the drain limit")),
+    }
+}
+
+/// Installs the handlers at once, so that no signal can slip in before the first poll.
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut ctrl_c = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { _ = ctrl_c.recv().await })
+}
+
+async fn evaluate(Json(expression): Json<Value>) -> Reply {
+    match value_of(&expression).await {
+        Ok(value) => Ok(Json(json!({ "value": value }))),
+        Err(cause) => Err((StatusCode::UNPROCESSABLE_ENTITY, cause)),
+    }
+}
+
+/// An expression is an integer, or an array of `"+"` or `"*"` and its operands. The coroutine
+/// borrows its argument and calls itself, with no `Box::pin`.
+#[dunlin::coroutine]
+async fn value_of(expression: &Value) -> Result<i64, String> {
+    let Some([operator, operands @ ..]) = expression.as_array().map(Vec::as_slice) else {
+        return expression
+            .as_i64()
+            .ok_or_else(|| format!("{expression} is no 64-bit integer"));
+    };
+    let (mut value, apply): (i64, Operator) = match operator.as_str() {
+        Some("+") => (0, i64::checked_add),
+        Some("*") => (1, i64::checked_mul),
+        _ => return Err(format!("{operator} is no operator")),
+    };
+    for operand in operands {
+        value = apply(value, value_of(operand).await?).ok_or("the value overflows")?;
+    }
+    Ok(value)
+}
+
+/// flate2 knows only `std::io::Read`. On a green thread it streams from the request's body, and
+/// holds no OS thread while the client is slow.
+async fn gunzip(body: Body) -> Reply {
+    let body = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    // SAFETY: it suspends only in `Blocking::read` and `yield_now`, and neither flate2 nor this
+    // code calls those while a borrow is lent to a thread-local.
+    let measuring =
+        unsafe { green::spawn(|| measure(MultiGzDecoder::new(green::Blocking::new(body)))) };
+    match measuring.await {
+        Ok(Ok(counts)) => Ok(Json(counts)),
+        Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error.to_string())),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}
+
+fn measure(mut text: impl Read) -> io::Result<Value> {
+    let mut buffer = vec![0; 64 * 1024];
+    let (mut lines, mut bytes) = (0, 0);
+    while let length @ 1.. = text.read(&mut buffer)? {
+        lines += buffer[..length]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
+        bytes += length;
+        if bytes > UNPACKED_LIMIT {
+            return Err(io::Error::other(format!(
+                "it unpacks to over {UNPACKED_LIMIT} bytes"
+            )));
+        }
+        // A little input can unpack to a lot, with no wait in between.
+        green::yield_now();
+    }
+    Ok(json!({ "lines": lines, "bytes": bytes }))
+}
+
+/// Prometheus's text format.
+async fn metrics() -> String {
+    let metrics = Handle::current().metrics();
+    let mut lines = vec![
+        format!("dunlin_alive_tasks {}", metrics.num_alive_tasks()),
+        format!("dunlin_global_queue_depth {}", metrics.global_queue_depth()),
+    ];
+    for (index, worker) in metrics.workers().iter().enumerate() {
+        let values = [
+            ("polls_total", worker.polls),
+            ("steals_total", worker.steals),
+            ("moves_total", worker.moves),
+            ("parks_total", worker.parks),
+            ("stalls_total", worker.stalls),
+            ("queue_depth", worker.queue_depth as u64),
+        ];
+        lines.extend(
+            values.map(|(name, value)| format!("dunlin_{name}{{worker=\"{index}\"}} {value}")),
+        );
+    }
+    // The format wants the lines of one metric together.
+    lines.sort();
+    lines.join("\n") + "\n"
+}

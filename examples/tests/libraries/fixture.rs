@@ -1,0 +1,96 @@
+//! Runtimes, servers and clients that the tests share.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+
+use axum::Router;
+use axum::routing::get;
+use dunlin::runtime::{Builder, Runtime};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::support::DEADLINE;
+
+pub(crate) fn runtime() -> Runtime {
+    Builder::new().worker_threads(2).build().unwrap()
+}
+
+/// Runs a test as a task on two workers, under a deadline.
+pub(crate) fn run(test: impl Future<Output = ()> + Send + 'static) {
+    run_on(runtime(), test);
+}
+
+pub(crate) fn run_on(runtime: Runtime, test: impl Future<Output = ()> + Send + 'static) {
+    let task = runtime.spawn(test);
+    let ended = runtime.block_on(async { tokio::time::timeout(DEADLINE, task).await });
+    runtime.shutdown_timeout(DEADLINE);
+    ended.expect("the test hung").unwrap();
+}
+
+pub(crate) async fn listen() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// The two ways to serve an axum application.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Server {
+    Axum,
+    Dunlin,
+}
+
+impl Server {
+    pub(crate) const BOTH: [Self; 2] = [Self::Axum, Self::Dunlin];
+
+    pub(crate) fn serve(
+        self,
+        listener: TcpListener,
+        app: Router,
+    ) -> Pin<Box<dyn Future<Output = io::Result<()>> + Send>> {
+        match self {
+            Self::Axum => Box::pin(axum::serve(listener, app).into_future()),
+            Self::Dunlin => dunlin::hyper::serve(listener, app).into_future(),
+        }
+    }
+
+    pub(crate) async fn spawn(self, app: Router) -> SocketAddr {
+        let (listener, address) = listen().await;
+        dunlin::spawn(self.serve(listener, app));
+        address
+    }
+}
+
+pub(crate) fn hello() -> Router {
+    Router::new().route("/", get(async || "hello"))
+}
+
+pub(crate) fn client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy()
+}
+
+/// The body of a successful response to `GET path`, on a connection of its own.
+pub(crate) async fn fetch(address: SocketAddr, path: &str) -> String {
+    fetch_on(TcpStream::connect(address).await.unwrap(), path).await
+}
+
+pub(crate) async fn fetch_on(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    path: &str,
+) -> String {
+    let request = format!("GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let response = String::from_utf8(read_until_closed(stream).await).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200"), "{response:?}");
+    response.split_once("\r\n\r\n").unwrap().1.into()
+}
+
+/// What arrives before the peer closes or resets the connection.
+pub(crate) async fn read_until_closed(mut stream: impl AsyncRead + Unpin) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut bytes).await {
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+    }
+    bytes
+}

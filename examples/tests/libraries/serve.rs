@@ -1,0 +1,238 @@
+//! What `dunlin::hyper::serve` promises beyond answering requests.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::routing::get;
+use dunlin::hyper::serve;
+use dunlin::runtime::Handle;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::sleep;
+
+use crate::fixture::{Server, client, fetch, fetch_on, hello, listen, read_until_closed, run};
+use crate::support::DEADLINE;
+
+const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
+
+#[test]
+fn it_takes_a_make_service() {
+    run(async {
+        let (listener, address) = listen().await;
+        let server = serve(listener, hello().into_make_service());
+        assert_eq!(server.local_addr().unwrap(), address);
+        dunlin::spawn(server.into_future());
+        assert_eq!(fetch(address, "/").await, "hello");
+    });
+}
+
+#[test]
+fn it_tells_a_handler_the_peers_address() {
+    run(async {
+        let (listener, address) = listen().await;
+        let handler = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
+        let app = Router::new().route("/", get(handler));
+        dunlin::spawn(
+            serve(
+                listener,
+                app.into_make_service_with_connect_info::<SocketAddr>(),
+            )
+            .into_future(),
+        );
+        let stream = TcpStream::connect(address).await.unwrap();
+        assert_eq!(
+            stream.local_addr().unwrap().to_string(),
+            fetch_on(stream, "/").await
+        );
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn it_listens_on_a_unix_socket() {
+    run(async {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        dunlin::spawn(serve(tokio::net::UnixListener::bind(&path).unwrap(), hello()).into_future());
+        let stream = tokio::net::UnixStream::connect(&path).await.unwrap();
+        assert_eq!(fetch_on(stream, "/").await, "hello");
+    });
+}
+
+#[test]
+fn a_connection_is_a_dunlin_task_spawned_at_the_callers_line() {
+    run(async {
+        let (listener, address) = listen().await;
+        let app = Router::new().route("/", get(async || Handle::current().dump().to_string()));
+        let (server, line) = (serve(listener, app), line!());
+        dunlin::spawn(server.into_future());
+        let dump = fetch(address, "/").await;
+        assert!(
+            dump.contains("http connection") && dump.contains(&format!("serve.rs:{line}")),
+            "{dump}"
+        );
+    });
+}
+
+#[test]
+fn the_header_timeout_closes_silent_stalled_and_idle_clients() {
+    const TIMEOUT: Duration = Duration::from_millis(200);
+    run(async {
+        let (listener, address) = listen().await;
+        dunlin::spawn(
+            serve(listener, hello())
+                .header_timeout(TIMEOUT)
+                .into_future(),
+        );
+        let http2_preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+        for sent in [
+            &[][..],
+            &REQUEST[..20],
+            REQUEST,
+            &http2_preface[..5],
+            http2_preface,
+        ] {
+            let start = Instant::now();
+            let mut stream = TcpStream::connect(address).await.unwrap();
+            stream.write_all(sent).await.unwrap();
+            read_until_closed(stream).await;
+            assert!(
+                start.elapsed() >= TIMEOUT,
+                "closed early after {}",
+                sent.escape_ascii()
+            );
+        }
+    });
+}
+
+#[test]
+fn a_trickle_of_header_bytes_does_not_extend_the_timeout() {
+    run(async {
+        let (listener, address) = listen().await;
+        dunlin::spawn(
+            serve(listener, hello())
+                .header_timeout(Duration::from_millis(200))
+                .into_future(),
+        );
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\nslow: ").await.unwrap();
+        while stream.write_all(b"z").await.is_ok() {
+            sleep(Duration::from_millis(20)).await;
+        }
+    });
+}
+
+#[test]
+fn a_slow_handler_outlasts_the_header_timeout() {
+    run(async {
+        let (listener, address) = listen().await;
+        let slow = async || {
+            sleep(Duration::from_millis(1500)).await;
+            "late"
+        };
+        let server = serve(listener, hello().route("/slow", get(slow)));
+        dunlin::spawn(server.header_timeout(Duration::from_secs(1)).into_future());
+        assert_eq!(fetch(address, "/slow").await, "late");
+    });
+}
+
+#[test]
+fn an_endless_header_timeout_is_none() {
+    run(async {
+        let (listener, address) = listen().await;
+        dunlin::spawn(
+            serve(listener, hello())
+                .header_timeout(Duration::MAX)
+                .into_future(),
+        );
+        assert_eq!(fetch(address, "/").await, "hello");
+    });
+}
+
+#[test]
+fn graceful_shutdown_answers_requests_in_flight_and_closes_the_rest() {
+    run(async {
+        let (entered, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+        let semaphores = (entered.clone(), gate.clone());
+        let held = async move || {
+            semaphores.0.add_permits(1);
+            semaphores.1.acquire().await.unwrap().forget();
+            "finished"
+        };
+        let (listener, address) = listen().await;
+        let (stop, stopped) = oneshot::channel();
+        // With no header timeout, only the shutdown can close the idle connections.
+        let server = serve(listener, hello().route("/held", get(held))).header_timeout(None);
+        let server = server.with_graceful_shutdown(async { stopped.await.unwrap() });
+        let server = dunlin::spawn(server.into_future());
+
+        let silent = TcpStream::connect(address).await.unwrap();
+        let mut idle = TcpStream::connect(address).await.unwrap();
+        idle.write_all(REQUEST).await.unwrap();
+        idle.read_u8().await.unwrap();
+        let in_flight = [client(), client().http2_prior_knowledge()].map(|client| {
+            let request = client
+                .build()
+                .unwrap()
+                .get(format!("http://{address}/held"));
+            dunlin::spawn(async { request.send().await?.text().await })
+        });
+        entered.acquire_many(2).await.unwrap().forget();
+
+        stop.send(()).unwrap();
+        read_until_closed(silent).await;
+        read_until_closed(idle).await;
+        assert!(
+            TcpStream::connect(address).await.is_err(),
+            "the listener is closed"
+        );
+        assert!(!server.is_finished());
+
+        gate.add_permits(2);
+        for request in in_flight {
+            assert_eq!(request.await.unwrap().unwrap(), "finished");
+        }
+        server.await.unwrap().unwrap();
+    });
+}
+
+#[test]
+fn dropping_the_server_closes_its_idle_connections() {
+    run(async {
+        let (listener, address) = listen().await;
+        let server = dunlin::spawn(serve(listener, hello()).header_timeout(None).into_future());
+        let mut idle = TcpStream::connect(address).await.unwrap();
+        idle.write_all(REQUEST).await.unwrap();
+        idle.read_u8().await.unwrap();
+        server.abort();
+        assert!(read_until_closed(idle).await.ends_with(b"hello"));
+    });
+}
+
+#[test]
+fn a_handler_that_blocks_its_thread_holds_up_no_other_connection() {
+    run(async {
+        let (release, released) = std::sync::mpsc::channel();
+        let (entered, released) = (Arc::new(Semaphore::new(0)), Arc::new(Mutex::new(released)));
+        let announce = entered.clone();
+        let blocking = async move || {
+            announce.add_permits(1);
+            released.lock().unwrap().recv_timeout(DEADLINE).unwrap()
+        };
+        let address = Server::Dunlin
+            .spawn(hello().route("/block", get(blocking)))
+            .await;
+        let blocked = dunlin::spawn(fetch(address, "/block"));
+        entered.acquire().await.unwrap().forget();
+        // Half of these are registered with the blocked worker's reactor.
+        for _ in 0..8 {
+            assert_eq!(fetch(address, "/").await, "hello");
+        }
+        release.send("released").unwrap();
+        assert_eq!(blocked.await.unwrap(), "released");
+    });
+}

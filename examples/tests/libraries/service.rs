@@ -1,0 +1,160 @@
+//! The example service, as a process of its own.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Child, Command, Stdio};
+use std::{env, thread};
+
+use flate2::write::GzEncoder;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::fixture::{client, fetch, read_until_closed, run};
+use crate::support::{DEADLINE, eventually};
+
+#[path = "../../examples/service.rs"]
+mod example;
+
+/// Set for the copy of a test that is to be the service.
+const BE_THE_SERVICE: &str = "DUNLIN_TEST_BE_THE_SERVICE";
+
+struct Service {
+    child: Child,
+    address: SocketAddr,
+}
+
+impl Service {
+    /// Runs the calling test again in a child process, where this call becomes the example's `main`.
+    fn start() -> Self {
+        if env::var_os(BE_THE_SERVICE).is_some() {
+            example::main().unwrap();
+            std::process::exit(0);
+        }
+        let mut child = Command::new(env::current_exe().unwrap())
+            .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+            .envs([
+                (BE_THE_SERVICE, "1"),
+                ("ADDRESS", "127.0.0.1:0"),
+                ("DUNLIN_WORKER_THREADS", "2"),
+            ])
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap());
+        let (announce, announced) = std::sync::mpsc::channel();
+        thread::spawn(move || {
+            for line in log.lines().map_while(Result::ok) {
+                match line.split_once("listening on ") {
+                    Some((_, address)) => announce.send(address.parse().unwrap()).unwrap(),
+                    None => eprintln!("{line}"),
+                }
+            }
+        });
+        Self {
+            child,
+            address: announced.recv_timeout(DEADLINE).unwrap(),
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn its_routes_answer_and_refuse_bad_input() {
+    let service = Service::start();
+    let address = service.address;
+    run(async move {
+        let cases = [
+            (
+                "evaluate",
+                r#"["+", 1, ["*", 2, 3]]"#.into(),
+                200,
+                r#"{"value":7}"#,
+            ),
+            ("evaluate", r#"["/", 1, 0]"#.into(), 422, "is no operator"),
+            (
+                "evaluate",
+                r#"["*", 4294967296, 4294967296]"#.into(),
+                422,
+                "overflows",
+            ),
+            (
+                "gunzip",
+                gzip(&"line\n".repeat(50_000)),
+                200,
+                r#"{"bytes":250000,"lines":50000}"#,
+            ),
+            ("gunzip", "this is plain text".into(), 400, "gzip header"),
+        ];
+        let client = client().build().unwrap();
+        for (route, body, status, expected) in cases {
+            let request = client.post(format!("http://{address}/{route}")).body(body);
+            let response = request
+                .header("content-type", "application/json")
+                .send()
+                .await
+                .unwrap();
+            assert_eq!(response.status(), status);
+            let text = response.text().await.unwrap();
+            assert!(text.contains(expected), "{text}");
+        }
+        assert!(
+            fetch(address, "/metrics")
+                .await
+                .contains("dunlin_polls_total{worker=\"1\"} ")
+        );
+        assert!(fetch(address, "/tasks").await.contains("http connection"));
+    });
+}
+
+fn assert_drains_on(signal: libc::c_int) {
+    let mut service = Service::start();
+    let (address, process) = (service.address, service.child.id());
+    run(async move {
+        let body = gzip("one\ntwo\n");
+        let mut upload = TcpStream::connect(address).await.unwrap();
+        let head = format!(
+            "POST /gunzip HTTP/1.1\r\nhost: test\r\nexpect: 100-continue\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        );
+        upload.write_all(head.as_bytes()).await.unwrap();
+        // "100 Continue" shows that the green thread is waiting for the body.
+        upload.read_u8().await.unwrap();
+
+        // SAFETY: `kill` has no preconditions; the child has not been reaped, so the id is its own.
+        assert_eq!(unsafe { libc::kill(process as libc::pid_t, signal) }, 0);
+        while TcpStream::connect(address).await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+        upload.write_all(&body).await.unwrap();
+        assert!(
+            read_until_closed(upload)
+                .await
+                .ends_with(br#"{"bytes":8,"lines":2}"#)
+        );
+    });
+    eventually(|| service.child.try_wait().unwrap().is_some());
+    assert!(service.child.wait().unwrap().success());
+}
+
+#[test]
+fn it_drains_on_sigterm() {
+    assert_drains_on(libc::SIGTERM);
+}
+
+#[test]
+fn it_drains_on_ctrl_c() {
+    assert_drains_on(libc::SIGINT);
+}
