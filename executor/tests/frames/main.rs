@@ -4,5 +4,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
+mod allocation;
+mod arguments;
+mod call_trees;
+mod chain;
+mod exits;
 mod harness;
+mod heap;
 mod signatures;
+mod sizes;
+#[cfg(feature = "runtime")]
+mod tasks;

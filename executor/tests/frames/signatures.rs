@@ -461,17 +461,3 @@ fn coroutines_call_each_other_across_modules() {
     assert!(run(even::is_even(1000)));
     assert!(!run(even::is_even(1001)));
 }
-
-#[cfg(feature = "runtime")]
-#[dunlin::test(worker_threads = 2)]
-async fn a_coroutine_spawns_itself() -> Result<(), dunlin::task::JoinError> {
-    #[dunlin::coroutine]
-    async fn count(n: u32) -> u32 {
-        match n {
-            0 => 0,
-            _ => 1 + dunlin::spawn(count(n - 1)).await.unwrap(),
-        }
-    }
-    assert_eq!(dunlin::spawn(count(100)).await?, 100);
-    Ok(())
-}
