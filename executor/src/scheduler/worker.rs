@@ -28,6 +28,8 @@ const BRANCH_EVERY: u32 = 8;
 const OLDEST_BRANCH_EVERY: u32 = 1024;
 /// How often a busy worker polls for I/O and timers.
 const TURN_GAP: Duration = Duration::from_micros(100);
+/// How often a worker that goes to sleep gives its cached frames back.
+const TRIM_GAP: Duration = Duration::from_millis(100);
 /// How often a worker may wake a sleeper in vain. See `Worker::hint`.
 const HINT_GAP: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
 
@@ -68,6 +70,7 @@ pub(super) struct Worker {
     pub(super) poll_pacer: Pacer,
     pub(super) last_turn: Cell<Moment>,
     pub(super) last_hint: Cell<Moment>,
+    last_trim: Cell<Moment>,
     /// When the worker last stole, unless it has slept since.
     pub(super) last_theft: Cell<Option<Moment>>,
 
@@ -129,6 +132,7 @@ impl Seat {
             poll_pacer: Pacer::new(MAX_POLLS_UNCHECKED),
             last_turn: Cell::new(now),
             last_hint: Cell::new(now),
+            last_trim: Cell::new(now),
             last_theft: Cell::new(None),
             fork_pacer: Pacer::new(MAX_FORKS_UNCHECKED),
             slice_start: Cell::new(None),
@@ -389,6 +393,10 @@ impl Worker {
         scheduler.summon_if_work_waits();
         lane.vitals.parks.add(1);
         self.last_theft.set(None);
+        if self.last_turn.get().since(self.last_trim.get()) >= TRIM_GAP {
+            self.last_trim.set(self.last_turn.get());
+            crate::frame::trim_pool();
+        }
 
         if self.closing.get() || !self.visit_reactor(|reactor| reactor.try_park(&lane.signal)) {
             lane.vitals.set_phase(Phase::Asleep);
