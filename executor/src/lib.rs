@@ -42,3 +42,14 @@ pub mod task;
 
 #[cfg(feature = "runtime")]
 pub use task::spawn;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+mod manual {
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../docs/from-tokio.md")]
+    struct FromTokio;
+    #[cfg(feature = "hyper")]
+    #[doc = include_str!("../../docs/service.md")]
+    struct Service;
+}

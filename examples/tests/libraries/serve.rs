@@ -1,11 +1,12 @@
 //! What `dunlin::hyper::serve` promises beyond answering requests.
 
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::extract::ConnectInfo;
+use axum::extract::{ConnectInfo, Path};
 use axum::routing::get;
 use dunlin::hyper::serve;
 use dunlin::runtime::Handle;
@@ -48,6 +49,39 @@ fn it_tells_a_handler_the_peers_address() {
             stream.local_addr().unwrap().to_string(),
             fetch_on(stream, "/").await
         );
+    });
+}
+
+#[test]
+fn a_make_service_that_fails_refuses_only_that_connection() {
+    run(async {
+        let (listener, address) = listen().await;
+        let mut is_first = true;
+        let make = tower::service_fn(move |_: SocketAddr| {
+            ready(if std::mem::take(&mut is_first) {
+                Err("not this one")
+            } else {
+                Ok(hello())
+            })
+        });
+        dunlin::spawn(serve(listener, make).into_future());
+        assert_eq!(
+            read_until_closed(TcpStream::connect(address).await.unwrap()).await,
+            b""
+        );
+        assert_eq!(fetch(address, "/").await, "hello");
+    });
+}
+
+#[test]
+fn responses_of_every_size_around_a_kibibyte_arrive_whole() {
+    run(async {
+        let text = |length: usize| "0123456789".repeat(110)[..length].to_owned();
+        let app = Router::new().route("/{length}", get(async move |Path(length)| text(length)));
+        let address = Server::Dunlin.spawn(app).await;
+        for length in (0..2).chain(860..1030) {
+            assert_eq!(fetch(address, &format!("/{length}")).await, text(length));
+        }
     });
 }
 
