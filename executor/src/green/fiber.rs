@@ -110,11 +110,16 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         match outcome {
             CoroutineResult::Yield(()) => Poll::Pending,
             CoroutineResult::Return(result) => {
-                if let Stage::Started(done) = mem::replace(&mut self.stage, Stage::Finished) {
-                    pool::put(done.into_stack());
-                }
+                self.release_stack();
                 Poll::Ready(result)
             }
+        }
+    }
+
+    #[inline(never)]
+    fn release_stack(&mut self) {
+        if let Stage::Started(done) = mem::replace(&mut self.stage, Stage::Finished) {
+            pool::put(done.into_stack());
         }
     }
 }

@@ -10,6 +10,9 @@ use super::turn::Tether;
 use crate::job::{Kind, Work};
 use crate::scheduler::current;
 
+/// Aligned to cache lines: neighbours in memory settle on different workers, and every turn writes
+/// to the cell.
+#[repr(align(64))]
 pub(super) struct GreenThread<F, T>(pub(super) Fiber<F, T>);
 
 impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {

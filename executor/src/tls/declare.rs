@@ -47,10 +47,21 @@ macro_rules! __thread_local_key {
         $vis const $name: $crate::tls::LocalKey<$t> = {
             $crate::__thread_local_plain!(__DUNLIN_PLAIN, $t, $($init)*);
 
+            ::std::thread_local! {
+                static __DUNLIN_FLAG: ::core::cell::Cell<bool> =
+                    const { ::core::cell::Cell::new(false) };
+            }
+            static __DUNLIN_SHORTCUT: $crate::tls::__declare::Shortcut =
+                $crate::tls::__declare::Shortcut::closed();
+
             struct __DunlinKey;
 
-            impl $crate::tls::__declare::Declaration<$t> for __DunlinKey {
+            // SAFETY: all three are declared just above, for this key alone.
+            unsafe impl $crate::tls::__declare::Declaration<$t> for __DunlinKey {
                 const PLAIN: &'static $crate::tls::__declare::PlainKey<$t> = &__DUNLIN_PLAIN;
+                const FLAG: &'static ::std::thread::LocalKey<::core::cell::Cell<bool>> =
+                    &__DUNLIN_FLAG;
+                const SHORTCUT: &'static $crate::tls::__declare::Shortcut = &__DUNLIN_SHORTCUT;
             }
 
             $crate::tls::LocalKey::declared::<__DunlinKey>()

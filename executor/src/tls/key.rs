@@ -1,18 +1,31 @@
 //! The key to a thread-local, and the out-of-line accessors behind it.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::stack::Stay;
+use super::shortcut::Shortcut;
+use super::stack::{self, Restriction, StackState};
 use super::{AccessError, barrier};
 use crate::sync::thread::LocalKey as PlainKey;
 
 /// A type that stands for one declared key, so that each key has accessors of its own, with the
 /// key's address compiled in.
-pub trait Declaration<T: 'static> {
+///
+/// # Safety
+///
+/// Nothing else uses the flag or the shortcut, which begin false and closed.
+pub unsafe trait Declaration<T: 'static> {
     /// The std key that holds the values.
     const PLAIN: &'static PlainKey<T>;
+    /// Whether this thread has made its value, and tried to open the shortcut.
+    const FLAG: &'static std::thread::LocalKey<Cell<bool>>;
+    /// The way to the values that needs no call.
+    const SHORTCUT: &'static Shortcut;
 }
+
+/// A thread's value, and what pins a stack to that thread. It is returned in two registers.
+type Located<T> = (NonNull<T>, Option<NonNull<StackState>>);
 
 /// The key to a thread-local from [`thread_local!`](crate::thread_local).
 ///
@@ -20,8 +33,8 @@ pub trait Declaration<T: 'static> {
 /// is running at that moment, even in a green thread that has just moved.
 pub struct LocalKey<T: 'static> {
     pub(super) plain: &'static PlainKey<T>,
-    borrow: fn() -> Result<(NonNull<T>, Stay), AccessError>,
-    address: fn() -> *const T,
+    shortcut: &'static Shortcut,
+    locate: fn() -> Result<Located<T>, AccessError>,
 }
 
 impl<T: 'static> LocalKey<T> {
@@ -29,8 +42,8 @@ impl<T: 'static> LocalKey<T> {
     pub const fn declared<D: Declaration<T>>() -> Self {
         Self {
             plain: D::PLAIN,
-            borrow: borrow::<T, D>,
-            address: address::<T, D>,
+            shortcut: D::SHORTCUT,
+            locate: locate::<T, D>,
         }
     }
 
@@ -71,8 +84,10 @@ impl<T: 'static> LocalKey<T> {
     where
         F: FnOnce(&T) -> R,
     {
-        let (value, _stay) = (self.borrow)()?;
-        // SAFETY: the value lives until its thread exits, and `_stay` keeps this stack on that
+        let (value, running) = self.locate()?;
+        // SAFETY: it is the running thread's state.
+        let _pinned = unsafe { Restriction::pin(running) };
+        // SAFETY: the value lives until its thread exits, and `_pinned` keeps this stack on that
         // thread for as long as `f` has the reference.
         Ok(f(unsafe { value.as_ref() }))
     }
@@ -93,8 +108,20 @@ impl<T: 'static> LocalKey<T> {
     /// assert_ne!(SLOT.as_ptr().addr(), elsewhere);
     /// ```
     #[inline(always)]
+    #[track_caller]
     pub fn as_ptr(&'static self) -> *const T {
-        (self.address)()
+        match self.locate() {
+            Ok((value, _)) => value.as_ptr(),
+            Err(_) => destroyed(),
+        }
+    }
+
+    #[inline(always)]
+    fn locate(&self) -> Result<Located<T>, AccessError> {
+        match self.shortcut.follow() {
+            Some((value, running)) => Ok((value, Some(running))),
+            None => (self.locate)(),
+        }
     }
 
     /// std's access, at std's cost: no barrier and no pinning. It is for code that cannot suspend
@@ -119,19 +146,13 @@ impl<T: 'static> fmt::Debug for LocalKey<T> {
     }
 }
 
-/// Finds the value and pins the stack in one call, whose result fits in two registers.
 #[inline(never)]
-fn borrow<T: 'static, D: Declaration<T>>() -> Result<(NonNull<T>, Stay), AccessError> {
+fn locate<T: 'static, D: Declaration<T>>() -> Result<Located<T>, AccessError> {
     barrier();
-    D::PLAIN.try_with(|value| (NonNull::from(value), Stay::begin()))
-}
-
-#[inline(never)]
-fn address<T: 'static, D: Declaration<T>>() -> *const T {
-    barrier();
-    D::PLAIN
-        .try_with(std::ptr::from_ref)
-        .unwrap_or_else(|_| destroyed())
+    D::PLAIN.try_with(|value| {
+        D::SHORTCUT.open(D::FLAG, value);
+        (NonNull::from(value), stack::locate())
+    })
 }
 
 #[cold]

@@ -21,6 +21,7 @@ mod cells;
 mod declare;
 mod identity;
 mod key;
+mod shortcut;
 pub(crate) mod stack;
 
 #[doc(inline)]
@@ -40,6 +41,7 @@ pub mod __address {
 pub mod __declare {
     pub use super::declare::initialize;
     pub use super::key::Declaration;
+    pub use super::shortcut::Shortcut;
     pub use crate::sync::thread::LocalKey as PlainKey;
     pub use crate::sync::thread_local as plain;
 }

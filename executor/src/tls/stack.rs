@@ -10,8 +10,11 @@
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
-/// What a suspension may do to a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a suspension may do to a stack, weakest restriction first.
+///
+/// It is a whole word, because processors forward a stored byte to the next load more slowly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(usize)]
 pub(crate) enum Mobility {
     /// The stack may resume on any thread.
     Free,
@@ -69,34 +72,51 @@ pub(crate) fn mobility() -> Mobility {
     RUNNING.with_plain(|running| running.mobility.get())
 }
 
-/// Keeps the running stack on this thread until it is dropped. Guards must nest.
-pub(super) struct Stay {
-    /// The cell to set free again, unless an outer guard will.
-    outermost: Option<NonNull<Cell<Mobility>>>,
+/// This thread's [`RUNNING`]. Call it behind a barrier.
+///
+/// A thread that has lost its thread-locals has none. It is exiting, and runs no green thread.
+#[inline(always)]
+pub(super) fn locate() -> Option<NonNull<StackState>> {
+    RUNNING.try_with_plain(|running| running.into()).ok()
 }
 
-impl Stay {
-    /// Call it behind a barrier. The guard may then be dropped on either side of that barrier.
+/// Restricts the running stack until it is dropped. Guards must nest.
+pub(super) struct Restriction(Option<(NonNull<StackState>, Mobility)>);
+
+impl Restriction {
+    /// Keeps the stack on this thread.
+    ///
+    /// # Safety
+    ///
+    /// `running` is what [`locate`] gives on this thread.
     #[inline(always)]
-    pub(super) fn begin() -> Self {
-        let pin = |StackState { mobility, .. }: &StackState| {
-            (mobility.get() == Mobility::Free).then(|| {
-                mobility.set(Mobility::Pinned);
-                NonNull::from(mobility)
-            })
-        };
-        // A thread that has lost its thread-locals is exiting, and runs no green thread.
-        let outermost = RUNNING.try_with_plain(pin).unwrap_or(None);
-        Self { outermost }
+    pub(super) unsafe fn pin(running: Option<NonNull<StackState>>) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::impose(running, |outer| outer.max(Mobility::Pinned)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for `pin`, and `stricter` never returns `Free`.
+    #[inline(always)]
+    unsafe fn impose(
+        running: Option<NonNull<StackState>>,
+        stricter: impl FnOnce(Mobility) -> Mobility,
+    ) -> Self {
+        Self(running.map(|running| {
+            // SAFETY: the caller's promise.
+            let mobility = &unsafe { running.as_ref() }.mobility;
+            (running, mobility.replace(stricter(mobility.get())))
+        }))
     }
 }
 
-impl Drop for Stay {
+impl Drop for Restriction {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(cell) = self.outermost {
-            // SAFETY: the guard has kept this stack on the thread that owns the cell.
-            unsafe { cell.as_ref() }.set(Mobility::Free);
+        if let Some((running, outer)) = self.0 {
+            // SAFETY: the guard has kept this stack on the thread that owns the state.
+            unsafe { running.as_ref() }.mobility.set(outer);
         }
     }
 }
@@ -105,22 +125,16 @@ impl Drop for Stay {
 #[inline(never)]
 pub(crate) fn pinned<R>(f: impl FnOnce() -> R) -> R {
     super::barrier();
-    let _stay = Stay::begin();
+    // SAFETY: the state has just been located.
+    let _pinned = unsafe { Restriction::pin(locate()) };
     f()
 }
 
 /// Runs `f`, in which a suspension panics and gives `reason`. Call it behind a barrier.
 #[inline(always)]
 pub(crate) fn without_suspending<R>(reason: Mobility, f: impl FnOnce() -> R) -> R {
-    struct Restore(Mobility);
-
-    impl Drop for Restore {
-        #[inline(always)]
-        fn drop(&mut self) {
-            let _ = RUNNING.try_with_plain(|running| running.mobility.set(self.0));
-        }
-    }
-
-    let _restore = RUNNING.try_with_plain(|running| Restore(running.mobility.replace(reason)));
+    debug_assert!(reason > Mobility::Pinned);
+    // SAFETY: the state has just been located, and the stack cannot leave this thread.
+    let _held = unsafe { Restriction::impose(locate(), |_| reason) };
     f()
 }

@@ -4,8 +4,8 @@
 //! allowance of mappings. A chunk holds up to 64 stacks, and is unmapped when all of them are free.
 //!
 //! ```text
-//! low  | guard | stack 0    <-- grows | guard | stack 1    <-- grows | ...  high
-//!      ^ limit                   base ^
+//! low  | guard | stack 0   <-- grows | stagger | guard | stack 1   <-- grows | ...  high
+//!      ^ limit                  base ^     end ^
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,11 +26,17 @@ const GUARD_SIZE: usize = 16 << 10;
 const TRIMMED_SIZE: usize = 8 << 10;
 /// The most stack that one chunk holds, unless a single stack is larger.
 const CHUNK_SIZE: usize = 16 << 20;
+/// Bases are staggered by up to this many cache lines. At one offset in their pages, the live tops
+/// of all stacks would compete for the same few cache sets. The count is odd, so that a worker
+/// that gets every second stack still gets every offset.
+const STAGGER_LINES: usize = 15;
 
 /// One slot of a chunk.
 pub(in crate::green) struct Stack {
     base: StackPointer,
     size: u32,
+    /// From the base to the end of the slot.
+    stagger: u16,
     /// Whether it has been run on since it was last trimmed.
     used: bool,
     _valgrind: ValgrindStackRegistration,
@@ -70,7 +76,8 @@ impl Stack {
 
     #[inline]
     fn usable(&self) -> Range<usize> {
-        self.base.get() - whole_pages(self.size())..self.base.get()
+        let end = self.base.get() + usize::from(self.stagger);
+        end - whole_pages(self.size())..end
     }
 
     #[inline]
@@ -81,7 +88,7 @@ impl Stack {
 }
 
 // SAFETY: `Arena::take` hands out a slot only once, and only with its guard installed. Both ends
-// are page-aligned, and at least `MIN_SIZE` bytes lie between the guard and the base.
+// are aligned to a cache line, and several pages lie between the guard and the base.
 unsafe impl corosensei::stack::Stack for Stack {
     #[inline]
     fn base(&self) -> StackPointer {
@@ -162,8 +169,10 @@ impl Arena {
         }
 
         let bottom = std::ptr::with_exposed_provenance_mut(limit);
+        let stagger = slot % STAGGER_LINES * 64;
         Ok(Stack {
-            base: StackPointer::new(limit + slot_size(size)).expect("the end of a mapping"),
+            base: StackPointer::new(limit + slot_size(size) - stagger).expect("inside a mapping"),
+            stagger: stagger as u16,
             size: size.try_into().expect("at most `MAX_SIZE`"),
             used: false,
             _valgrind: ValgrindStackRegistration::new(bottom, slot_size(size)),
