@@ -145,3 +145,40 @@ fn running_out_of_descriptors_is_named_and_passes() {
         });
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn running_out_of_threads_is_named_and_passes() {
+    // Root has no limit on threads, so they are refused room for their stacks.
+    const STACK: u64 = 1 << 30;
+    fn limit_address_space(bytes: u64) {
+        let limit = libc::rlimit {
+            rlim_cur: bytes,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: `limit` is valid for reads.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+    }
+
+    crate::support::isolated(|| {
+        let mut builder = Builder::new();
+        builder.worker_threads(2).thread_stack_size(STACK as usize);
+        let runtime = builder.build().unwrap();
+        limit_address_space(3 * STACK);
+        let refusal = builder.build().unwrap_err().to_string();
+        assert!(refusal.contains("ulimit"), "{refusal}");
+
+        run_on(runtime, async {
+            let offload = async || dunlin::task::spawn_blocking(|| "offloaded").await.unwrap();
+            let address = Server::Dunlin
+                .spawn(app().route("/offload", get(offload)))
+                .await;
+            let refusal = dunlin::spawn(offload()).await.unwrap_err().to_string();
+            assert!(refusal.contains("thread"), "{refusal}");
+            assert_eq!(fetch(address, "/").await, "hello");
+
+            limit_address_space(libc::RLIM_INFINITY);
+            assert_eq!(fetch(address, "/offload").await, "offloaded");
+        });
+    });
+}
