@@ -4,6 +4,7 @@ mod bad_clients;
 mod differences;
 mod embedded;
 mod fixture;
+mod green_server;
 mod http;
 mod serve;
 #[cfg(unix)]

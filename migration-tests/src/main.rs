@@ -1,0 +1,40 @@
+//! Checks of green threads that need a build of their own. `scripts/migration` makes the builds.
+
+#[cfg(target_os = "linux")]
+mod no_unwinding;
+#[cfg(target_os = "linux")]
+mod stress;
+
+#[cfg(target_os = "linux")]
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let count = |moves: &str| moves.parse().expect("MOVES is a number");
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["stress", moves] => stress::run(count(moves)),
+        ["stress", moves, library] => load_stress(library)(count(moves)),
+        ["panic-abort"] => no_unwinding::run(),
+        _ => {
+            eprintln!("Usage: migration stress MOVES [LIBRARY] | migration panic-abort");
+            std::process::exit(2);
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn load_stress(library: &str) -> extern "C" fn(u64) {
+    let path = std::ffi::CString::new(library).expect("an argument has no NUL");
+    // SAFETY: the library is this package's plugin, whose `stress` has this type. It stays loaded.
+    unsafe {
+        let plugin = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        assert!(!plugin.is_null(), "cannot load {library}");
+        let entry = libc::dlsym(plugin, c"stress".as_ptr());
+        assert!(!entry.is_null(), "{library} is not the plugin");
+        std::mem::transmute(entry)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    eprintln!("these checks ask Linux which thread is running");
+    std::process::exit(2);
+}

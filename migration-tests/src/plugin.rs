@@ -1,0 +1,10 @@
+//! The stress test as a shared library, whose thread-locals the loader places at run time.
+#![cfg(target_os = "linux")]
+
+mod stress;
+
+/// Runs the stress test. A failure aborts the process.
+#[unsafe(no_mangle)]
+pub extern "C" fn stress(moves: u64) {
+    stress::run(moves);
+}
