@@ -49,6 +49,12 @@ mod manual {
     #[cfg(feature = "runtime")]
     #[doc = include_str!("../../docs/from-tokio.md")]
     struct FromTokio;
+    #[cfg(feature = "green")]
+    #[doc = include_str!("../../docs/green-threads.md")]
+    struct GreenThreads;
+    #[cfg(feature = "green")]
+    #[doc = include_str!("../../docs/thread-locals.md")]
+    struct ThreadLocals;
     #[cfg(feature = "hyper")]
     #[doc = include_str!("../../docs/service.md")]
     struct Service;

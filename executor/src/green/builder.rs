@@ -56,8 +56,8 @@ where
 ///
 /// The contract of [`spawn`] holds, and outside [`pinned`](super::pinned):
 ///
-/// 3. No value that is `!Send`, and no reference to one that is `!Sync` and shared with the thread,
-///    is alive across a suspension. That includes the future given to [`wait`](super::wait).
+/// 3. No `!Send` value is alive across a suspension. That includes the future given to
+///    [`wait`](super::wait).
 /// 4. Nothing uses a thread-local other than dunlin's, even between suspensions, because the
 ///    compiler may reuse its address from before a move. Treat a call into another crate as such a
 ///    use unless you know better: `HashMap::new`, `println!`, `catch_unwind` and

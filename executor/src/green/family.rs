@@ -14,6 +14,8 @@ pub(super) struct Family(Mutex<State>);
 struct State {
     /// How many [`Membership`]s exist.
     running: usize,
+    /// Children that were spawned, less those that ran to their own end. Either may count first.
+    incomplete: isize,
     /// Every child that is running, and some that have finished.
     children: Vec<AbortHandle>,
     cancelled: bool,
@@ -62,6 +64,20 @@ impl Family {
         }
         state.parent = Some(cx.waker().clone());
         Poll::Pending
+    }
+
+    pub(super) fn report_spawn(&self) {
+        self.0.lock().incomplete += 1;
+    }
+
+    /// Records that a child has returned or panicked, rather than been cancelled.
+    pub(super) fn report_completion(&self) {
+        self.0.lock().incomplete -= 1;
+    }
+
+    /// Once no child runs: whether any was cancelled. A shutdown can reach them before the parent.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.0.lock().incomplete > 0
     }
 
     pub(super) fn report_panic(&self, panic: Box<dyn Any + Send>) {

@@ -4,7 +4,7 @@
 //! borrowed, and because a stack that is never resumed is leaked rather than freed.
 
 use std::marker::PhantomData;
-use std::thread::{Result, panicking};
+use std::thread::{self, Result, panicking};
 use std::{fmt, io, mem};
 
 use super::builder::{self, Builder};
@@ -13,7 +13,7 @@ use super::fiber::Fiber;
 use super::turn::{Label, Tether};
 use super::{cancel, park, suspend};
 use crate::job::JoinHandle;
-use crate::runtime::Handle;
+use crate::runtime::{self, Handle};
 use crate::sync::{Arc, Mutex};
 use crate::tls::stack::pinned;
 
@@ -21,7 +21,8 @@ use crate::tls::stack::pinned;
 ///
 /// It is [`std::thread::scope`] for green threads. The children spread over the workers, and each
 /// stays where it starts. If `f` panics, or the caller is aborted or shut down, the children are
-/// cancelled, and the unwind goes on once they have finished.
+/// cancelled, and the unwind goes on once they have finished. So if it returns, every child has run
+/// to its end.
 ///
 /// # Panics
 ///
@@ -62,7 +63,7 @@ where
     match (result, scope.family.take_panic()) {
         (Err(panic), _) if !cancel::is_payload(&*panic) => cancel::resume(panic),
         (_, Some(unwind)) | (Err(unwind), None) => cancel::resume(unwind),
-        (Ok(_), None) if cancelled => cancel::raise(),
+        (Ok(_), None) if cancelled || scope.family.was_cut_short() => cancel::raise(),
         (Ok(output), None) => output,
     }
 }
@@ -105,19 +106,19 @@ impl<'scope> Scope<'scope, '_> {
         builder::or_panic(Builder::new().spawn_scoped(self, f))
     }
 
-    fn start(&self, child: Child, label: Label) -> io::Result<JoinHandle<()>> {
-        let body = move || child.run();
-        let job = if self.parent_blocks || panicking() {
-            // The spawner's waits block its worker, which may be the only one.
-            let mut fiber = Fiber::new(body, label, Tether::ForLife)?;
-            self.runtime.spawn_blocking(move || {
+    fn start(&self, child: Child, label: Label) -> io::Result<Runner> {
+        if self.parent_blocks || panicking() {
+            let mut fiber = Fiber::new(|| child.run(), label, Tether::ForLife)?;
+            let runtime = self.runtime.clone();
+            let thread = thread::Builder::new().spawn(move || {
+                let _current = runtime.enter();
                 park::block_on(|cx| fiber.resume(cx.waker(), false).map(drop));
-            })
-        } else {
-            builder::start(&self.runtime, body, label, Tether::ForLife)?
-        };
+            });
+            return thread.map(Runner::Thread);
+        }
+        let job = builder::start(&self.runtime, || child.run(), label, Tether::ForLife)?;
         self.family.register(job.abort_handle());
-        Ok(job)
+        Ok(Runner::Job(job))
     }
 }
 
@@ -166,6 +167,9 @@ impl Builder {
         let theirs = Arc::clone(&outcome);
         let body: Body<'scope> = Box::new(move || {
             let result = cancel::catch(f);
+            if !is_cancellation(&result) {
+                theirs.family.report_completion();
+            }
             *theirs.result.lock() = Some(result);
         });
         let child = Child {
@@ -174,8 +178,10 @@ impl Builder {
             membership: scope.family.admit(),
         };
         let label = self.into_label();
+        let runner = pinned(|| scope.start(child, label))?;
+        scope.family.report_spawn();
         Ok(ScopedJoinHandle {
-            job: pinned(|| scope.start(child, label))?,
+            runner,
             outcome,
             scope: PhantomData,
         })
@@ -197,6 +203,17 @@ impl Child {
     }
 }
 
+enum Runner {
+    Job(JoinHandle<()>),
+    /// For a child whose spawner is unwinding. That one's waits block its worker, which may be the
+    /// only one, and a runtime that is shutting down starts nothing.
+    Thread(thread::JoinHandle<()>),
+}
+
+fn is_cancellation<T>(result: &Result<T>) -> bool {
+    matches!(result, Err(payload) if cancel::is_payload(&**payload))
+}
+
 /// How a child ended. The child and its handle share it, and both are gone before the scope ends.
 struct Outcome<T> {
     result: Mutex<Option<Result<T>>>,
@@ -216,7 +233,7 @@ impl<T> Drop for Outcome<T> {
 
 /// The right to join a child of a [`scope`]. Dropping it leaves the child to the scope.
 pub struct ScopedJoinHandle<'scope, T> {
-    job: JoinHandle<()>,
+    runner: Runner,
     outcome: Arc<Outcome<T>>,
     scope: PhantomData<&'scope ()>,
 }
@@ -229,11 +246,14 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// Where [`wait`](super::wait) does.
     #[track_caller]
     pub fn join(self) -> Result<T> {
-        // The body catches every unwind, so all that the job can add is that it never ran.
-        let _ = suspend::wait(self.job);
+        // The body catches every unwind, so all that a runner can add is that it never ran.
+        match self.runner {
+            Runner::Job(job) => drop(suspend::wait(job)),
+            Runner::Thread(thread) => drop(runtime::block_in_place(|| thread.join())),
+        }
         let result = self.outcome.result.lock().take();
         let result = result.unwrap_or_else(|| Err(cancel::payload()));
-        if matches!(&result, Err(payload) if cancel::is_payload(&**payload)) {
+        if is_cancellation(&result) {
             // Whatever cancelled the child is cancelling its joiner too: let that arrive first.
             suspend::yield_now();
         }
@@ -242,7 +262,10 @@ impl<T> ScopedJoinHandle<'_, T> {
 
     /// Whether the child has finished, so that [`join`](Self::join) would not wait.
     pub fn is_finished(&self) -> bool {
-        self.job.is_finished()
+        match &self.runner {
+            Runner::Job(job) => job.is_finished(),
+            Runner::Thread(thread) => thread.is_finished(),
+        }
     }
 }
 

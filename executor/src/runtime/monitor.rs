@@ -180,6 +180,19 @@ impl Monitor {
             vitals.stuck.set(patient.is_stuck.into());
         }
         match condition {
+            // A closing worker leaves its reactor alone, but a green thread's destructor on another
+            // worker may be blocked on one of its sockets.
+            Condition::Resting
+                if scheduler.is_closed()
+                    && scheduler
+                        .lanes
+                        .iter()
+                        .any(|lane| lane.vitals.blocking.get() > 0) =>
+            {
+                if turner.is_none() && scheduler.reactors[worker].is_own() {
+                    self.workers[worker].1 = self.start_turner(worker);
+                }
+            }
             Condition::Resting => *turner = None,
             Condition::Working => {
                 *turner = None;

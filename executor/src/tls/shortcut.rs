@@ -64,12 +64,13 @@ impl Shortcut {
     /// Makes this thread's later accesses short, if they can be. Call it behind a barrier.
     #[inline(always)]
     pub(super) fn open<T>(&self, flag: &'static LocalKey<Cell<bool>>, value: &T) {
-        if Self::is_possible::<T>() && !flag.replace(true) {
+        if Self::is_possible::<T>() && !flag.get() {
             self.measure([
                 flag.with(|flag| ptr::from_ref(flag).expose_provenance()),
                 ptr::from_ref(value).expose_provenance(),
                 RUNNING.with_plain(|running| ptr::from_ref(running).expose_provenance()),
             ]);
+            flag.set(true);
         }
     }
 

@@ -207,6 +207,26 @@ fn a_shutdown_deadline_frees_nothing_that_a_stuck_child_borrows() {
 }
 
 #[test]
+fn a_scope_does_not_return_if_shutdown_reached_only_its_child() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (checkpoint, arrivals) = checkpoint();
+        let (report, reports) = mpsc::channel();
+        staying(&runtime, move || {
+            green::scope(|scope| {
+                let child = scope.spawn(|| checkpoint.wait_for_ever());
+                // The parent stays in one turn, so it never hears of the shutdown.
+                dunlin::task::block_in_place(|| eventually(|| child.is_finished()));
+            });
+            report.send("the scope returned").unwrap();
+        });
+        arrivals.expect(1);
+        drop(runtime);
+        assert_eq!(reports.recv(), Err(mpsc::RecvError));
+    });
+}
+
+#[test]
 fn a_child_that_gets_no_stack_does_not_hold_the_scope_open() {
     let refused = in_green(1, || {
         let tiny = green::Builder::new().stack_size(1);

@@ -39,6 +39,15 @@ fn set_does_not_run_the_initialiser() {
 }
 
 #[test]
+fn a_lazy_value_is_made_on_each_thread_after_another_has_used_the_key() {
+    dunlin::thread_local!(static SEED: Cell<u64> = Cell::new(std::hint::black_box(7)));
+    for _ in 0..3 {
+        let reads = thread::spawn(|| [SEED.replace(8), SEED.get(), SEED.take()]);
+        assert_eq!(reads.join().unwrap(), [7, 8, 8]);
+    }
+}
+
+#[test]
 fn values_drop_when_their_worker_exits() {
     let (runtime, drops) = (runtime(2), Drops::new());
     let tokens = [drops.token(), drops.token()];

@@ -5,9 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use dunlin::green;
+use dunlin::task::migrate_to;
 
 use crate::support::{OnDrop, isolated, panic_message};
-use crate::{checkpoint, finish, runtime, staying};
+use crate::{checkpoint, finish, migrating, runtime, staying};
 
 #[test]
 fn a_yield_during_a_panic_shows_no_other_task_a_panic() {
@@ -76,6 +77,52 @@ fn a_wait_completes_during_an_abort_and_during_shutdown() {
             drop(runtime);
             assert_eq!(reports.try_recv(), Ok(1000));
         }
+    });
+}
+
+#[test]
+fn a_wait_during_shutdown_is_served_by_another_workers_reactor() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (checkpoint, arrivals) = checkpoint();
+        let (report, reports) = mpsc::channel();
+        migrating(&runtime, move || {
+            green::wait(migrate_to(0));
+            let reactor = green::pinned(tokio::runtime::Handle::current);
+            green::wait(migrate_to(1));
+            green::pinned(|| {
+                let _local = OnDrop(|| {
+                    let entered = reactor.enter();
+                    let timer = tokio::time::sleep(Duration::from_millis(20));
+                    drop(entered);
+                    green::wait(timer);
+                    report.send(()).unwrap();
+                });
+                checkpoint.wait_for_ever();
+            });
+        });
+        arrivals.expect(1);
+        drop(runtime);
+        assert_eq!(reports.try_recv(), Ok(()));
+    });
+}
+
+#[test]
+fn a_scope_during_shutdown_still_runs_its_children() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (checkpoint, arrivals) = checkpoint();
+        let (report, reports) = mpsc::channel();
+        staying(&runtime, move || {
+            let _local = OnDrop(|| {
+                let joined = green::scope(|scope| scope.spawn(wait_for_everything).join());
+                report.send(joined.ok()).unwrap();
+            });
+            checkpoint.wait_for_ever();
+        });
+        arrivals.expect(1);
+        drop(runtime);
+        assert_eq!(reports.try_recv(), Ok(Some(1000)));
     });
 }
 
