@@ -39,6 +39,9 @@ pub mod green;
 pub mod hyper;
 #[cfg(feature = "runtime")]
 pub mod task;
+#[cfg(all(dunlin_loom, feature = "runtime"))]
+#[doc(hidden)]
+pub mod __loom;
 
 #[cfg(feature = "runtime")]
 pub use task::spawn;

@@ -24,7 +24,7 @@ pub(super) struct Header {
 
 struct Occupant {
     vtable: UnsafeCell<&'static Vtable>,
-    id: Id,
+    id: UnsafeCell<Id>,
     origin: Origin,
     join_waker: UnsafeCell<Option<Waker>>,
 }
@@ -82,7 +82,7 @@ impl<W: Work> Vacancy<W> {
         let Reservation { slot, id } = self.0;
         let occupant = Occupant {
             vtable: UnsafeCell::new(Self::VTABLE),
-            id,
+            id: UnsafeCell::new(id),
             origin,
             join_waker: UnsafeCell::new(None),
         };
@@ -188,7 +188,7 @@ impl CellPtr {
 
     #[inline]
     pub(super) unsafe fn id(self) -> Id {
-        unsafe { self.occupant().id }
+        unsafe { self.occupant().id.with(|id| *id) }
     }
 
     pub(super) unsafe fn origin<'a>(self) -> &'a Origin {
@@ -266,6 +266,7 @@ impl CellPtr {
         unsafe {
             // Writes, so that loom checks that every other use of the cell came before this.
             self.spend();
+            self.occupant().id.with_mut(|_| ());
             self.occupant().join_waker.with_mut(|_| ());
             (&raw mut (*self.0.as_ptr()).occupant.origin).drop_in_place();
         }

@@ -164,6 +164,10 @@ impl PagePtr {
     pub(super) unsafe fn free(self) {
         // SAFETY: nothing else can reach the page, and `new` allocated it with this layout.
         unsafe {
+            // Has loom check that every use of a slot came before this.
+            #[cfg(dunlin_loom)]
+            self.slots()
+                .for_each(|mut slot| slot.as_mut().word.with_mut(|_| ()));
             let page = self.0.read();
             alloc::dealloc(self.0.as_ptr().cast(), page.layout);
         }

@@ -5,6 +5,7 @@
 //! least loaded reactor as the current one, and with so small a budget that it yields, and can be
 //! given another reactor, after a few accepts. Work that has not been seen yet gets the small
 //! budget for its first wakes from a reactor, in case the first one is a burst.
+#![cfg_attr(dunlin_loom, expect(unused_imports, reason = "`block_on` is loom's"))]
 
 use std::cell::Cell;
 use std::future::poll_fn;

@@ -54,10 +54,9 @@ impl Scheduler {
     pub(crate) fn close(&self, grace: Duration) {
         self.shared
             .edit(|_| self.closing.closed.store(true, Relaxed));
-        let outside = self.outside.lock().take();
-        drop(outside);
         for lane in &self.lanes {
-            lane.attention.store(true, Release);
+            // Not a store, which loom cannot order against the swaps of other threads.
+            lane.attention.swap(true, Release);
             lane.signal.notify();
         }
 
@@ -72,6 +71,8 @@ impl Scheduler {
         drop(progress);
         self.closing.changed.notify_all();
         self.abort_all();
+        // There may be no worker left to find that out.
+        self.is_drained();
     }
 
     /// Counts out a worker whose thread could not be started.
@@ -117,6 +118,8 @@ impl Scheduler {
             });
             if live.is_none() {
                 progress.drained = true;
+                // No sooner: until now a rescuer may make a task of a branch, which scans must find.
+                *self.outside.lock() = None;
                 self.lanes.iter().for_each(|lane| lane.signal.notify());
                 self.alarm.ring();
             }

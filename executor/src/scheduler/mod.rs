@@ -20,6 +20,8 @@ mod fork;
 mod idle;
 mod offers;
 mod pace;
+#[cfg(dunlin_loom)]
+pub(crate) mod parts;
 mod queue;
 mod rescue;
 mod ring;
@@ -56,7 +58,7 @@ pub(crate) struct Scheduler {
     idle: CachePadded<Idle>,
     closing: Closing,
     stand_ins: rescue::StandIns,
-    /// For spawns from other threads. It refers back to the scheduler, so closing takes it away.
+    /// For spawns from other threads. It refers back to the scheduler, so it goes when that is drained.
     outside: CachePadded<Mutex<Option<Allocator>>>,
     heaps: Mutex<Vec<Weak<Heap>>>,
     shuffle: bool,
@@ -74,8 +76,9 @@ pub(crate) struct Lane {
     signal: Signal,
     /// Makes the worker look up from its queues before the next poll.
     attention: AtomicBool,
-    /// Whether the worker may wake a sleeper for work that it will probably get to first.
-    may_hint: AtomicBool,
+    /// Whether the worker may wake a sleeper for work that it will probably get to first. A stale
+    /// value costs only time, so loom need not explore it.
+    may_hint: std::sync::atomic::AtomicBool,
 }
 
 impl Scheduler {
@@ -167,7 +170,7 @@ impl Lane {
             offers: CachePadded::default(),
             signal: Signal::default(),
             attention: AtomicBool::new(false),
-            may_hint: AtomicBool::new(true),
+            may_hint: true.into(),
         }
     }
 

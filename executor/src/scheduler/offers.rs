@@ -9,8 +9,8 @@ use std::ptr::{null_mut, without_provenance_mut};
 
 use super::Scheduler;
 use crate::job::Job;
-use crate::sync::atomic::AtomicPtr;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicPtr, AtomicUsize};
 use crate::sync::{Arc, LOOM, Mutex};
 
 /// How deep forks nest within one task. It also bounds the native stack that they use.
@@ -24,8 +24,8 @@ pub(crate) trait Stealable: Send {
 }
 
 pub(super) struct Offers {
-    /// These two only guide thieves to a slot, so loom need not explore them.
-    depth: std::sync::atomic::AtomicUsize,
+    depth: AtomicUsize,
+    /// They only tell one offer from the next, so loom need not explore them.
     stamps: [std::sync::atomic::AtomicU32; DEPTH],
     slots: [AtomicPtr<()>; DEPTH],
     lock: Mutex<()>,

@@ -104,6 +104,7 @@ impl Scheduler {
     /// Puts a stand-in on duty in place of the last one. Zero sends them all home.
     pub(crate) fn appoint_stand_in(&self, number: u64) {
         self.stand_ins.on_duty.store(number, Relaxed);
+        self.stand_ins.signal.notify();
     }
 
     /// Runs the shared queue on this thread for as long as stand-in `number` is on duty.

@@ -168,8 +168,10 @@ impl RunNext {
 
     #[inline]
     pub(super) fn take(&self) -> Option<Job> {
-        let raw = self.is_filled().then(|| self.0.swap(null_mut(), Acquire))?;
-        // SAFETY: the swap took the pointer that `fill` stored away from every other taker.
-        (!raw.is_null()).then(|| unsafe { Job::from_raw(raw) })
+        // Not a swap: loom cannot order one that finds the slot empty against the next `fill`.
+        let take = |raw: *mut ()| (!raw.is_null()).then_some(null_mut());
+        let raw = self.0.fetch_update(Acquire, Relaxed, take).ok()?;
+        // SAFETY: the exchange took the pointer that `fill` stored away from every other taker.
+        Some(unsafe { Job::from_raw(raw) })
     }
 }

@@ -17,6 +17,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 const GAP: Duration = Duration::from_micros(3);
 /// How many looks a worker takes before it sleeps, if it has reason to expect work.
 const ROUNDS: u32 = if LOOM { 2 } else { 8 };
+/// How many it takes otherwise. Under loom it is enough for any steal, so that small models move jobs.
+const HASTY_ROUNDS: u32 = if LOOM { ROUNDS } else { 1 };
 
 /// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +54,7 @@ impl Worker {
         let rounds = if was_summoned || self.last_theft.get().is_some() {
             ROUNDS
         } else {
-            1
+            HASTY_ROUNDS
         };
         let (mut last_look, mut sighting) = (self.last_theft.get(), None);
         for round in 1..=rounds {

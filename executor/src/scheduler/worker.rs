@@ -202,11 +202,13 @@ impl Worker {
 
     fn work_until_pause(&self) -> Pause {
         let mut pause = Pause::Turn;
-        // Leaving tokio's context panics if a pinned task has kept a guard of its own on top.
-        contain(|| {
+        let mut work = || {
             self.reactor()
                 .repeat(|| self.step().map_break(|reason| pause = reason))
-        });
+        };
+        // Leaving tokio's context panics if a pinned task has kept a guard of its own on top. Under
+        // loom there is no such context, and a panic here is loom's verdict.
+        if LOOM { work() } else { contain(work) }
         pause
     }
 

@@ -10,7 +10,11 @@ use loom as chosen;
 #[cfg(not(dunlin_loom))]
 use std as chosen;
 
-pub(crate) use chosen::sync::{MutexGuard, atomic};
+#[cfg(dunlin_loom)]
+pub(crate) mod atomic;
+pub(crate) use chosen::sync::MutexGuard;
+#[cfg(not(dunlin_loom))]
+pub(crate) use chosen::sync::atomic;
 pub(crate) use chosen::thread;
 // Public because dunlin's own `thread_local!` expands to it in the user's crate.
 pub use chosen::thread_local;

@@ -1,0 +1,113 @@
+//! The scheduler's private parts, one by one, for `crate::__loom`.
+#![expect(
+    missing_docs,
+    reason = "each method is that of the part, which explains it"
+)]
+
+use super::{Phase, Scheduler, Stealable, Vitals, offers, ring};
+use crate::job;
+use crate::reactor::{Reactor, Reactors};
+use crate::sync::Arc;
+
+/// Work that is ready to run.
+#[must_use]
+pub struct Job(pub(crate) job::Job);
+
+/// The owner's end of a ring, which holds two jobs.
+pub struct Producer(ring::Producer);
+
+/// The thieves' end of a ring.
+#[derive(Clone)]
+pub struct Ring(Arc<ring::Ring>);
+
+/// Both ends of a new ring.
+pub fn ring() -> (Producer, Ring) {
+    let producer = ring::Producer::new();
+    let ring = Ring(producer.ring());
+    (Producer(producer), ring)
+}
+
+impl Producer {
+    pub fn push(&self, job: Job) -> Result<(), Job> {
+        self.0.push(job.0).map_err(Job)
+    }
+
+    pub fn pop(&self) -> Option<Job> {
+        self.0.pop().map(Job)
+    }
+}
+
+impl Ring {
+    pub fn steal(&self) -> impl Iterator<Item = Job> {
+        self.0.steal().map(Job)
+    }
+}
+
+#[derive(Default)]
+pub struct RunNext(ring::RunNext);
+
+impl RunNext {
+    pub fn fill(&self, job: Job) -> Result<(), Job> {
+        self.0.fill(job.0).map_err(Job)
+    }
+
+    pub fn take(&self) -> Option<Job> {
+        self.0.take().map(Job)
+    }
+}
+
+/// One worker's offers, and a closed scheduler to satisfy `steal`.
+pub struct Offers(offers::Offers, Arc<Scheduler>);
+
+struct Split<F>(F);
+
+impl<F: FnMut() -> (Job, bool) + Send> Stealable for Split<F> {
+    fn split_off(&mut self, _: &Arc<Scheduler>) -> (job::Job, bool) {
+        let (job, more) = self.0();
+        (job.0, more)
+    }
+}
+
+impl Default for Offers {
+    fn default() -> Self {
+        let reactors = Reactors::new([Reactor::borrowed(None)].into());
+        let (scheduler, seats) = Scheduler::new(reactors, false, None);
+        scheduler.vacate_seats(seats.len());
+        scheduler.close(std::time::Duration::ZERO);
+        Self(offers::Offers::default(), scheduler)
+    }
+}
+
+impl Offers {
+    /// A thief calls `split`, which gives a job and says whether any work is left.
+    pub fn offer(&self, split: impl FnMut() -> (Job, bool) + Send, meanwhile: impl FnOnce()) {
+        let level = self.0.descend().expect("offers are nested too deep");
+        level.offer(0, &mut Split(split), meanwhile);
+    }
+
+    pub fn steal(&self) -> Option<Job> {
+        self.0.steal(self.0.oldest()?, &self.1).map(Job)
+    }
+}
+
+/// The monitor's alarm, and the one worker that it watches.
+#[derive(Default)]
+pub struct Alarm(super::Alarm, Vitals);
+
+impl Alarm {
+    pub fn worker_wakes(&self) {
+        self.0.worker_woke(&self.1, Phase::Jobs);
+    }
+
+    pub fn worker_sleeps(&self) {
+        self.1.set_phase(Phase::Asleep);
+    }
+
+    pub fn doze(&self) {
+        self.0.doze([&self.1].into_iter());
+    }
+
+    pub fn ring(&self) {
+        self.0.ring();
+    }
+}

@@ -1,0 +1,15 @@
+//! Models of the executor: first its parts alone, then whole runtimes through the public interface.
+#![cfg(dunlin_loom)]
+
+mod alarm;
+mod join;
+mod offers;
+mod page;
+mod ring;
+mod state;
+
+mod fork;
+mod migration;
+mod rescue;
+mod shutdown;
+mod sleep;

@@ -1,0 +1,106 @@
+//! Cells that other threads free, against reuse, scans and the end of the allocator.
+
+use std::future::{pending, ready};
+
+use dunlin::__loom::{Cells, Job, run_woken};
+use dunlin_loom_tests::{explore, race, saw};
+
+/// A job that frees its cell on the thread that runs it.
+fn detached(cells: &mut Cells) -> Job {
+    cells.spawn(ready(0_u8)).0
+}
+
+fn full_page(cells: &mut Cells) -> [Job; 3] {
+    std::array::from_fn(|_| detached(cells))
+}
+
+#[test]
+fn a_cell_freed_elsewhere_is_reused_once() {
+    explore(2, &["none reused", "one reused", "two reused"], || {
+        let mut cells = Cells::default();
+        let [first, second, kept] = full_page(&mut cells);
+        let freed = [first.address(), second.address()];
+        let (new, ()) = race(
+            move || (full_page(&mut cells), cells),
+            || [first, second].into_iter().for_each(Job::run),
+        );
+        loom::skip_branch();
+        let mut addresses = new.0.each_ref().map(Job::address).to_vec();
+        let reused = addresses.iter().filter(|new| freed.contains(new)).count();
+        saw(["none reused", "one reused", "two reused"][reused]);
+        addresses.push(kept.address());
+        addresses.sort_unstable();
+        addresses.dedup();
+        assert_eq!(addresses.len(), 4, "two tasks share a cell");
+        new.0.into_iter().chain([kept]).for_each(Job::run);
+    });
+}
+
+#[test]
+fn the_last_of_two_threads_frees_the_page() {
+    explore(3, &[], || {
+        let [first, second, third] = full_page(&mut Cells::default());
+        race(
+            || first.run(),
+            || [second, third].into_iter().for_each(Job::run),
+        );
+    });
+}
+
+#[test]
+fn an_allocator_ends_while_its_cells_are_freed() {
+    explore(3, &[], || {
+        let mut cells = Cells::default();
+        let jobs = [detached(&mut cells), detached(&mut cells)];
+        race(|| drop(cells), || jobs.into_iter().for_each(Job::run));
+    });
+}
+
+#[test]
+fn a_scan_finds_whole_tasks_while_a_cell_is_reused() {
+    explore(2, &["old occupant", "new occupant", "vacant"], || {
+        let mut cells = Cells::default();
+        let (old, handle) = cells.spawn(ready(0_u8));
+        let (old_id, address) = (handle.id(), old.address());
+        drop(handle);
+        // Ended, so that a scan passes over them, but they keep the page.
+        let neighbours = [(); 2].map(|()| {
+            let (job, handle) = cells.spawn(ready(0_u8));
+            job.run();
+            handle
+        });
+        let scanner = cells.scanner();
+        let ((new_id, was_reused), found) = race(
+            move || {
+                old.run();
+                let (new, handle) = cells.spawn(ready(0_u8));
+                let was_reused = new.address() == address;
+                new.run();
+                (handle.id(), was_reused)
+            },
+            move || scanner.abort_all(),
+        );
+        match found[..] {
+            [] => saw("vacant"),
+            [id] if id == old_id => saw("old occupant"),
+            [id] if id == new_id && was_reused => saw("new occupant"),
+            _ => assert!(found.iter().all(|id| [old_id, new_id].contains(id))),
+        }
+        drop(neighbours);
+    });
+}
+
+#[test]
+fn a_scan_aborts_a_task_as_it_suspends() {
+    explore(3, &[], || {
+        let mut cells = Cells::default();
+        let (job, handle) = cells.spawn(pending::<()>());
+        let scanner = cells.scanner();
+        let sweep = move || {
+            assert_eq!(scanner.abort_all().len(), 1);
+            run_woken();
+        };
+        race(|| job.run(), sweep);
+        assert!(handle.is_finished());
+    });
+}
