@@ -3,7 +3,9 @@
 //! Each area module lists its [`Comparison`]s. The `compare` binary runs them all and prints
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
+mod compile_time;
 mod fork;
+mod frames;
 mod green;
 pub mod harness;
 #[cfg(feature = "http")]
@@ -21,6 +23,8 @@ pub fn comparisons() -> Vec<Comparison> {
         scheduler::comparisons,
         reactor::comparisons,
         fork::comparisons,
+        frames::comparisons,
+        compile_time::comparisons,
         green::comparisons,
         thread_local::comparisons,
         #[cfg(feature = "http")]

@@ -10,10 +10,11 @@ mod sync;
 pub mod tls;
 
 // Floor 3
+mod attributes;
 pub mod frame;
-pub use dunlin_macros::coroutine;
+pub use attributes::coroutine;
 #[cfg(feature = "runtime")]
-pub use dunlin_macros::{main, test};
+pub use attributes::{main, test};
 pub use frame::{Frame, LocalFrame};
 
 // Floor 4
@@ -49,6 +50,9 @@ pub use task::spawn;
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../docs/coroutines.md")]
+    struct Coroutines;
     #[cfg(feature = "runtime")]
     #[doc = include_str!("../../docs/from-tokio.md")]
     struct FromTokio;

@@ -6,15 +6,16 @@
 //! state machine has no second copy of them.
 
 use std::any::type_name;
+use std::hint;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::allocator::{self, FrameAllocator, Source};
 use super::handle::{Frame, LocalFrame};
-use super::header::{FramePtr, Header, Slot, StackMark, Stage, Step, Vtable};
+use super::header::{FramePtr, Header, Slot, StackMark, Stage, Vtable};
 use super::layout::{Plan, travels_by_value};
 use super::owner::{Owner, polled_after_the_end};
 use super::scope::Scope;
@@ -72,9 +73,9 @@ where
 ///
 /// # Safety
 ///
-/// `body` must do nothing but return a future that holds no borrows other than its own. That
-/// future may take its `Arguments` only before it first suspends. Each future that is made from the
-/// `Scope` must be awaited at once, directly in that `async` block.
+/// `body` must do nothing but return an `async move` block. The block must take its `Arguments`
+/// before it first suspends. Each future that is made from the `Scope` must be awaited at once, and
+/// directly in that block.
 #[inline(always)]
 pub unsafe fn local_ramp<'a, const ALIGN: usize, S, A, G, F, T>(
     source: S,
@@ -145,7 +146,12 @@ where
     /// See [`FramePtr::resume`]. Never inlined, so that no thread-local's address is shared between
     /// two polls, or between the body and its poller.
     #[inline(never)]
-    unsafe fn resume(frame: FramePtr, cx: &mut Context<'_>, base: StackMark, slot: Slot) -> Step {
+    unsafe fn resume(
+        frame: FramePtr,
+        cx: &mut Context<'_>,
+        base: StackMark,
+        slot: Slot,
+    ) -> Poll<()> {
         // SAFETY: the frame is allocated until the last step below.
         let header = unsafe { frame.header() };
         header.base.set(base);
@@ -167,32 +173,28 @@ where
                 }
                 header.stage.set(Stage::Running);
             },
-            Stage::Running => {}
+            // Lays the first poll, which most calls end in, out as the straight path.
+            Stage::Running => hint::cold_path(),
             _ => polled_after_the_end(),
         }
 
         // SAFETY: the frame is `Running`, and the state machine stays put until it is dropped.
         let machine = unsafe { Pin::new_unchecked(&mut *frame.storage::<F>()) };
-        let Poll::Ready(result) = machine.poll(cx) else {
-            return Step::Suspended;
-        };
-        header.stage.set(Stage::Empty);
-        // SAFETY: the stage says that the state machine is gone, even if its destructor panics.
-        unsafe { frame.storage::<F>().drop_in_place() };
+        // An `async` block that has returned holds nothing, so it needs no drop.
+        let result = ready!(machine.poll(cx));
         match slot {
-            // SAFETY: the slot suits the result, and `Returned` tells the owner to forget the frame.
+            // SAFETY: the slot suits the result, and an owner that gives one forgets the frame.
             Some(slot) if const { travels_by_value::<F::Output>() } => unsafe {
                 slot.cast().write(result);
                 allocator::free::<S>(frame, &Self::VTABLE.plan);
-                Step::Returned
             },
             _ => {
                 // SAFETY: the storage is empty, and planned for the result.
                 unsafe { frame.storage::<F::Output>().write(result) };
                 header.stage.set(Stage::Finished);
-                Step::Finished
             }
         }
+        Poll::Ready(())
     }
 
     /// Replaces the closure in a `Staged` frame with the state machine.
@@ -228,13 +230,13 @@ where
         cx: &mut Context<'_>,
         base: StackMark,
         slot: Slot,
-    ) -> Step {
-        let mut step = Step::Suspended;
+    ) -> Poll<()> {
+        let mut poll = Poll::Pending;
         side_stack::run(Self::PLAN.header, &mut || {
             // SAFETY: the caller's promise.
-            step = unsafe { Self::resume(frame, cx, base, slot) };
+            poll = unsafe { Self::resume(frame, cx, base, slot) };
         });
-        step
+        poll
     }
 
     unsafe fn clear_aside(frame: FramePtr) {
@@ -243,6 +245,8 @@ where
     }
 }
 
+/// Never inlined, for the same reason as `resume`.
+#[inline(never)]
 unsafe fn free<S: Source>(frame: FramePtr) {
     // SAFETY: this is in the vtable of frames that were placed by `S` and by that vtable's plan.
     unsafe { allocator::free::<S>(frame, &frame.header().vtable.plan) }

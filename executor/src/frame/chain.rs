@@ -6,9 +6,9 @@
 //! steps out to its parent when it ends.
 
 use std::mem;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use super::header::{FramePtr, Slot, StackMark, Stage, Step};
+use super::header::{Header, Slot, StackMark, Stage};
 use super::owner::Owner;
 use super::trace;
 
@@ -22,11 +22,13 @@ pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Pol
     // SAFETY: the slot suits `T`, and `resume` and `drive` are ready only with a result.
     unsafe {
         root.collect(|root, slot| {
-            let childless = root.header().leaf.get().is_none();
-            if childless && resume(root, cx, StackMark::here(), slot).is_ready() {
+            if root.header().leaf.get().is_some() {
+                return drive(root, cx, slot, false);
+            }
+            if resume(root, cx, StackMark::here(), slot).is_ready() {
                 return Poll::Ready(());
             }
-            drive(root, cx, slot, childless)
+            drive(root, cx, slot, true)
         })
     }
 }
@@ -35,54 +37,61 @@ pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Pol
 ///
 /// # Safety
 ///
-/// The frame's result must be a `T`, and its `parent` must be the running frame, whose body must
-/// suspend at once if this returns `Pending`, and must not poll it again until rule 4 allows.
+/// The owner must not be spent, the frame's result must be a `T`, and its `parent` must be the
+/// running frame. That body must suspend at once if this returns `Pending`, and must not poll it
+/// again until rule 4 allows.
 #[inline(always)]
 pub(super) unsafe fn poll_linked<T>(child: &mut Owner, cx: &mut Context<'_>) -> Poll<T> {
     // SAFETY: as in `poll_root`, and the parent is running.
     unsafe {
         child.collect(|child, slot| {
-            let base = parent_of(child).header().base.get();
-            let direct = child.header().stage.get() == Stage::Staged && base.is_near();
-            if direct && resume(child, cx, base, slot).is_ready() {
+            let header = child.live_unchecked().header();
+            let base = parent_of(header).base.get();
+            if header.stage.get() != Stage::Staged || !base.is_near() {
+                return link(child, cx, slot, false);
+            }
+            if resume(child, cx, base, slot).is_ready() {
                 return Poll::Ready(());
             }
-            link(child, cx, slot, direct)
+            link(child, cx, slot, true)
         })
     }
 }
 
 /// # Safety
 ///
-/// The frame must have been given a parent.
+/// The frame's parent must be running.
 #[inline(always)]
-unsafe fn parent_of(child: &Owner) -> FramePtr {
+unsafe fn parent_of<'a>(child: &Header) -> &'a Header {
     // SAFETY: the caller's promise.
-    unsafe { child.header().parent.get().unwrap_unchecked() }
+    unsafe { child.parent.get().unwrap_unchecked().header() }
 }
 
 /// Resumes an owned frame. When this is ready, the result is where [`Owner::collect`] expects it.
 ///
 /// # Safety
 ///
-/// `slot` must suit the result's type, and the frame's `leaf` must be `None`.
+/// The owner must not be spent, `slot` must suit the result, and the frame's `leaf` must be `None`.
 #[inline(always)]
 unsafe fn resume(owner: &mut Owner, cx: &mut Context<'_>, base: StackMark, slot: Slot) -> Poll<()> {
-    let vtable = owner.header().vtable;
     // SAFETY: the caller's promise; without a leaf, no child of this frame is suspended.
-    match unsafe { owner.live().resume(cx, base, slot) } {
-        Step::Returned => owner.mark_returned(vtable),
-        Step::Finished => {}
-        Step::Suspended => return Poll::Pending,
+    unsafe {
+        let frame = owner.live_unchecked();
+        let vtable = frame.header().vtable;
+        ready!(frame.resume(cx, base, slot));
+        if slot.is_some() {
+            owner.mark_returned(vtable);
+        }
     }
     Poll::Ready(())
 }
 
 /// The rest of `poll_linked`, with its contract. `polled` says that the child has just suspended.
+#[cold]
 #[inline(never)]
 unsafe fn link(child: &mut Owner, cx: &mut Context<'_>, slot: Slot, mut polled: bool) -> Poll<()> {
     // SAFETY: the parent is running, further up this stack.
-    let parent = unsafe { parent_of(child).header() };
+    let parent = unsafe { parent_of(child.header()) };
     let base = parent.base.get();
     loop {
         if child.follow_exit() {
@@ -90,6 +99,8 @@ unsafe fn link(child: &mut Owner, cx: &mut Context<'_>, slot: Slot, mut polled: 
         }
         let header = child.header();
         if header.stage.get() == Stage::Finished {
+            // SAFETY: the slot suits the result.
+            unsafe { child.deliver(slot) };
             return Poll::Ready(());
         }
         // A child may bring a chain of its own, if it was polled before it was awaited.
@@ -111,6 +122,7 @@ unsafe fn link(child: &mut Owner, cx: &mut Context<'_>, slot: Slot, mut polled: 
 }
 
 /// The rest of `poll_root`, with its contract. `polled` says that the root has just suspended.
+#[cold]
 #[inline(never)]
 unsafe fn drive(root: &mut Owner, cx: &mut Context<'_>, slot: Slot, mut polled: bool) -> Poll<()> {
     let base = StackMark::here();
@@ -158,9 +170,9 @@ fn resume_descendants(root: &mut Owner, cx: &mut Context<'_>, base: StackMark) -
         };
         // SAFETY: the chain is ours (rule 2) and this is its innermost frame, or the parent of one
         // that has just ended (rule 4). With no slot, a resume frees only frames below this one.
-        let (header, step) = unsafe { (frame.header(), frame.resume(cx, base, None)) };
+        let (header, poll) = unsafe { (frame.header(), frame.resume(cx, base, None)) };
         header.due.set(false);
-        if step != Step::Suspended || header.stage.get() == Stage::Exiting {
+        if poll.is_ready() || header.stage.get() == Stage::Exiting {
             innermost.set(header.parent.get().filter(|&parent| parent != root));
             continue;
         }

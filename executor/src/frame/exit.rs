@@ -1,6 +1,6 @@
 //! Side exits: the macros, and the checks on a continuation.
 
-use super::body::{local_ramp, ramp};
+use super::body::{Arguments, local_ramp, ramp};
 use super::handle::{Frame, LocalFrame};
 use super::pool::pool;
 
@@ -104,9 +104,10 @@ impl<'a, U> Continuation<Frame<'a, U>> {
 
     /// The continuation of a coroutine that is `?Send`.
     #[inline(always)]
-    pub fn local_frame<T>(self) -> LocalFrame<'a, T>
+    pub fn local_frame<'exit, T>(self) -> LocalFrame<'exit, T>
     where
         U: SameResult<T>,
+        'a: 'exit, // locals drop before a continuation runs: pass it owned values
     {
         U::same(self.0.0)
     }
@@ -115,9 +116,10 @@ impl<'a, U> Continuation<Frame<'a, U>> {
 impl<'a, U> Continuation<LocalFrame<'a, U>> {
     /// The continuation of a coroutine that is `?Send`.
     #[inline(always)]
-    pub fn local_frame<T>(self) -> LocalFrame<'a, T>
+    pub fn local_frame<'exit, T>(self) -> LocalFrame<'exit, T>
     where
         U: SameResult<T>,
+        'a: 'exit, // locals drop before a continuation runs: pass it owned values
     {
         U::same(self.0)
     }
@@ -131,23 +133,24 @@ pub trait PlaceInFrame<F: Future>: Sized {
     /// The continuation of a coroutine that is `Send`.
     fn frame<'a, T>(self) -> Frame<'a, T>
     where
-        F: Send + 'a,
+        F: Send,
+        F: 'a, // locals drop before a continuation runs: pass it owned values
         F::Output: SameResult<T>,
     {
-        let future = self.future();
-        // SAFETY: the future uses neither the arguments nor the scope.
-        Continuation(unsafe { ramp::<1, _, _, _, _, _>(pool, (), |_, _| future) }).frame()
+        let body = |claim: Arguments<F>, _| async move { claim.take().await };
+        // SAFETY: the block takes its argument at once, and does not use the scope.
+        Continuation(unsafe { ramp::<1, _, _, _, _, _>(pool, self.future(), body) }).frame()
     }
 
     /// The continuation of a coroutine that is `?Send`.
     fn local_frame<'a, T>(self) -> LocalFrame<'a, T>
     where
-        F: 'a,
+        F: 'a, // locals drop before a continuation runs: pass it owned values
         F::Output: SameResult<T>,
     {
-        let future = self.future();
-        // SAFETY: the future uses neither the arguments nor the scope.
-        SameResult::same(unsafe { local_ramp::<1, _, _, _, _, _>(pool, (), |_, _| future) })
+        let body = |claim: Arguments<F>, _| async move { claim.take().await };
+        // SAFETY: the block takes its argument at once, and does not use the scope.
+        SameResult::same(unsafe { local_ramp::<1, _, _, _, _, _>(pool, self.future(), body) })
     }
 }
 

@@ -16,7 +16,7 @@
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use super::layout::Plan;
 
@@ -61,23 +61,12 @@ pub(super) enum Stage {
     Empty,
 }
 
-/// How a resume ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
-    /// The body suspended, or is `Exiting`.
-    Suspended,
-    /// The result is in the poller's slot, and the frame has been freed.
-    Returned,
-    /// The result is in the frame.
-    Finished,
-}
-
 /// The poller's slot for a result that travels by value, if it has one.
 pub(super) type Slot = Option<NonNull<()>>;
 
 /// What differs between coroutines.
 pub(super) struct Vtable {
-    pub(super) resume: unsafe fn(FramePtr, &mut Context<'_>, StackMark, Slot) -> Step,
+    pub(super) resume: unsafe fn(FramePtr, &mut Context<'_>, StackMark, Slot) -> Poll<()>,
     /// Drops what the storage holds, and leaves the frame `Empty`.
     pub(super) clear: unsafe fn(FramePtr),
     pub(super) free: unsafe fn(FramePtr),
@@ -121,14 +110,20 @@ impl FramePtr {
         unsafe { self.0.as_ptr().cast::<X>().sub(1) }
     }
 
-    /// Runs the body up to its next suspend point.
+    /// Runs the body until it ends, suspends or is `Exiting`. If it ends, its result goes to the slot
+    /// and the frame is freed; or, with no slot, the frame is left `Finished`.
     ///
     /// # Safety
     ///
     /// The frame must be allocated and rule 2 must allow the use. If it has a child, rule 4 applies.
-    /// `slot` must suit the result's type; after `Returned`, the frame is gone.
+    /// A slot must suit the result, which must be one that travels by value.
     #[inline(always)]
-    pub(super) unsafe fn resume(self, cx: &mut Context<'_>, base: StackMark, slot: Slot) -> Step {
+    pub(super) unsafe fn resume(
+        self,
+        cx: &mut Context<'_>,
+        base: StackMark,
+        slot: Slot,
+    ) -> Poll<()> {
         // SAFETY: the caller's promise.
         unsafe { (self.header().vtable.resume)(self, cx, base, slot) }
     }

@@ -77,6 +77,7 @@ pub(super) struct Plan {
     pub(super) header: usize,
     pub(super) arguments: usize,
     pub(super) raw_pointer: Option<usize>,
+    pub(super) result_size: usize,
 }
 
 impl Plan {
@@ -121,6 +122,7 @@ impl Plan {
             header,
             arguments,
             raw_pointer,
+            result_size: size_of::<T>(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Ownership of a frame and of the chain below it, without their types.
 
+use std::hint;
 use std::mem::{self, MaybeUninit};
 use std::ptr::NonNull;
 use std::task::{Poll, ready};
@@ -21,10 +22,8 @@ impl Owner {
 
     #[inline(always)]
     fn spent(vtable: &'static Vtable) -> Self {
-        // SAFETY: a vtable is longer than a byte.
-        Self(FramePtr::new(unsafe {
-            NonNull::from(vtable).cast::<u8>().add(1)
-        }))
+        let tagged = NonNull::from(vtable).cast().map_addr(|address| address | 1);
+        Self(FramePtr::new(tagged))
     }
 
     #[inline(always)]
@@ -36,6 +35,14 @@ impl Owner {
     #[inline(always)]
     pub(super) fn live(&self) -> FramePtr {
         self.get().unwrap_or_else(|| polled_after_the_end())
+    }
+
+    /// # Safety
+    ///
+    /// This must not be spent.
+    #[inline(always)]
+    pub(super) unsafe fn live_unchecked(&self) -> FramePtr {
+        self.0
     }
 
     #[inline(always)]
@@ -86,12 +93,26 @@ impl Owner {
         true
     }
 
+    /// Moves the result of a `Finished` frame to the slot, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The frame must be `Finished`, and the slot must suit its result.
+    pub(super) unsafe fn deliver(&mut self, slot: Slot) {
+        let Some(slot) = slot else { return };
+        let size = self.vtable().plan.result_size;
+        self.header().stage.set(Stage::Empty);
+        // SAFETY: the result ends where the header begins, and the frame will now not drop it.
+        unsafe { self.live().bytes().sub(size).copy_to(slot.cast(), size) };
+        self.destroy();
+    }
+
     /// Calls `poll` with a slot if `T` travels by value, and picks the result up from wherever it is.
     ///
     /// # Safety
     ///
     /// The result's type must be `T`. When `poll` is ready, it must have filled the slot and left
-    /// this owner spent, or left the frame `Finished`.
+    /// this owner spent or, if it was given no slot, have left the frame `Finished`.
     #[inline(always)]
     pub(super) unsafe fn collect<T>(
         &mut self,
@@ -100,13 +121,13 @@ impl Owner {
         if const { travels_by_value::<T>() } {
             let mut result = MaybeUninit::<T>::uninit();
             ready!(poll(self, Some(NonNull::from(&mut result).cast())));
-            if self.get().is_none() {
-                // SAFETY: a spent owner means a filled slot.
-                return Poll::Ready(unsafe { result.assume_init() });
-            }
-        } else {
-            ready!(poll(self, None));
+            // SAFETY: the caller's promise. The hint lets this owner's drop compile to nothing.
+            return Poll::Ready(unsafe {
+                hint::assert_unchecked(self.get().is_none());
+                result.assume_init()
+            });
         }
+        ready!(poll(self, None));
         let emptied = mem::replace(self, Self::spent(self.vtable()));
         emptied.header().stage.set(Stage::Empty);
         // SAFETY: the frame was `Finished` with a `T`, which it will now not drop.

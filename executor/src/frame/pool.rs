@@ -3,8 +3,9 @@
 //! Every block is an allocation of its own from the global allocator. So a frame that ends on
 //! another thread simply joins that thread's list, and any block can be given back at any time.
 //!
-//! Each operation is one function that is never inlined and calls no user code while it uses the
-//! thread-local. A green thread therefore cannot carry the lists' address to another thread.
+//! A ramp may be inlined into a green thread's function, which must not carry the lists' address to
+//! another thread, so `take` is never inlined. Frames are freed only by functions in their vtables,
+//! which are never inlined themselves.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -36,7 +37,7 @@ unsafe impl FrameAllocator for Pool {
     #[inline(always)]
     fn allocate(&self, size: usize) -> Option<NonNull<u8>> {
         Some(match Class::of(size) {
-            Some(class) => take(class),
+            Some(class) => take::<()>(class),
             None => allocate_fresh(size),
         })
     }
@@ -137,8 +138,11 @@ crate::thread_local! {
     static CLOSER: Closer = const { Closer };
 }
 
+/// It is generic only so that it is compiled with its caller: in an executable, that reaches the
+/// thread-local in one instruction, and with no registers to save.
 #[inline(never)]
-fn take(class: Class) -> NonNull<u8> {
+#[expect(clippy::extra_unused_type_parameters)]
+fn take<Caller>(class: Class) -> NonNull<u8> {
     match CACHE.try_with_plain(|cache| cache.list(class).pop()) {
         Ok(Some(block)) => block,
         _ => allocate_fresh(class.size()),
@@ -148,7 +152,7 @@ fn take(class: Class) -> NonNull<u8> {
 /// # Safety
 ///
 /// The block must come from `take(class)`, and must not be used again.
-#[inline(never)]
+#[inline(always)]
 unsafe fn put(block: NonNull<u8>, class: Class) {
     // SAFETY: the caller's promise.
     unsafe {

@@ -1,12 +1,14 @@
 //! What a running body can do with its own frame: link a child, or leave for a continuation.
 
 use std::marker::PhantomData;
+use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::chain;
 use super::handle::{Frame, LocalFrame};
 use super::header::{FramePtr, Stage};
+use super::owner::Owner;
 
 /// A body's pointer to its frame, which must hold nothing that ends before `'a` and must give a `T`.
 ///
@@ -57,7 +59,7 @@ impl<'a, T> Awaited<Frame<'a, T>> {
     #[inline(always)]
     pub fn awaited_in<R>(self, scope: Scope<'_, R>) -> Linked<Frame<'a, T>> {
         self.0.0.owner.header().parent.set(Some(scope.frame));
-        Linked(self.0)
+        Linked(Some(self.0))
     }
 }
 
@@ -66,7 +68,7 @@ impl<'a, T> Awaited<LocalFrame<'a, T>> {
     #[inline(always)]
     pub fn awaited_in<R>(self, scope: Scope<'_, R>) -> Linked<LocalFrame<'a, T>> {
         self.0.owner.header().parent.set(Some(scope.frame));
-        Linked(self.0)
+        Linked(Some(self.0))
     }
 }
 
@@ -83,16 +85,36 @@ impl<F> PollAsUsual<F> for Awaited<F> {
     }
 }
 
-/// A frame that its parent's body is awaiting.
-pub struct Linked<H>(H);
+/// A frame that its parent's body is awaiting, or `None` once it has given its result.
+pub struct Linked<H>(Option<H>);
+
+impl<H> Linked<H> {
+    /// # Safety
+    ///
+    /// `owner` must return the handle's owner, whose result is a `T`.
+    #[inline(always)]
+    unsafe fn poll_child<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        owner: fn(&mut H) -> &mut Owner,
+    ) -> Poll<T> {
+        // SAFETY: `awaited_in` has given a live frame its parent, whose body awaits this directly,
+        // and so does not poll it again once it is ready.
+        let result =
+            ready!(unsafe { chain::poll_linked(owner(self.0.as_mut().unwrap_unchecked()), cx) });
+        // The owner is spent. Forgetting it saves the stores that say so.
+        mem::forget(self.0.take());
+        Poll::Ready(result)
+    }
+}
 
 impl<T> Future for Linked<Frame<'_, T>> {
     type Output = T;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // SAFETY: `awaited_in` has set the parent, whose body awaits this directly.
-        unsafe { chain::poll_linked(&mut self.get_mut().0.0.owner, cx) }
+        // SAFETY: this is the handle's owner.
+        unsafe { self.get_mut().poll_child(cx, |frame| &mut frame.0.owner) }
     }
 }
 
@@ -101,7 +123,7 @@ impl<T> Future for Linked<LocalFrame<'_, T>> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // SAFETY: `awaited_in` has set the parent, whose body awaits this directly.
-        unsafe { chain::poll_linked(&mut self.get_mut().0.owner, cx) }
+        // SAFETY: this is the handle's owner.
+        unsafe { self.get_mut().poll_child(cx, |frame| &mut frame.owner) }
     }
 }

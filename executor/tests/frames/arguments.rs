@@ -57,6 +57,21 @@ macro_rules! variant {
                 }
             }
 
+            impl Receiver {
+                $(#[$attribute])?
+                async fn words(self, panics: bool) {
+                    let _local = self.1.value("local");
+                    pause().await;
+                    if panics {
+                        fail();
+                    }
+                }
+            }
+
+            pub(super) fn call_words(log: &Log, end: End) -> Call {
+                Box::pin(Receiver(log.value("self"), log.clone()).words(end == End::Panicked))
+            }
+
             pub(super) fn call_many<const PAD: usize>(log: &Log, end: End) -> Call {
                 let v = |name| log.value(name);
                 Box::pin(Receiver(v("self"), log.clone()).many(
@@ -99,7 +114,8 @@ fn history(call: fn(&Log, End) -> Call, end: End) -> Vec<String> {
 
 #[test]
 fn arguments_drop_as_those_of_an_async_fn_however_the_call_ends() {
-    let calls: [[fn(&Log, End) -> Call; 3]; 3] = [
+    let calls: [[fn(&Log, End) -> Call; 3]; 4] = [
+        [plain::call_words, boxed::call_words, elided::call_words],
         [plain::call_few, boxed::call_few, elided::call_few],
         [
             plain::call_many::<0>,
@@ -115,7 +131,7 @@ fn arguments_drop_as_those_of_an_async_fn_however_the_call_ends() {
     for [plain, boxed, elided] in calls {
         for end in [End::Unpolled, End::Suspended, End::Finished, End::Panicked] {
             let expected = history(plain, end);
-            assert!(expected.len() >= 3);
+            assert!(expected.len() >= 2);
             assert_eq!(history(boxed, end), expected, "{end:?}");
             assert_eq!(history(elided, end), expected, "{end:?}, elided");
         }

@@ -153,6 +153,34 @@ fn a_guard_that_holds_does_not_evaluate_its_continuation() {
 }
 
 #[test]
+fn a_continuation_may_borrow_what_the_caller_lent() {
+    struct Text(String);
+    impl Text {
+        #[dunlin::coroutine]
+        async fn after(&self, prefix: &str) -> &str {
+            side_exit!(strip(&self.0, prefix))
+        }
+        #[dunlin::coroutine(elide)]
+        async fn elided(&mut self, prefix: &str) -> &str {
+            side_exit!(self.after(prefix))
+        }
+    }
+    #[dunlin::coroutine]
+    async fn strip<'a>(text: &'a str, prefix: &str) -> &'a str {
+        guard!(text.starts_with(prefix), constant());
+        &text[prefix.len()..]
+    }
+    #[dunlin::coroutine]
+    async fn constant() -> &'static str {
+        "none"
+    }
+    let mut text = Text("abc".into());
+    let rest = run(text.elided(&String::from("a")));
+    assert_eq!(rest, "bc");
+    assert_eq!(run(text.after("x")), "none");
+}
+
+#[test]
 fn any_future_can_be_a_continuation() {
     async fn plain(n: u32) -> u32 {
         pause().await;

@@ -47,9 +47,10 @@ impl Rewriter<'_> {
             true => quote_spanned!(span=> frame),
             false => quote_spanned!(span=> local_frame),
         };
+        let result = self.result;
         let exit = quote_spanned! {span=>
             {
-                next = #dunlin::frame::__expansion::Continuation(#continuation).#convert();
+                next = #dunlin::frame::__expansion::Continuation(#continuation).#convert::<#result>();
                 break 'exit;
             }
         };

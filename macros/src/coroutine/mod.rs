@@ -120,10 +120,13 @@ fn ramp(sig: &mut Signature, block: Block, result: &ResultType, config: &Config)
     let span = generated(sig.ident.span());
     let dunlin = config.dunlin.at(span);
     let support = quote_spanned!(span=> #dunlin::frame::__expansion);
-    let parameters = Parameters::take_from(sig, span);
+    let parameters = Parameters::take_from(sig, config, span);
     let body = body(sig, block, &parameters, result, config);
     let pack = &parameters.pack;
 
+    if parameters.captured {
+        return quote!(#pack #body);
+    }
     if config.elide {
         let align = config.align.map(Literal::usize_unsuffixed);
         let align = align.map(|align| quote!(#[repr(align(#align))]));
@@ -166,8 +169,8 @@ fn body(
     let span = generated(sig.ident.span());
     let dunlin = config.dunlin.at(span);
     let support = quote_spanned!(span=> #dunlin::frame::__expansion);
-    let found = Rewriter::rewrite(&mut block, sig, config);
     let ty = &result.inferable;
+    let found = Rewriter::rewrite(&mut block, sig, ty, config);
     let unpack = &parameters.unpack;
 
     let mut run = quote_spanned! {span=>

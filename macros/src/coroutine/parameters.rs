@@ -2,18 +2,29 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::{Attribute, FnArg, Ident, Meta, Pat, Signature};
+use syn::{Attribute, FnArg, Ident, Meta, Pat, Signature, Type};
+
+use super::config::Config;
+use super::signature::ungrouped;
 
 pub(super) struct Parameters {
     /// In the ramp: gathers every argument but `self` into the tuple `arguments`.
     pub(super) pack: TokenStream,
     /// In the body: binds the patterns, as the compiler does for an `async fn`.
     pub(super) unpack: TokenStream,
+    /// The body captures the tuple itself, as an `async fn` would, and has no use for a `claim`.
+    pub(super) captured: bool,
 }
 
 impl Parameters {
     /// Leaves only a plain name for each parameter in the signature.
-    pub(super) fn take_from(sig: &mut Signature, span: Span) -> Self {
+    pub(super) fn take_from(sig: &mut Signature, config: &Config, span: Span) -> Self {
+        // With no frame to lay out, a second copy of a few words is cheaper than a stage.
+        let captured = config.elide && config.align.is_none() && sig.inputs.iter().all(is_a_word);
+        let tuple = match captured {
+            true => quote_spanned!(span=> arguments),
+            false => quote_spanned!(span=> claim.take()),
+        };
         let (mut packed, mut slots) = (Vec::new(), Vec::new());
         let (mut stand_ins, mut bindings) = (TokenStream::new(), TokenStream::new());
         for (index, input) in sig.inputs.iter_mut().enumerate() {
@@ -51,8 +62,22 @@ impl Parameters {
         }
         Self {
             pack: quote_spanned!(span=> #stand_ins let arguments = (#(#packed,)*);),
-            unpack: quote_spanned!(span=> let (#(#slots,)*) = claim.take(); #bindings),
+            unpack: quote_spanned!(span=> let (#(#slots,)*) = #tuple; #bindings),
+            captured,
         }
+    }
+}
+
+/// Whether a parameter adds at most a reference or a number to the tuple.
+fn is_a_word(input: &FnArg) -> bool {
+    const SCALARS: &str = "bool char f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+    let FnArg::Typed(parameter) = input else {
+        return true;
+    };
+    match ungrouped(&parameter.ty) {
+        Type::Reference(_) => true,
+        Type::Path(ty) => SCALARS.split(' ').any(|name| ty.path.is_ident(name)),
+        _ => false,
     }
 }
 

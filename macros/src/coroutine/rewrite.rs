@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Error, Expr, ExprAwait, Ident, Signature};
@@ -40,6 +41,8 @@ pub(super) struct Variable {
 pub(super) struct Rewriter<'a> {
     pub(super) config: &'a Config,
     sig: &'a Signature,
+    /// The result's type.
+    pub(super) result: &'a TokenStream,
     pub(super) place: Place,
     /// Innermost last.
     pub(super) variables: Vec<Variable>,
@@ -47,10 +50,16 @@ pub(super) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub(super) fn rewrite(block: &mut Block, sig: &'a Signature, config: &'a Config) -> Found {
+    pub(super) fn rewrite(
+        block: &mut Block,
+        sig: &'a Signature,
+        result: &'a TokenStream,
+        config: &'a Config,
+    ) -> Found {
         let mut rewriter = Self {
             config,
             sig,
+            result,
             place: Place::default(),
             variables: Vec::new(),
             found: Found::default(),

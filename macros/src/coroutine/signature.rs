@@ -188,7 +188,7 @@ fn declare(sig: &mut Signature, lifetime: &Lifetime) {
     sig.generics.params.insert(position, param);
 }
 
-fn ungrouped(ty: &Type) -> &Type {
+pub(super) fn ungrouped(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => ungrouped(&group.elem),
         Type::Paren(paren) => ungrouped(&paren.elem),

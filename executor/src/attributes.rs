@@ -1,0 +1,58 @@
+//! The attribute macros, which are documented here so that their examples can run.
+
+/// Gives an `async fn` a frame of its own on the heap.
+///
+/// The function becomes a *ramp*, which stores its arguments in a pooled frame and returns a
+/// [`Frame`](crate::Frame), a future that is one pointer wide. The body runs from the first poll on, and means what
+/// it would in a plain `async fn`. Coroutines may recurse to any depth, and may be methods of a
+/// `dyn Trait`. The body may use [`guard!`](crate::guard), [`side_exit!`](crate::side_exit) and
+/// [`address!`](crate::tls::address!).
+///
+/// Write the attribute with its path: a bare `#[coroutine]` is taken by an unstable built-in.
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `align = N` | The frame is aligned to at least `N`, a power of two. |
+/// | `allocator = STATIC` | The frame comes from this [`FrameAllocator`](crate::frame::FrameAllocator). |
+/// | `elide` | The frame lies inside the caller's. The ramp returns an `impl Future`. |
+/// | `?Send` | The body need not be `Send`. The ramp returns a [`LocalFrame`](crate::LocalFrame). |
+/// | `crate = path` | Where dunlin is, if it is no direct dependency. |
+///
+/// ```
+/// # use futures_util::FutureExt;
+/// #[dunlin::coroutine]
+/// async fn depth(n: u32) -> u32 {
+///     if n == 0 { 0 } else { 1 + depth(n - 1).await }
+/// }
+///
+/// assert_eq!(depth(1_000_000).now_or_never(), Some(1_000_000));
+/// ```
+///
+pub use dunlin_macros::coroutine;
+
+/// Runs an `async fn` on a new runtime, and returns its result.
+///
+/// `worker_threads = N` sets the number of workers. `crate = path` says where dunlin is, if it is no
+/// direct dependency.
+///
+/// ```
+/// #[dunlin::main(worker_threads = 2)]
+/// async fn main() {
+///     assert_eq!(dunlin::spawn(async { 6 * 7 }).await.unwrap(), 42);
+/// }
+/// ```
+///
+#[cfg(feature = "runtime")]
+pub use dunlin_macros::main;
+
+/// Makes an `async fn` a test, with a runtime of its own. It has the options of `#[dunlin::main]`.
+///
+/// ```
+/// #[dunlin::test(worker_threads = 2)]
+/// async fn a_task_gives_its_result() {
+///     assert_eq!(dunlin::spawn(async { 6 * 7 }).await.unwrap(), 42);
+/// }
+/// ```
+///
+#[cfg(feature = "runtime")]
+pub use dunlin_macros::test;

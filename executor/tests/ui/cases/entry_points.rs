@@ -1,0 +1,17 @@
+#[dunlin::main(worker_threads = 0)]
+async fn no_workers() {}
+
+#[dunlin::main(flavor = "current_thread")]
+async fn unknown_option() {}
+
+#[dunlin::test]
+#[test]
+async fn twice_a_test() {}
+
+mod arguments {
+    #[dunlin::main]
+    async fn main(_verbose: bool) {}
+}
+
+#[dunlin::main]
+fn main() {}

@@ -1,0 +1,31 @@
+#[dunlin::coroutine]
+async fn length(text: &str) -> usize {
+    text.len()
+}
+
+#[dunlin::coroutine]
+async fn a_local() -> usize {
+    let text = String::new();
+    dunlin::side_exit!(length(&text))
+}
+
+#[dunlin::coroutine(elide)]
+async fn an_argument(text: String) -> usize {
+    dunlin::side_exit!(length(&text))
+}
+
+struct Text(String);
+
+impl Text {
+    #[dunlin::coroutine]
+    async fn the_receiver(self) -> usize {
+        dunlin::side_exit!(length(&self.0))
+    }
+
+    #[dunlin::coroutine(elide)]
+    async fn the_elided_receiver(self) -> usize {
+        dunlin::side_exit!(length(&self.0))
+    }
+}
+
+fn main() {}

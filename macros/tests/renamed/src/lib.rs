@@ -1,0 +1,43 @@
+//! Here dunlin is called `wader`, the edition is 2021, and `unsafe` is forbidden.
+#![cfg(all(test, not(dunlin_loom)))]
+#![forbid(unsafe_code)]
+#![deny(warnings)]
+
+use std::cell::Cell;
+
+use wader::guard;
+use wader::tls::address;
+
+wader::thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
+
+#[wader::coroutine]
+#[cfg(test)]
+async fn count_down(n: u32) -> u32 {
+    let calls = address!(CALLS);
+    calls.set(calls.get() + 1);
+    guard!(n == 0, elided(&(), n - 1));
+    calls.get()
+}
+
+#[wader::coroutine(elide)]
+async fn elided(_: &(), n: u32) -> u32 {
+    wader::side_exit!(count_down(n))
+}
+
+#[wader::test]
+async fn the_macros_find_the_crate_under_its_new_name() {
+    assert_eq!(count_down(2).await, 3);
+}
+
+mod facade {
+    pub(crate) use wader as runtime;
+}
+
+#[wader::test(crate = "facade::runtime")]
+async fn the_crate_can_be_named_by_a_path() {
+    #[wader::coroutine(crate = crate::facade::runtime)]
+    async fn double(n: u32) -> u32 {
+        2 * n
+    }
+    assert_eq!(double(2).await, 4);
+}
