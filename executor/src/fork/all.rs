@@ -123,13 +123,12 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
             let Some(current) = this.current.as_mut().as_pin_mut() else {
                 return;
             };
-            let slices = forker.slices();
             let poll = match this.rest.unstarted.is_empty() {
                 true => current.poll(cx),
                 false => opening.offer(this.rest, || current.poll(cx)),
             };
             let Poll::Ready(output) = poll else {
-                if !this.rest.unstarted.is_empty() && !this.patience.lasts(forker, slices, cx) {
+                if !this.rest.unstarted.is_empty() && !this.patience.lasts(forker, cx) {
                     this.rest.defer(forker);
                 }
                 return;

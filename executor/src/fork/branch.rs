@@ -3,37 +3,51 @@
 use std::cell::Cell;
 use std::panic::{Location, resume_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use crate::job::{Job, JoinHandle, Origin, Task};
 use crate::runtime::{self, Handle};
-use crate::scheduler::{Forker, MAX_FORK_DEPTH, Scheduler, current};
+use crate::scheduler::{Forker, Scheduler, current};
 use crate::sync::Arc;
 
 /// How many time slices a branch waits behind a sibling that only computes. That sibling may be
 /// watching for something that the branch does.
 const MAX_SLICES_PASSED_OVER: u16 = 1024;
 
+const MAX_NESTING_ON_STAND_IN: usize = 64;
+
 pub(super) type Site = &'static Location<'static>;
 
 /// A branch that runs as a task. Dropping this cancels it, and its panic resumes here.
-pub(super) struct Spawned<T>(JoinHandle<T>);
+pub(super) struct Spawned<T> {
+    handle: JoinHandle<T>,
+    /// A copy of the waker that `handle` holds. A parent with many such branches polls them
+    /// all whenever one ends, and this lets the others answer with one load.
+    waker: Option<Waker>,
+}
 
 impl<T: Send + 'static> Spawned<T> {
+    fn new(handle: JoinHandle<T>) -> Self {
+        Self {
+            handle,
+            waker: None,
+        }
+    }
+
     /// The caller queues or runs the job.
     pub(super) fn create<F>(future: F, site: Site, scheduler: &Arc<Scheduler>) -> (Job, Self)
     where
         F: Future<Output = T> + Send + 'static,
     {
         let (job, handle) = scheduler.create(Task { future }, Origin::new(None, site));
-        (job, Self(handle))
+        (job, Self::new(handle))
     }
 
     pub(super) fn on<F>(handle: &Handle, future: F, site: Site) -> Self
     where
         F: Future<Output = T> + Send + 'static,
     {
-        Self(handle.spawn_work(Task { future }, Origin::new(None, site)))
+        Self::new(handle.spawn_work(Task { future }, Origin::new(None, site)))
     }
 }
 
@@ -41,7 +55,17 @@ impl<T> Future for Spawned<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        match ready!(Pin::new(&mut self.0).poll(cx)).map_err(|error| error.try_into_panic()) {
+        if !self.handle.is_finished() {
+            if self
+                .waker
+                .as_ref()
+                .is_some_and(|waker| waker.will_wake(cx.waker()))
+            {
+                return Poll::Pending;
+            }
+            self.waker = Some(cx.waker().clone());
+        }
+        match ready!(Pin::new(&mut self.handle).poll(cx)).map_err(|error| error.try_into_panic()) {
             Ok(output) => Poll::Ready(output),
             Err(Ok(panic)) => resume_unwind(panic),
             Err(Err(_)) => {
@@ -53,8 +77,8 @@ impl<T> Future for Spawned<T> {
 
 impl<T> Drop for Spawned<T> {
     fn drop(&mut self) {
-        if !self.0.is_finished() {
-            self.0.abort();
+        if !self.handle.is_finished() {
+            self.handle.abort();
         }
     }
 }
@@ -65,10 +89,9 @@ impl<T> Drop for Spawned<T> {
 pub(super) struct Patience(u16);
 
 impl Patience {
-    /// `slices` is what the forker said before the pending branch was polled.
     #[cold]
-    pub(super) fn lasts(&mut self, forker: Forker<'_>, slices: u32, cx: &Context<'_>) -> bool {
-        let lasts = forker.slices() != slices && self.0 < MAX_SLICES_PASSED_OVER;
+    pub(super) fn lasts(&mut self, forker: Forker<'_>, cx: &Context<'_>) -> bool {
+        let lasts = forker.has_yielded() && self.0 < MAX_SLICES_PASSED_OVER;
         if lasts {
             self.0 += 1;
             // The fork that yielded has asked for this too, but it may have been dropped since.
@@ -96,7 +119,7 @@ pub(super) fn off_worker<R>(poll: impl FnOnce(Option<&Handle>) -> R) -> R {
 
     let outer = Unnest(NESTING.replace(NESTING.get() + 1));
     // A stand-in would take spawned branches oldest first, and so unfold the whole tree.
-    let keeps_branches = current::is_stand_in() && outer.0 < MAX_FORK_DEPTH;
+    let keeps_branches = current::is_stand_in() && outer.0 < MAX_NESTING_ON_STAND_IN;
     runtime::try_with_current(|handle| {
         poll(handle.filter(|handle| !keeps_branches && !handle.scheduler().is_closed()))
     })

@@ -1,9 +1,10 @@
 //! A fork into two branches.
 
-use std::mem;
+use std::hint::unreachable_unchecked;
+use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::branch::{Patience, Site, Spawned, off_worker};
 use crate::job::Job;
@@ -30,31 +31,58 @@ where
     B: Future<Output: Send + 'static> + Send + 'static,
 {
     Join {
-        first: Branch::Future(a),
-        second: Second {
+        first: ManuallyDrop::new(Branch::Future(a)),
+        second: ManuallyDrop::new(Second {
             branch: Branch::Future(b),
             site: Location::caller(),
-        },
+        }),
         stage: Stage::New,
         patience: Patience::default(),
     }
 }
 
+/// The branches are dropped by hand, so that dropping a join that has ended is one comparison.
 struct Join<A: Future, B: Future> {
-    first: Branch<A>,
-    second: Second<B>,
+    first: ManuallyDrop<Branch<A>>,
+    second: ManuallyDrop<Second<B>>,
     stage: Stage,
     patience: Patience,
+}
+
+impl<A: Future, B: Future> Drop for Join<A, B> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn cancel<A: Future, B: Future>(join: &mut Join<A, B>) {
+            // The second goes even if the first's destructor panics.
+            let _second = Clear(&mut join.second.branch);
+            *join.first = Branch::Gone;
+        }
+
+        if self.stage != Stage::Ended {
+            cancel(self);
+        }
+    }
+}
+
+struct Clear<'a, F: Future>(&'a mut Branch<F>);
+
+impl<F: Future> Drop for Clear<'_, F> {
+    fn drop(&mut self) {
+        *self.0 = Branch::Gone;
+    }
 }
 
 /// A future is pinned from its first poll. Until then it may move out, into a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// Neither future has been polled.
+    /// Both branches are futures that have not been polled.
     New,
-    /// The second is a future that has not been polled.
+    /// Both branches are futures, and the second has not been polled.
     FirstStarted,
     BothStarted,
+    /// Both branches are gone.
+    Ended,
 }
 
 enum Branch<F: Future> {
@@ -73,20 +101,44 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
     /// # Safety
     ///
     /// `self` does not move after this, and `spawn` is not called on it.
-    #[inline(always)]
     unsafe fn poll(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let Self::Future(future) = self else {
-            return self.poll_other(cx);
-        };
-        // SAFETY: by the contract; the assignment below drops the future in place.
-        let poll = unsafe { Pin::new_unchecked(future) }.poll(cx);
-        if poll.is_ready() {
-            *self = Self::Gone;
+        match self.is_future() {
+            // SAFETY: by the contract, and it is a future.
+            true => unsafe { self.poll_future(cx) },
+            false => self.poll_other(cx),
         }
-        poll
     }
 
-    #[cold]
+    /// # Safety
+    ///
+    /// As for `poll`, and the branch is a future.
+    #[inline(always)]
+    unsafe fn poll_future(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
+        /// Overwrites a future that has been dropped, even if its destructor panicked.
+        struct Forget<F: Future>(*mut Branch<F>);
+
+        impl<F: Future> Drop for Forget<F> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                // SAFETY: it points to the caller's branch.
+                unsafe { self.0.write(Branch::Gone) }
+            }
+        }
+
+        let branch = &raw mut *self;
+        // SAFETY: by the contract. The future is dropped in place, once.
+        unsafe {
+            let Self::Future(future) = &mut *branch else {
+                unreachable_unchecked()
+            };
+            let output = ready!(Pin::new_unchecked(&mut *future).poll(cx));
+            let forget = Forget(branch);
+            std::ptr::drop_in_place(future);
+            drop(forget);
+            Poll::Ready(output)
+        }
+    }
+
     fn poll_other(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
         match mem::replace(self, Self::Gone) {
             Self::Done(output) => Poll::Ready(output),
@@ -164,29 +216,46 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
         let forker = opening.forker();
-        // A panic must leave a stage in which nothing is offered or moved.
-        match mem::replace(&mut self.stage, Stage::BothStarted) {
-            Stage::New if forker.slice_is_over() => {
-                self.stage = Stage::FirstStarted;
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+        if self.stage != Stage::New {
+            if self.stage != Stage::FirstStarted {
+                return self.poll_both(cx);
             }
-            Stage::New | Stage::FirstStarted => {}
-            Stage::BothStarted => return self.poll_both(cx),
+        } else if forker.slice_is_over() {
+            self.stage = Stage::FirstStarted;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
 
-        let slices = forker.slices();
-        // SAFETY: the stage is no longer `New`.
-        let first = opening.offer(&mut self.second, || unsafe { self.first.poll(cx) });
-        if first.is_pending() && self.second.branch.is_future() {
-            if self.patience.lasts(forker, slices, cx) {
+        // A panic must leave a stage in which nothing is offered or moved.
+        self.stage = Stage::BothStarted;
+        // SAFETY: the stage said that it is a future, and is no longer `New`.
+        let first = opening.offer(&mut *self.second, || unsafe { self.first.poll_future(cx) });
+        match first {
+            Poll::Ready(first) if self.second.branch.is_future() => {
+                // SAFETY: it is a future, and the stage is `BothStarted`.
+                let second = unsafe { self.second.branch.poll_future(cx) };
+                self.pair(Poll::Ready(first), second)
+            }
+            _ => self.after_steal_or_wait(first, forker, cx),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn after_steal_or_wait(
+        &mut self,
+        first: Poll<A::Output>,
+        forker: Forker<'_>,
+        cx: &mut Context<'_>,
+    ) -> Poll<(A::Output, B::Output)> {
+        if self.second.branch.is_future() {
+            if self.patience.lasts(forker, cx) {
                 self.stage = Stage::FirstStarted;
                 return Poll::Pending;
             }
             self.defer_second(forker);
         }
-        // SAFETY: the stage is `BothStarted`.
-        let second = unsafe { self.second.branch.poll(cx) };
+        let second = self.second.branch.poll_other(cx);
         self.pair(first, second)
     }
 
@@ -198,13 +267,14 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
         let (site, scheduler) = (self.second.site, forker.scheduler());
-        if self.stage == Stage::New {
+        let stage = mem::replace(&mut self.stage, Stage::BothStarted);
+        if stage == Stage::New {
             forker.defer(
                 self.first
                     .spawn(|future| Spawned::create(future, site, scheduler)),
             );
         }
-        if self.stage != Stage::BothStarted {
+        if matches!(stage, Stage::New | Stage::FirstStarted) {
             self.defer_second(forker);
         }
         self.poll_both(cx)
@@ -233,6 +303,7 @@ where
         forker.defer(self.second.split_off(forker.scheduler()).0);
     }
 
+    #[cold]
     #[inline(never)]
     fn poll_both(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
         self.stage = Stage::BothStarted;
@@ -248,7 +319,10 @@ where
         second: Poll<B::Output>,
     ) -> Poll<(A::Output, B::Output)> {
         match (first, second) {
-            (Poll::Ready(first), Poll::Ready(second)) => Poll::Ready((first, second)),
+            (Poll::Ready(first), Poll::Ready(second)) => {
+                self.stage = Stage::Ended;
+                Poll::Ready((first, second))
+            }
             (first, second) => {
                 self.first.keep(first);
                 self.second.branch.keep(second);

@@ -26,7 +26,7 @@ pub(super) type ThreadHook = Arc<dyn Fn() + Send + Sync>;
 pub struct Builder {
     workers: Option<usize>,
     pub(super) thread_name: String,
-    pub(super) stack_size: Option<usize>,
+    pub(super) stack_size: usize,
     pub(super) max_blocking_threads: usize,
     pub(super) pin_workers: bool,
     pub(super) shuffle: bool,
@@ -43,7 +43,7 @@ impl Builder {
             workers: None,
             thread_name: "dunlin-worker".to_owned(),
             // loom's own default is too small for a panic.
-            stack_size: LOOM.then_some(64 << 10),
+            stack_size: if LOOM { 64 << 10 } else { 2 << 20 },
             max_blocking_threads: 512,
             pin_workers: false,
             shuffle: false,
@@ -89,9 +89,9 @@ impl Builder {
         self
     }
 
-    /// Sets the stack size, in bytes, of the threads that run tasks. The default is std's, 2 MiB.
+    /// Sets the stack size, in bytes, of the threads that run tasks. The default is 2 MiB.
     pub fn thread_stack_size(&mut self, bytes: usize) -> &mut Self {
-        self.stack_size = Some(bytes);
+        self.stack_size = bytes;
         self
     }
 

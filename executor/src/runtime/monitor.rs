@@ -23,6 +23,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 
 const TICK: Duration = Duration::from_millis(3);
 const TICKS_TO_STALL: u32 = 3;
+/// Generous, because the application's tracing subscriber runs on it.
+const STACK_SIZE: usize = 2 << 20;
 const MAX_STAND_INS_PER_WORKER: usize = 16;
 
 /// A stand-in thread, as the monitor and dumps see it.
@@ -124,7 +126,7 @@ pub(super) fn start(handle: Handle) -> io::Result<()> {
         appointments: 0,
         lacks_threads: false,
     };
-    threads.spawn("dunlin-monitor", None, || monitor.run())
+    threads.spawn("dunlin-monitor", STACK_SIZE, || monitor.run())
 }
 
 impl Monitor {

@@ -74,6 +74,7 @@ fn start_reactor(settings: &Builder, link: &Arc<OnceLock<Weak<Shared>>>) -> io::
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder
         .thread_name(&settings.thread_name)
+        .thread_stack_size(settings.stack_size)
         .max_blocking_threads(settings.max_blocking_threads)
         .on_thread_park(current::reactor_parks)
         .on_thread_unpark(current::reactor_wakes)
@@ -86,9 +87,6 @@ fn start_reactor(settings: &Builder, link: &Arc<OnceLock<Weak<Shared>>>) -> io::
                 call(&handle.0.settings.on_thread_start);
             }
         });
-    if let Some(bytes) = settings.stack_size {
-        builder.thread_stack_size(bytes);
-    }
     Reactor::start(&mut builder).map_err(|error| {
         let limit =
             "each worker needs a few descriptors: see the limit on open files (`ulimit -n`)";
@@ -106,7 +104,7 @@ fn work(handle: &Handle, seat: Seat) -> Afterwards {
         shared.probes[index].get_or_init(|| probe);
     }
     let may_exit = handle.between_hooks(index, || {
-        let may_exit = seat.work();
+        let may_exit = seat.work(shared.settings.stack_size);
         // Each worker stops its own, at the same time: a blocking job of one reactor may be waiting
         // for a task of another to be dropped.
         shared.scheduler.reactors[index].stop();

@@ -30,13 +30,12 @@ impl Threads {
     pub(super) fn spawn(
         self: &Arc<Self>,
         name: &str,
-        stack_size: Option<usize>,
+        stack_size: usize,
         body: impl FnOnce() -> Afterwards + Send + 'static,
     ) -> io::Result<()> {
-        let mut builder = thread::Builder::new().name(name.to_owned());
-        if let Some(bytes) = stack_size {
-            builder = builder.stack_size(bytes);
-        }
+        let builder = thread::Builder::new()
+            .name(name.to_owned())
+            .stack_size(stack_size);
         let mut state = self.state.lock();
         // Rescuers come and go, and an unjoined thread keeps its stack. This detaches them.
         state.exiting.clear();

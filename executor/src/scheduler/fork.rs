@@ -1,8 +1,11 @@
 //! What a fork needs from the worker that it runs on.
 
+use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use super::offers::Level;
+use super::pace::{Moment, Pacer};
 use super::worker::Worker;
 use super::{Scheduler, Stealable};
 use crate::job::Job;
@@ -10,6 +13,48 @@ use crate::sync::Arc;
 
 /// How long a computation keeps its worker before timers, I/O and other tasks get a turn.
 const SLICE: Duration = Duration::from_micros(250);
+/// Yielding unwinds every level of forks, and resuming winds them again, so depth earns more time.
+const SLICE_PER_LEVEL: Duration = Duration::from_micros(2);
+const MAX_FORKS_UNCHECKED: u32 = 512;
+/// A computation's leaves may be long, so each slice begins by measuring them.
+const FIRST_FORKS_UNCHECKED: u32 = 4;
+
+/// A worker's own state for forks. A poll is identified by the worker's count of progress.
+pub(super) struct Forks {
+    pacer: Pacer,
+    slice_start: Cell<Option<Moment>>,
+    /// The last poll in which a slice ran out.
+    yielded_in: Cell<u64>,
+    /// A poll, and how many branches it has deferred.
+    deferred: Cell<(u64, usize)>,
+    /// The part of the worker's stack in which forks may nest: its lowest address, and its length.
+    room: (usize, usize),
+}
+
+impl Forks {
+    /// Call it on the worker's stack, of which forks get a quarter.
+    pub(super) fn new(stack_size: usize) -> Self {
+        let length = stack_size / 4;
+        Self {
+            pacer: Pacer::new(MAX_FORKS_UNCHECKED),
+            slice_start: Cell::new(None),
+            yielded_in: Cell::new(0),
+            deferred: Cell::new((0, 0)),
+            room: (stack_position().saturating_sub(length), length),
+        }
+    }
+
+    pub(super) fn start_slice(&self, now: Moment) {
+        self.pacer.restart(now, FIRST_FORKS_UNCHECKED);
+        self.slice_start.set(None);
+    }
+}
+
+#[inline(always)]
+fn stack_position() -> usize {
+    let local = MaybeUninit::<u8>::uninit();
+    local.as_ptr().addr()
+}
 
 /// The current worker, for the length of one poll.
 #[derive(Clone, Copy)]
@@ -32,34 +77,39 @@ impl<'a> Forker<'a> {
     /// Counts a new fork, and says whether the computation should yield before it.
     #[inline(always)]
     pub(crate) fn slice_is_over(self) -> bool {
-        self.0.fork_pacer.step() && self.check_slice()
+        self.0.forks.pacer.step() && self.check_slice()
     }
 
     #[cold]
     fn check_slice(self) -> bool {
-        let worker = self.0;
+        let (worker, forks) = (self.0, &self.0.forks);
+        worker.hint();
         // Counted from the first new fork, so that resuming a deep tree cannot use up the slice.
-        let now = worker.fork_pacer.read();
-        let start = worker.slice_start.get().unwrap_or(now);
-        let is_over = now.since(start) >= SLICE;
-        worker.slice_start.set((!is_over).then_some(start));
+        let now = forks.pacer.read();
+        let start = forks.slice_start.get().unwrap_or(now);
+        let is_over =
+            now.since(start) >= SLICE + SLICE_PER_LEVEL * worker.lane().offers.depth() as u32;
+        forks.slice_start.set((!is_over).then_some(start));
         if is_over {
-            worker.slices.set(worker.slices.get().wrapping_add(1));
+            forks.yielded_in.set(self.poll());
             worker.poll_pacer.expire();
         }
         is_over
     }
 
-    /// Changes whenever `slice_is_over` says yes. So a fork can tell a branch that only yielded
-    /// from one that waits for something.
-    #[inline(always)]
-    pub(crate) fn slices(self) -> u32 {
-        self.0.slices.get()
+    /// Whether a slice has run out in this poll, so that a pending branch may only be yielding.
+    pub(crate) fn has_yielded(self) -> bool {
+        self.0.forks.yielded_in.get() == self.poll()
     }
 
-    /// Goes one fork deeper, unless forks are nested too deep already.
+    /// Goes one fork deeper, unless forks are nested too deep already. Any stack but the worker's
+    /// own counts as too deep: a green thread's may be small, and may suspend.
     #[inline(always)]
     pub(crate) fn opening(self) -> Result<Opening<'a>, Self> {
+        let (lowest, length) = self.0.forks.room;
+        if stack_position().wrapping_sub(lowest) > length {
+            return Err(self);
+        }
         let level = self.0.lane().offers.descend().ok_or(self)?;
         Ok(Opening(self.0, level))
     }
@@ -68,18 +118,21 @@ impl<'a> Forker<'a> {
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
     pub(crate) fn defer(self, job: Job) {
         let worker = self.0;
-        let poll = worker.lane().vitals.progress();
-        let inner = match worker.deferred.get() {
-            (then, count) if then == poll => count,
+        let inner = match worker.forks.deferred.get() {
+            (poll, count) if poll == self.poll() => count,
             _ => 0,
         };
-        worker.deferred.set((poll, inner + 1));
+        worker.forks.deferred.set((self.poll(), inner + 1));
         worker
             .lane()
             .branches
             .edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
         worker.rouse();
         worker.hint();
+    }
+
+    fn poll(self) -> u64 {
+        self.0.lane().vitals.progress()
     }
 }
 
@@ -92,8 +145,11 @@ impl<'a> Opening<'a> {
     /// Lets other workers take `branch` while `meanwhile` runs.
     #[inline(always)]
     pub(crate) fn offer<R>(&self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
-        self.1.offer(self.0.fork_pacer.stamp(), branch, || {
-            self.0.hint();
+        self.1.offer(self.0.forks.pacer.stamp(), branch, || {
+            // Deeper forks leave this to `check_slice`.
+            if self.1.is_outermost() {
+                self.0.hint();
+            }
             meanwhile()
         })
     }

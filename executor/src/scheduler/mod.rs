@@ -33,7 +33,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 pub(crate) use fork::{Forker, Opening};
-pub(crate) use offers::{DEPTH as MAX_FORK_DEPTH, Stealable};
+pub(crate) use offers::Stealable;
 pub(crate) use vitals::{Alarm, Phase, Vitals};
 pub(crate) use worker::Seat;
 

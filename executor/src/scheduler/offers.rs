@@ -13,8 +13,8 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicPtr, AtomicUsize};
 use crate::sync::{Arc, LOOM, Mutex};
 
-/// How deep forks nest within one task. It also bounds the native stack that they use.
-pub(crate) const DEPTH: usize = if LOOM { 2 } else { 128 };
+/// How deep forks nest within one task, at most.
+const DEPTH: usize = if LOOM { 2 } else { 1024 };
 const TAKEN: *mut () = without_provenance_mut(1);
 
 /// Work that has not begun, and that another thread can take while its owner is busy.
@@ -60,9 +60,8 @@ impl Offers {
         })
     }
 
-    /// Green threads that suspend inside a fork withdraw out of order, and leave the depth too high.
-    pub(super) fn reset_depth(&self) {
-        self.depth.store(0, Relaxed);
+    pub(super) fn depth(&self) -> usize {
+        self.depth.load(Relaxed)
     }
 
     /// The oldest offer, which stands for the most work.
@@ -104,6 +103,11 @@ pub(super) struct Level<'a> {
 }
 
 impl Level<'_> {
+    #[inline(always)]
+    pub(super) fn is_outermost(&self) -> bool {
+        self.slot == 0
+    }
+
     /// Lets thieves at `branch` for as long as `meanwhile` runs.
     #[inline(always)]
     pub(super) fn offer<R>(

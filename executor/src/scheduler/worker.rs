@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::ptr::{NonNull, null};
 use std::time::Duration;
 
+use super::fork::Forks;
 use super::pace::{Moment, Pacer};
 use super::ring::Producer;
 use super::{Lane, Phase, Scheduler};
@@ -16,9 +17,6 @@ use crate::sync::{Arc, LOOM};
 
 /// The most polls between two looks at the shared queue and the clock.
 const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
-const MAX_FORKS_UNCHECKED: u32 = 512;
-/// A computation's leaves may be long, so each slice begins by measuring them.
-const FIRST_FORKS_UNCHECKED: u32 = 4;
 /// The most polls in a row from the run-next slot while the ring has jobs.
 pub(super) const MAX_STREAK: u32 = 8;
 /// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
@@ -73,12 +71,7 @@ pub(super) struct Worker {
     last_trim: Cell<Moment>,
     /// When the worker last stole, unless it has slept since.
     pub(super) last_theft: Cell<Option<Moment>>,
-
-    pub(super) fork_pacer: Pacer,
-    pub(super) slice_start: Cell<Option<Moment>>,
-    pub(super) slices: Cell<u32>,
-    /// A poll, and how many branches it has deferred.
-    pub(super) deferred: Cell<(u64, usize)>,
+    pub(super) forks: Forks,
 }
 
 enum Pause {
@@ -103,7 +96,7 @@ impl Seat {
     /// Works until the runtime has shut down and every job has ended. Returns whether this thread
     /// may exit.
     #[must_use]
-    pub(crate) fn work(self) -> bool {
+    pub(crate) fn work(self, stack_size: usize) -> bool {
         let (
             Self {
                 scheduler,
@@ -134,10 +127,7 @@ impl Seat {
             last_hint: Cell::new(now),
             last_trim: Cell::new(now),
             last_theft: Cell::new(None),
-            fork_pacer: Pacer::new(MAX_FORKS_UNCHECKED),
-            slice_start: Cell::new(None),
-            slices: Cell::new(0),
-            deferred: Cell::new((0, 0)),
+            forks: Forks::new(stack_size),
         };
         WORKER.set(&raw const worker);
         let _seated = Seated;
@@ -241,14 +231,12 @@ impl Worker {
             self.poll_pacer.expire();
             return ControlFlow::Break(Pause::Turn);
         }
-        lane.offers.reset_depth();
         self.renew_allowances(now);
         ControlFlow::Continue(self.take_shared())
     }
 
     fn renew_allowances(&self, now: Moment) {
-        self.fork_pacer.restart(now, FIRST_FORKS_UNCHECKED);
-        self.slice_start.set(None);
+        self.forks.start_slice(now);
         if now.since(self.last_hint.get()) >= HINT_GAP {
             self.lane().may_hint.store(true, Relaxed);
         }
