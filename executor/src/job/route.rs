@@ -39,7 +39,7 @@ impl Route {
     /// One index is kept for "no worker yet".
     pub(crate) const MAX_WORKERS: usize = WORKER.mask as usize;
     /// The suspicion that new work starts with.
-    pub(crate) const UNKNOWN: u8 = 2;
+    pub(crate) const UNKNOWN: u8 = 3;
 
     #[inline]
     pub(super) const fn new(kind: Kind) -> Self {

@@ -3,12 +3,13 @@
 //! Such a task goes to the current reactor and is never stolen, so an accept loop would put every
 //! connection on one worker. Work that is seen to call `tokio::spawn` is therefore polled with the
 //! least loaded reactor as the current one, and with so small a budget that it yields, and can be
-//! given another reactor, after a few accepts. Work that has not been seen yet gets the small
-//! budget for its first wakes from a reactor, in case the first one is a burst.
+//! given another reactor, after a few accepts. Work that has not been seen yet gets a quarter of
+//! the budget for its first poll and its first wakes from a reactor, in case one meets a burst.
 #![cfg_attr(dunlin_loom, expect(unused_imports, reason = "`block_on` is loom's"))]
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -22,8 +23,17 @@ use crate::job::Route;
 
 /// The suspicion of work that has just called `tokio::spawn`. Each other watched poll lowers it.
 const SPAWNER: u8 = 7;
-/// Leaves about 8 of tokio's 128 operations.
-const BURNT: usize = 120;
+/// How many of tokio's 128 operations a poll gets.
+const SPAWNER_BUDGET: u8 = 8;
+const UNKNOWN_BUDGET: u8 = 32;
+
+/// Dropping the guard sets tokio's budget to what it was when the guard was made.
+type Bookmark = Cell<Option<ManuallyDrop<coop::RestoreOnPending>>>;
+
+crate::thread_local! {
+    static SPAWNER_BOOKMARK: Bookmark = const { Cell::new(None) };
+    static UNKNOWN_BOOKMARK: Bookmark = const { Cell::new(None) };
+}
 
 pub(crate) struct Reactors {
     reactors: Box<[Reactor]>,
@@ -59,13 +69,16 @@ impl Reactors {
 
     /// Prepares a poll of work that would otherwise use `usual`. The caller enters the chosen reactor.
     pub(crate) fn watch<'a>(&'a self, usual: &'a Reactor, suspicion: u8) -> Watch<'a> {
-        if suspicion > 0 {
-            burn_budget();
-        }
-        let chosen = if suspicion > Route::UNKNOWN {
-            self.least_loaded()
-        } else {
-            usual
+        let chosen = match suspicion {
+            0 => usual,
+            1..=Route::UNKNOWN => {
+                UNKNOWN_BOOKMARK.with_plain(|bookmark| lower_budget(bookmark, UNKNOWN_BUDGET));
+                usual
+            }
+            _ => {
+                SPAWNER_BOOKMARK.with_plain(|bookmark| lower_budget(bookmark, SPAWNER_BUDGET));
+                self.least_loaded()
+            }
         };
         Watch {
             reactors: self,
@@ -139,11 +152,17 @@ impl Watch<'_> {
     }
 }
 
-fn burn_budget() {
-    let mut cx = Context::from_waker(Waker::noop());
-    for _ in 0..BURNT {
-        if let Poll::Ready(unit) = coop::poll_proceed(&mut cx) {
-            unit.made_progress();
-        }
+/// Lowers a fresh budget to about `budget`: the first time by spending it, and later in one step.
+fn lower_budget(bookmark: &Bookmark, budget: u8) {
+    let spend_one = || match coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(guard) => Some(guard),
+        Poll::Pending => None,
+    };
+    match bookmark.take() {
+        Some(guard) => drop(ManuallyDrop::into_inner(guard)),
+        None => (budget..126)
+            .filter_map(|_| spend_one())
+            .for_each(|guard| guard.made_progress()),
     }
+    bookmark.set(spend_one().map(ManuallyDrop::new));
 }

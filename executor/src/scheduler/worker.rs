@@ -339,7 +339,8 @@ impl Worker {
             }
             job.set_route(route.to(Place::Anywhere, self.index));
         }
-        !route.is_watched()
+        let is_new = route.worker().is_none();
+        !(route.is_watched() || is_new && self.scheduler.reactors.are_several())
     }
 
     #[inline(always)]

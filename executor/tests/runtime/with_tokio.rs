@@ -147,6 +147,26 @@ fn an_accept_loop_spreads_its_tokio_tasks() {
 }
 
 #[test]
+fn a_burst_of_tokio_spawns_in_a_tasks_first_poll_is_spread() {
+    let on_first_worker = run(&runtime(2), async {
+        let mut tasks = Vec::new();
+        for _ in 0..64 {
+            tokio::task::consume_budget().await;
+            tasks.push(tokio::spawn(async {
+                sleep(millis(20)).await;
+                worker_index()
+            }));
+        }
+        let workers = futures_util::future::try_join_all(tasks).await.unwrap();
+        workers
+            .into_iter()
+            .filter(|&worker| worker == Some(0))
+            .count()
+    });
+    assert!((13..=51).contains(&on_first_worker), "{on_first_worker}");
+}
+
+#[test]
 fn a_guard_of_another_runtime_can_be_held_across_awaits_in_block_on() {
     let other = tokio::runtime::Runtime::new().unwrap();
     runtime(2).block_on(async {
