@@ -6,9 +6,9 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures_util::future::{self, BoxFuture, MaybeDone};
+use futures_util::future::{self, BoxFuture};
 
-use super::branch::{Patience, Site, Spawned, off_worker};
+use super::branch::{Patience, Site, Spawned, interest, off_worker};
 use crate::job::Job;
 use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
 use crate::sync::Arc;
@@ -51,19 +51,22 @@ pin_project_lite::pin_project! {
 struct Rest<F: Future> {
     unstarted: VecDeque<F>,
     /// Runs of branches that were split off the back of `unstarted`, so the last run is first.
-    tails: Vec<MaybeDone<BoxFuture<'static, Vec<F::Output>>>>,
+    tails: Vec<Tail<F::Output>>,
     site: Site,
 }
 
-impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
-    fn add_tail(&mut self, tail: impl Future<Output = Vec<F::Output>> + Send + 'static) {
-        self.tails.push(MaybeDone::Future(Box::pin(tail)));
-    }
+enum Tail<T> {
+    Spawned(Spawned<Vec<T>>),
+    /// Outside a runtime.
+    Local(BoxFuture<'static, Vec<T>>),
+    Done(Vec<T>),
+}
 
+impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
     fn spawn_from(&mut self, start: usize, scheduler: &Arc<Scheduler>) -> Job {
         let run = JoinAll::new(self.unstarted.split_off(start), self.site);
         let (job, task) = Spawned::create(run, self.site, scheduler);
-        self.add_tail(task);
+        self.tails.push(Tail::Spawned(task));
         job
     }
 
@@ -79,10 +82,30 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
             .for_each(|job| forker.defer(job));
     }
 
-    /// Polls every tail, so that a panic in any is noticed.
-    fn poll_tails(&mut self, cx: &mut Context<'_>) -> bool {
-        let polls = self.tails.iter_mut().map(|tail| Pin::new(tail).poll(cx));
-        polls.filter(Poll::is_pending).count() == 0
+    /// Moves the results that are next in order to `outputs`, while `is_next` says that nothing comes
+    /// before the tails. Polls the other tails too, so that a panic in any is noticed.
+    #[cold]
+    fn collect_tails(
+        &mut self,
+        mut is_next: bool,
+        outputs: &mut Vec<F::Output>,
+        cx: &mut Context<'_>,
+    ) {
+        for index in (0..self.tails.len()).rev() {
+            let poll = match &mut self.tails[index] {
+                Tail::Spawned(task) => task.poll(interest(is_next), cx),
+                Tail::Local(futures) => futures.as_mut().poll(cx),
+                Tail::Done(results) => Poll::Ready(mem::take(results)),
+            };
+            match poll {
+                Poll::Ready(results) if is_next => {
+                    self.tails.pop();
+                    outputs.extend(results);
+                }
+                Poll::Ready(results) => self.tails[index] = Tail::Done(results),
+                Poll::Pending => is_next = false,
+            }
+        }
     }
 }
 
@@ -163,12 +186,12 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     #[inline]
     fn finish(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Vec<F::Output>> {
         let this = self.project();
-        if !this.rest.poll_tails(cx) || this.current.is_some() || !this.rest.unstarted.is_empty() {
-            return Poll::Pending;
+        let is_own_part_done = this.current.is_none() && this.rest.unstarted.is_empty();
+        if !this.rest.tails.is_empty() {
+            this.rest.collect_tails(is_own_part_done, this.outputs, cx);
         }
-        while let Some(mut tail) = this.rest.tails.pop() {
-            this.outputs
-                .extend(Pin::new(&mut tail).take_output().into_iter().flatten());
+        if !is_own_part_done || !this.rest.tails.is_empty() {
+            return Poll::Pending;
         }
         *this.has_ended = true;
         Poll::Ready(mem::take(this.outputs))
@@ -196,12 +219,12 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
             None => off_worker(|runtime| {
                 self.as_mut().advance_without_offers(cx, |rest| {
                     let (futures, site) = (mem::take(&mut rest.unstarted), rest.site);
-                    match runtime {
+                    rest.tails.push(match runtime {
                         Some(runtime) => {
-                            rest.add_tail(Spawned::on(runtime, Self::new(futures, site), site))
+                            Tail::Spawned(Spawned::on(runtime, Self::new(futures, site), site))
                         }
-                        None => rest.add_tail(future::join_all(futures)),
-                    }
+                        None => Tail::Local(Box::pin(future::join_all(futures))),
+                    });
                 });
                 self.finish(cx)
             }),

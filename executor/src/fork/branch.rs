@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::panic::{Location, resume_unwind};
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
-use crate::job::{Job, JoinHandle, Origin, Task};
+use crate::job::{Interest, Job, JoinHandle, Origin, Task};
 use crate::runtime::{self, Handle};
 use crate::scheduler::{Forker, Scheduler, current};
 use crate::sync::Arc;
@@ -21,16 +20,15 @@ pub(super) type Site = &'static Location<'static>;
 /// A branch that runs as a task. Dropping this cancels it, and its panic resumes here.
 pub(super) struct Spawned<T> {
     handle: JoinHandle<T>,
-    /// A copy of the waker that `handle` holds. A parent with many such branches polls them
-    /// all whenever one ends, and this lets the others answer with one load.
-    waker: Option<Waker>,
+    /// What `handle` was last given, so that giving it again costs no atomic write.
+    waiting: Option<(Waker, Interest)>,
 }
 
 impl<T: Send + 'static> Spawned<T> {
     fn new(handle: JoinHandle<T>) -> Self {
         Self {
             handle,
-            waker: None,
+            waiting: None,
         }
     }
 
@@ -51,21 +49,19 @@ impl<T: Send + 'static> Spawned<T> {
     }
 }
 
-impl<T> Future for Spawned<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+impl<T> Spawned<T> {
+    /// A parent may have to poll a long spine of joins to get here. So while it waits for an
+    /// earlier branch, it asks to be woken for a failure only.
+    pub(super) fn poll(&mut self, interest: Interest, cx: &Context<'_>) -> Poll<T> {
         if !self.handle.is_finished() {
-            if self
-                .waker
-                .as_ref()
-                .is_some_and(|waker| waker.will_wake(cx.waker()))
-            {
+            let is_same =
+                |(waker, held): &(Waker, _)| waker.will_wake(cx.waker()) && *held == interest;
+            if self.waiting.as_ref().is_some_and(is_same) {
                 return Poll::Pending;
             }
-            self.waker = Some(cx.waker().clone());
+            self.waiting = Some((cx.waker().clone(), interest));
         }
-        match ready!(Pin::new(&mut self.handle).poll(cx)).map_err(|error| error.try_into_panic()) {
+        match ready!(self.handle.poll_for(interest, cx)).map_err(|error| error.try_into_panic()) {
             Ok(output) => Poll::Ready(output),
             Err(Ok(panic)) => resume_unwind(panic),
             Err(Err(_)) => {
@@ -80,6 +76,15 @@ impl<T> Drop for Spawned<T> {
         if !self.handle.is_finished() {
             self.handle.abort();
         }
+    }
+}
+
+/// What to ask of a spawned branch.
+pub(super) fn interest(all_before_are_done: bool) -> Interest {
+    if all_before_are_done {
+        Interest::AnyEnd
+    } else {
+        Interest::Failure
     }
 }
 

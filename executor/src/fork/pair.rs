@@ -6,8 +6,8 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::branch::{Patience, Site, Spawned, off_worker};
-use crate::job::Job;
+use super::branch::{Patience, Site, Spawned, interest, off_worker};
+use crate::job::{Interest, Job};
 use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
 use crate::sync::Arc;
 
@@ -101,11 +101,11 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
     /// # Safety
     ///
     /// `self` does not move after this, and `spawn` is not called on it.
-    unsafe fn poll(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
+    unsafe fn poll(&mut self, interest: Interest, cx: &mut Context<'_>) -> Poll<F::Output> {
         match self.is_future() {
             // SAFETY: by the contract, and it is a future.
             true => unsafe { self.poll_future(cx) },
-            false => self.poll_other(cx),
+            false => self.poll_other(interest, cx),
         }
     }
 
@@ -139,11 +139,11 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
         }
     }
 
-    fn poll_other(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
+    fn poll_other(&mut self, interest: Interest, cx: &mut Context<'_>) -> Poll<F::Output> {
         match mem::replace(self, Self::Gone) {
             Self::Done(output) => Poll::Ready(output),
             Self::Spawned(mut task) => {
-                let poll = Pin::new(&mut task).poll(cx);
+                let poll = task.poll(interest, cx);
                 if poll.is_pending() {
                     *self = Self::Spawned(task);
                 }
@@ -255,7 +255,10 @@ where
             }
             self.defer_second(forker);
         }
-        let second = self.second.branch.poll_other(cx);
+        let second = self
+            .second
+            .branch
+            .poll_other(interest(first.is_ready()), cx);
         self.pair(first, second)
     }
 
@@ -308,7 +311,9 @@ where
     fn poll_both(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
         self.stage = Stage::BothStarted;
         // SAFETY: the stage is `BothStarted`.
-        let (first, second) = unsafe { (self.first.poll(cx), self.second.branch.poll(cx)) };
+        let first = unsafe { self.first.poll(Interest::AnyEnd, cx) };
+        // SAFETY: as above.
+        let second = unsafe { self.second.branch.poll(interest(first.is_ready()), cx) };
         self.pair(first, second)
     }
 

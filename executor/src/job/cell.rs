@@ -35,6 +35,9 @@ struct Cell<W: Work> {
     stage: UnsafeCell<Stage<W>>,
 }
 
+/// Whether an outcome is `Ok`.
+pub(super) type Verdict = Result<(), ()>;
+
 type Outcome<T> = Result<T, JoinError>;
 
 union Stage<W: Work> {
@@ -44,7 +47,7 @@ union Stage<W: Work> {
 
 struct Vtable {
     /// Resumes or cancels the work. When ready, the work has been replaced by its outcome.
-    advance: unsafe fn(CellPtr, &mut Context<'_>, bool) -> Poll<()>,
+    advance: unsafe fn(CellPtr, &mut Context<'_>, bool) -> Poll<Verdict>,
     /// Moves the outcome to the given `Outcome<W::Output>`.
     take: unsafe fn(CellPtr, *mut ()),
     /// Drops the output, or returns the error.
@@ -113,7 +116,7 @@ impl<W: Work> Cell<W> {
             .with_mut(access)
     }
 
-    unsafe fn advance(cell: CellPtr, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
+    unsafe fn advance(cell: CellPtr, cx: &mut Context<'_>, cancel: bool) -> Poll<Verdict> {
         let advance = |stage: *mut Stage<W>| {
             // SAFETY: the stage holds the work, which stays in place until it is dropped below.
             let work = unsafe { Pin::new_unchecked(&mut *(*stage).work) };
@@ -134,9 +137,10 @@ impl<W: Work> Cell<W> {
             };
             // SAFETY: the job keeps the cell occupied.
             let outcome = result.map_err(|panic| JoinError::new(unsafe { cell.id() }, panic));
+            let verdict = outcome.as_ref().map(drop).map_err(drop);
             // SAFETY: the stage is the job's, and holds nothing now.
             unsafe { (&raw mut (*stage).outcome).write(ManuallyDrop::new(outcome)) };
-            Poll::Ready(())
+            Poll::Ready(verdict)
         };
         // SAFETY: the caller owns the job (rule 2), and this vtable belongs to a `Cell<W>`.
         unsafe { Self::with_stage(cell, advance) }
@@ -215,7 +219,7 @@ impl CellPtr {
 
     /// Rule 2.
     #[inline]
-    pub(super) unsafe fn advance(self, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
+    pub(super) unsafe fn advance(self, cx: &mut Context<'_>, cancel: bool) -> Poll<Verdict> {
         unsafe { (self.occupant().vtable.with(|vtable| *vtable).advance)(self, cx, cancel) }
     }
 

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use super::cell::CellPtr;
-use super::state::{Ended, Reason};
+use super::state::{Ended, Interest, Reason};
 use super::{Id, JobRef, JoinError, contain};
 
 /// Awaits the result of a task or a green thread. Dropping it lets the task run on, detached.
@@ -66,6 +66,21 @@ impl<T> JoinHandle<T> {
         // SAFETY: the handle is a hold.
         unsafe { self.0.id() }
     }
+
+    #[inline]
+    pub(crate) fn poll_for(
+        &mut self,
+        interest: Interest,
+        cx: &Context<'_>,
+    ) -> Poll<Result<T, JoinError>> {
+        // SAFETY: this is the cell's handle. Once the work has ended, rule 3 gives it the outcome.
+        unsafe {
+            if self.0.state().is_alive() && await_end(self.0, interest, cx.waker()).is_ok() {
+                return Poll::Pending;
+            }
+            Poll::Ready(self.0.take_outcome())
+        }
+    }
 }
 
 impl<T> Future for JoinHandle<T> {
@@ -73,13 +88,7 @@ impl<T> Future for JoinHandle<T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // SAFETY: this is the cell's handle. Once the work has ended, rule 3 gives it the outcome.
-        unsafe {
-            if self.0.state().is_alive() && await_end(self.0, cx.waker()).is_ok() {
-                return Poll::Pending;
-            }
-            Poll::Ready(self.0.take_outcome())
-        }
+        self.get_mut().poll_for(Interest::AnyEnd, cx)
     }
 }
 
@@ -88,7 +97,7 @@ impl<T> Future for JoinHandle<T> {
 /// # Safety
 ///
 /// The caller has the cell's handle to itself.
-unsafe fn await_end(cell: CellPtr, waker: &Waker) -> Result<(), Ended> {
+unsafe fn await_end(cell: CellPtr, interest: Interest, waker: &Waker) -> Result<(), Ended> {
     // SAFETY: the waker is touched only between reclaiming it and lending it (rule 4).
     unsafe {
         cell.state().reclaim_join_waker()?;
@@ -97,7 +106,7 @@ unsafe fn await_end(cell: CellPtr, waker: &Waker) -> Result<(), Ended> {
             .filter(|stored| stored.will_wake(waker))
             .unwrap_or_else(|| waker.clone());
         cell.replace_join_waker(Some(waker));
-        let lent = cell.state().lend_join_waker();
+        let lent = cell.state().lend_join_waker(interest);
         if lent.is_err() {
             cell.replace_join_waker(None);
         }

@@ -51,6 +51,7 @@ pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, contain};
 pub(crate) use running::Running;
+pub(crate) use state::Interest;
 
 /// What a cell can hold.
 pub(crate) trait Work: Send + 'static {

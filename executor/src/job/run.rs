@@ -5,9 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
-use super::cell::CellPtr;
+use super::cell::{CellPtr, Verdict};
 use super::reference::borrowed_waker;
-use super::state::{Deliver, Hold, Suspend};
+use super::state::{Deliver, Hold, Interest, Suspend};
 use super::{Place, Route, Running};
 use crate::frame::trace::{self, Chain};
 use crate::sync::Arc;
@@ -105,9 +105,9 @@ impl Job {
                 poll
             });
             match poll {
-                Poll::Ready(()) => {
+                Poll::Ready(verdict) => {
                     let was_pinned = self.route().place() == Place::Pinned;
-                    self.end();
+                    self.end(verdict);
                     Ran::Ended { was_pinned }
                 }
                 Poll::Pending if woke_itself => Ran::Woken(self),
@@ -132,16 +132,22 @@ impl Job {
     ///
     /// The cell holds an outcome.
     #[inline]
-    unsafe fn end(self) {
+    unsafe fn end(self, verdict: Verdict) {
         let cell = self.0;
         // SAFETY: each arm touches only what its transition leaves to the job (rules 3 and 4).
         unsafe {
             match cell.state().deliver() {
                 Deliver::Stored => {}
-                Deliver::WakeJoiner => {
+                Deliver::WakeJoiner(interest) => {
                     let joiner = cell.replace_join_waker(None);
                     cell.fulfil(cell.state().release(Hold::JoinWaker));
-                    contain(|| joiner.into_iter().for_each(std::task::Waker::wake));
+                    let is_wanted = interest == Interest::AnyEnd || verdict.is_err();
+                    contain(|| {
+                        joiner
+                            .filter(|_| is_wanted)
+                            .into_iter()
+                            .for_each(std::task::Waker::wake)
+                    });
                 }
                 Deliver::NoHandle => {
                     cell.discard_outcome();
@@ -160,7 +166,7 @@ unsafe fn advance_traced(
     cell: CellPtr,
     cx: &mut Context<'_>,
     cancel: bool,
-) -> (Poll<()>, Option<Vec<Chain>>) {
+) -> (Poll<Verdict>, Option<Vec<Chain>>) {
     // SAFETY: by the contract.
     let (poll, chains) = trace::capture(|| unsafe { cell.advance(cx, cancel) });
     (poll, Some(chains))

@@ -10,14 +10,16 @@ const NOTIFIED: u64 = 1 << 1;
 const ABORTED: u64 = 1 << 2;
 /// A dump wants to see where the next poll suspends.
 const TRACED: u64 = 1 << 3;
+/// The join waker is to be woken only if the work fails.
+const ON_FAILURE: u64 = 1 << 4;
 /// The work has not ended.
-const ALIVE: u64 = 1 << 4;
+const ALIVE: u64 = 1 << 5;
 /// The `JoinHandle` exists.
-const HANDLE: u64 = 1 << 5;
+const HANDLE: u64 = 1 << 6;
 /// The join waker is stored and waits for the work to end.
-const JOIN_WAKER: u64 = 1 << 6;
-/// One waker or abort handle. The 57 bits that count them cannot overflow in a process's lifetime.
-const REFERENCE: u64 = 1 << 7;
+const JOIN_WAKER: u64 = 1 << 7;
+/// One waker or abort handle. The 56 bits that count them cannot overflow in a process's lifetime.
+const REFERENCE: u64 = 1 << 8;
 const HOLDS: u64 = !(ALIVE - 1);
 
 pub(super) struct State(AtomicU64);
@@ -37,6 +39,15 @@ pub(super) enum Reason {
     Wake = 0,
     Abort = ABORTED,
     Trace = TRACED,
+}
+
+/// What a joiner wants to be woken for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
+pub(crate) enum Interest {
+    AnyEnd = 0,
+    /// It waits for something else first, and will look for a result after that.
+    Failure = ON_FAILURE,
 }
 
 #[must_use]
@@ -66,7 +77,7 @@ pub(super) enum Deliver {
     /// The handle will find the outcome. The caller may no longer touch the cell.
     Stored,
     /// As `Stored`, but the caller now owns the join waker and its hold.
-    WakeJoiner,
+    WakeJoiner(Interest),
     /// Nothing changed: the caller drops the outcome and calls `end_detached`.
     NoHandle,
 }
@@ -134,8 +145,9 @@ impl State {
     pub(super) fn deliver(&self) -> Deliver {
         let step = |now| (now & HANDLE != 0).then_some(now & !ALIVE);
         match self.0.fetch_update(AcqRel, Relaxed, step) {
-            Ok(before) if before & JOIN_WAKER != 0 => Deliver::WakeJoiner,
-            Ok(_) => Deliver::Stored,
+            Ok(before) if before & JOIN_WAKER == 0 => Deliver::Stored,
+            Ok(before) if before & ON_FAILURE == 0 => Deliver::WakeJoiner(Interest::AnyEnd),
+            Ok(_) => Deliver::WakeJoiner(Interest::Failure),
             Err(_) => Deliver::NoHandle,
         }
     }
@@ -147,8 +159,8 @@ impl State {
 
     /// Hands the stored join waker to the work.
     #[inline]
-    pub(super) fn lend_join_waker(&self) -> Result<(), Ended> {
-        self.while_alive(|now| now | JOIN_WAKER)
+    pub(super) fn lend_join_waker(&self, interest: Interest) -> Result<(), Ended> {
+        self.while_alive(|now| now & !ON_FAILURE | JOIN_WAKER | interest as u64)
     }
 
     /// Makes sure that the join waker belongs to the handle.
