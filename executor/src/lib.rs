@@ -32,6 +32,9 @@ mod scheduler;
 pub mod runtime;
 
 // Floor 7
+#[cfg(all(dunlin_loom, feature = "runtime"))]
+#[doc(hidden)]
+pub mod __loom;
 #[cfg(feature = "runtime")]
 pub mod fork;
 #[cfg(feature = "green")]
@@ -40,9 +43,6 @@ pub mod green;
 pub mod hyper;
 #[cfg(feature = "runtime")]
 pub mod task;
-#[cfg(all(dunlin_loom, feature = "runtime"))]
-#[doc(hidden)]
-pub mod __loom;
 
 #[cfg(feature = "runtime")]
 pub use task::spawn;

@@ -170,8 +170,6 @@ fn handlers_spawn_on_both_runtimes() {
 /// Opens 64 connections from another runtime, keeps them all open, and then asks on each which
 /// thread serves it. Returns the busiest thread's count.
 fn busiest_thread(address: SocketAddr, burst: bool) -> usize {
-    // Lets the server's first poll return: whatever that poll accepts shares one reactor.
-    std::thread::sleep(std::time::Duration::from_millis(100));
     let client = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -1,10 +1,13 @@
 //! Runs a function on tokio's blocking pool, inside an ordinary cell.
 
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::Handle;
 use super::context::{self, Role};
+use super::threads::no_thread;
 use crate::job::{Job, JoinHandle, Kind, Origin, Work};
 
 struct Function<F>(Option<F>);
@@ -47,25 +50,35 @@ impl Drop for Waiting {
 }
 
 impl Handle {
-    pub(crate) fn spawn_function<F, R>(&self, function: F, origin: Origin) -> JoinHandle<R>
+    pub(crate) fn spawn_function<F, R>(
+        &self,
+        function: F,
+        origin: Origin,
+    ) -> io::Result<JoinHandle<R>>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
         let (job, handle) = self.scheduler().create(Function(Some(function)), origin);
-        self.send_to_pool(Waiting(Some(job)));
-        handle
+        // The pool keeps a job that it had no thread for.
+        self.send_to_pool(Waiting(Some(job)))
+            .inspect_err(|_| handle.abort())?;
+        Ok(handle)
     }
 
     /// Every job goes to the first reactor's pool, so that one limit covers them all.
-    fn send_to_pool(&self, job: Waiting) {
+    fn send_to_pool(&self, job: Waiting) -> io::Result<()> {
         let pool = self.scheduler().reactors[0].handle();
         let pool = pool.expect("`spawn_blocking` needs a reactor, and there is none under loom");
         if self.scheduler().is_closed() {
             let _current = pool.enter();
-            return drop(job);
+            drop(job);
+            return Ok(());
         }
         let handle = self.clone();
-        pool.spawn_blocking(move || context::lend(&handle, Role::Free, || job.run()));
+        let run = move || context::lend(&handle, Role::Free, || job.run());
+        // tokio's stable interface panics when the system refuses it a thread.
+        catch_unwind(AssertUnwindSafe(|| drop(pool.spawn_blocking(run))))
+            .map_err(|_| no_thread(io::Error::other("the blocking pool has none")))
     }
 }

@@ -105,7 +105,10 @@ impl Handle {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        self.spawn_function(function, Origin::new(None, Location::caller()))
+        match self.spawn_function(function, Origin::new(None, Location::caller())) {
+            Ok(handle) => handle,
+            Err(error) => panic!("{error}"),
+        }
     }
 
     /// Counts of what the workers have done, and of what waits for them.

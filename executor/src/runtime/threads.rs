@@ -45,14 +45,7 @@ impl Threads {
             let mut end = End(threads, number, Afterwards::Exit);
             end.2 = body();
         });
-        let handle = spawned.map_err(|error| {
-            let limits =
-                "see the limit on threads (`ulimit -u`, the cgroup's `pids.max`) and on memory";
-            io::Error::new(
-                error.kind(),
-                format!("cannot start a thread: {error}; {limits}"),
-            )
-        })?;
+        let handle = spawned.map_err(no_thread)?;
         state.running.push((number, handle));
         Ok(())
     }
@@ -75,6 +68,14 @@ impl Threads {
         }
         true
     }
+}
+
+pub(super) fn no_thread(cause: io::Error) -> io::Error {
+    let limits = "see the limit on threads (`ulimit -u`, the cgroup's `pids.max`) and on memory";
+    io::Error::new(
+        cause.kind(),
+        format!("cannot start a thread: {cause}; {limits}"),
+    )
 }
 
 struct End(Arc<Threads>, u64, Afterwards);

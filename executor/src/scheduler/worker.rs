@@ -198,7 +198,11 @@ impl Worker {
         };
         // Leaving tokio's context panics if a pinned task has kept a guard of its own on top. Under
         // loom there is no such context, and a panic here is loom's verdict.
-        if LOOM { work() } else { contain(work) }
+        if LOOM {
+            work()
+        } else {
+            contain(work)
+        }
         pause
     }
 

@@ -8,7 +8,8 @@ use crate::runtime::{self, Handle};
 
 /// Names a task, for dumps and stall reports.
 ///
-/// Its methods return `io::Result`, as tokio's do. They do not fail today.
+/// Its methods return `io::Result`, as tokio's do. Only a blocking job can fail to start, for want
+/// of a thread.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() -> std::io::Result<()> {
@@ -73,7 +74,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Ok(handle.spawn_function(function, self.origin()))
+        handle.spawn_function(function, self.origin())
     }
 
     #[track_caller]

@@ -38,6 +38,7 @@ where
 /// # Panics
 ///
 /// Outside a runtime, or if the pool has no thread and the system refuses it one.
+/// [`Builder::spawn_blocking`](super::Builder::spawn_blocking) returns an error for that.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() {
@@ -51,8 +52,7 @@ where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
 {
-    let origin = Origin::new(None, Location::caller());
-    runtime::with_current(|handle| handle.spawn_function(function, origin))
+    runtime::Handle::current().spawn_blocking(function)
 }
 
 /// Runs `function` here, while other threads take over this worker's tasks, timers and sockets.

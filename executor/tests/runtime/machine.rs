@@ -151,3 +151,33 @@ fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
         assert_eq!(run(&runtime(2), async { 7 }), 7);
     });
 }
+
+#[test]
+fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
+    fn limit_address_space(bytes: u64) {
+        let limit = libc::rlimit {
+            rlim_cur: bytes,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: `limit` is valid for the call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+    }
+
+    // An emulator does not pass this limit on.
+    if std::env::var_os("DUNLIN_TEST_RUNNER").is_some() {
+        return;
+    }
+    isolated(|| {
+        let runtime = Builder::new()
+            .worker_threads(1)
+            .thread_stack_size(2 << 30)
+            .build()
+            .unwrap();
+        let spawn = |n| dunlin::task::Builder::new().spawn_blocking_on(move || n, runtime.handle());
+        limit_address_space(3 << 30);
+        let error = spawn(1).unwrap_err();
+        assert!(error.to_string().contains("ulimit -u"), "{error}");
+        limit_address_space(libc::RLIM_INFINITY);
+        assert_eq!(runtime.block_on(spawn(2).unwrap()).unwrap(), 2);
+    });
+}
