@@ -1,4 +1,18 @@
 //! A runtime for work that moves between OS threads.
+//!
+//! One work-stealing pool runs async tasks, coroutines, fork-join computations and green threads.
+//! tokio's sockets, timers and channels work in all of them, with no set-up.
+//!
+//! | Module | For | Feature |
+//! |---|---|---|
+//! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | |
+//! | [`tls`] | Thread-locals that stay right after a move | |
+//! | `runtime`, `task` | The executor, with tokio's names | `runtime` (default) |
+//! | `fork` | Dividing a computation over the workers | `runtime` (default) |
+//! | `green` | Blocking-style code that can wait on any future | `green` (default) |
+//! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` |
+//!
+//! The manual is in the repository's `docs` folder.
 
 // The attribute macros name this crate in the same way inside it as outside.
 extern crate self as dunlin;
@@ -50,6 +64,15 @@ pub use task::spawn;
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../docs/first-steps.md")]
+    struct FirstSteps;
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../docs/fork-join.md")]
+    struct ForkJoin;
     #[cfg(feature = "runtime")]
     #[doc = include_str!("../../docs/coroutines.md")]
     struct Coroutines;
