@@ -137,8 +137,8 @@ def copy_tree() -> list[Mutant]:
         text = file.read_text()
         if "atomic" in text:
             file.write_text(instrument(file.relative_to(tree), text, mutants))
-    with (tree / SOURCES / "lib.rs").open("a") as root_module:
-        root_module.write(SWITCHBOARD)
+    root_module = tree / SOURCES / "lib.rs"
+    root_module.write_text("#![allow(unused_imports)]\n" + root_module.read_text() + SWITCHBOARD)
     return mutants
 
 

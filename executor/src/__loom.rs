@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use std::panic::Location;
 use std::time::Duration;
 
-use crate::job::{self, Allocator, Heap, Host, Id, JoinHandle, Origin, Ran, Task, Vacancy};
+use crate::job::{self, Allocator, Heap, Host, Id, JoinHandle, Origin, Place, Ran, Task, Vacancy};
 use crate::runtime::Handle;
 use crate::scheduler::Vitals;
 pub use crate::scheduler::parts::*;
@@ -27,7 +27,15 @@ impl Default for Cells {
     fn default() -> Self {
         Self(Allocator::new(Host {
             scheduler: Arc::new(loom::alloc::Track::new(())),
-            schedule: |job| WOKEN.with_borrow_mut(|woken| woken.push(job)),
+            schedule: |job| {
+                let route = job.route();
+                assert_eq!(
+                    route.worker(),
+                    Some(0),
+                    "a wake missed the last poll's route"
+                );
+                WOKEN.with_borrow_mut(|woken| woken.push(job));
+            },
             on_unjoined_panic: None,
         }))
     }
@@ -50,8 +58,9 @@ impl Cells {
 }
 
 impl Job {
-    /// Polls the work until it waits or ends.
+    /// Polls the work until it waits or ends, and changes its route as a worker does.
     pub fn run(mut self) {
+        self.0.set_route(self.0.route().to(Place::Anywhere, 0));
         while let Ran::Woken(job) = self.0.run(false, |_, _| ()) {
             self = Self(job);
         }

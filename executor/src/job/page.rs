@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use super::heap::{Heap, Shape};
 use super::state::State;
 use crate::sync::Arc;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The part of a cell that outlives its occupants (rule 6).
@@ -151,11 +151,11 @@ impl PagePtr {
 
     /// # Safety
     ///
-    /// The page must be alive.
+    /// The caller holds the heap's lock, as did the push that emptied the page.
     pub(super) unsafe fn is_empty(self) -> bool {
-        // SAFETY: by the contract.
+        // SAFETY: the lock keeps the page alive.
         let page = unsafe { self.get() };
-        (page.free.0.load(Acquire) >> 32) as usize == page.shape.capacity()
+        (page.free.0.load(Relaxed) >> 32) as usize == page.shape.capacity()
     }
 
     /// # Safety
@@ -226,7 +226,8 @@ impl SlotPtr {
         // SAFETY: as above.
         let page = unsafe { pointer.get() };
         let step = |list| Some(slot.link_before(list));
-        let (Ok(before) | Err(before)) = page.free.0.fetch_update(AcqRel, Relaxed, step);
+        // The page may be freed next, so this acquires the other pushes. The lock releases this one.
+        let (Ok(before) | Err(before)) = page.free.0.fetch_update(Acquire, Relaxed, step);
         (pointer, page.change_after(before))
     }
 }

@@ -217,7 +217,9 @@ impl State {
     #[inline]
     fn while_alive(&self, change: impl Fn(u64) -> u64) -> Result<(), Ended> {
         let step = |now| (now & ALIVE != 0).then(|| change(now));
-        match self.0.fetch_update(AcqRel, Acquire, step) {
+        // The read before the exchange acquires all that is needed. No slot is reused between the
+        // two: the caller has a hold, or else the heap's lock.
+        match self.0.fetch_update(Release, Acquire, step) {
             Ok(_) => Ok(()),
             Err(_) => Err(Ended),
         }

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use crate::job::Job;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicPtr, AtomicU64};
 use crate::sync::{Arc, CachePadded, LOOM};
 
@@ -76,7 +76,7 @@ impl Ring {
             }
             let claim = || {
                 self.head
-                    .compare_exchange(head, head + count, AcqRel, Acquire)
+                    .compare_exchange(head, head + count, Release, Acquire)
             };
             match if count == 0 { Ok(head) } else { claim() } {
                 Ok(_) => {
@@ -120,7 +120,8 @@ impl Producer {
     pub(super) fn push(&self, job: Job) -> Result<(), Job> {
         let ring = &*self.0;
         let tail = ring.tail.load(Relaxed);
-        // Acquire: a thief has finished copying a slot before it is overwritten here.
+        // loom cannot see this Acquire: it keeps a thief that has claimed a slot from copying what
+        // is stored below, and loom never lets a load read a later store.
         if tail - ring.head.load(Acquire) == CAPACITY as u64 {
             return Err(job);
         }

@@ -166,6 +166,30 @@ fn a_stand_in_runs_what_a_stuck_worker_waits_for() {
 }
 
 #[test]
+fn a_stand_in_races_with_the_shutdown() {
+    explore_schedules(1, &[], || {
+        let (gate, token) = (Gate::default(), Token::default());
+        let runtime = parked(|| {
+            let runtime = runtime(1);
+            stall(&runtime, &gate, 0);
+            runtime
+        });
+        let monitor = Monitor(runtime.handle().clone());
+        runtime.spawn(async move {
+            token.touch();
+            pending::<()>().await;
+        });
+        let stand_in = start_stand_in(&monitor);
+        runtime.shutdown_background();
+        gate.open();
+        // The monitor would let a tick pass first.
+        thread::yield_now();
+        monitor.appoint_stand_in(0);
+        stand_in.join().unwrap();
+    });
+}
+
+#[test]
 fn a_branch_that_is_evacuated_during_the_shutdown_is_dropped() {
     explore(1, &[], || {
         let gate = Gate::default();
