@@ -79,6 +79,9 @@ mod manual {
     #[cfg(feature = "runtime")]
     #[doc = include_str!("../../docs/from-tokio.md")]
     struct FromTokio;
+    #[cfg(feature = "runtime")]
+    #[doc = include_str!("../../docs/testing.md")]
+    struct Testing;
     #[cfg(feature = "green")]
     #[doc = include_str!("../../docs/green-threads.md")]
     struct GreenThreads;
