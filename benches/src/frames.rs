@@ -210,6 +210,20 @@ macro_rules! calls {
 calls!(call_elided, add_elided, #[dunlin::coroutine(elide)]);
 calls!(call_plain, add_plain);
 
+/// Repeats a statement in a long loop. The speed of a short one depends on where it lies in memory.
+macro_rules! unrolled {
+    ($times:expr, $statement:expr) => {
+        for _ in 0..$times / 16 {
+            for _ in 0..16 {
+                $statement;
+            }
+        }
+        for _ in 0..$times % 16 {
+            $statement;
+        }
+    };
+}
+
 dunlin::thread_local!(static OURS: Cell<usize> = const { Cell::new(0) });
 std::thread_local!(static STDS: Cell<usize> = const { Cell::new(0) });
 
@@ -218,9 +232,7 @@ async fn count_by_address(accesses: usize) -> usize {
     let count = dunlin::tls::address!(OURS);
     yield_now().await;
     count.set(0);
-    for _ in 0..accesses {
-        count.set(count.get() + black_box(1));
-    }
+    unrolled!(accesses, count.set(count.get() + black_box(1)));
     count.get()
 }
 
@@ -228,9 +240,10 @@ async fn count_by_address(accesses: usize) -> usize {
 async fn count_by_std(accesses: usize) -> usize {
     yield_now().await;
     STDS.set(0);
-    for _ in 0..accesses {
-        STDS.with(|count| count.set(count.get() + black_box(1)));
-    }
+    unrolled!(
+        accesses,
+        STDS.with(|count| count.set(count.get() + black_box(1)))
+    );
     STDS.get()
 }
 

@@ -5,8 +5,8 @@
 //! innermost frame and suspends too. From then on the root's loop resumes that frame directly, and
 //! steps out to its parent when it ends.
 
-use std::mem;
 use std::task::{Context, Poll, ready};
+use std::{hint, mem};
 
 use super::header::{Header, Slot, StackMark, Stage};
 use super::owner::Owner;
@@ -20,7 +20,7 @@ use super::trace;
 #[inline(always)]
 pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Poll<T> {
     // SAFETY: the slot suits `T`, and `resume` and `drive` are ready only with a result.
-    unsafe {
+    let result = ready!(unsafe {
         root.collect(|root, slot| {
             if root.header().leaf.get().is_some() {
                 return drive(root, cx, slot, false);
@@ -30,7 +30,10 @@ pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Pol
             }
             drive(root, cx, slot, true)
         })
-    }
+    });
+    // SAFETY: a root is spent once it has given its result. Knowing so, its drop compiles to nothing.
+    unsafe { hint::assert_unchecked(root.get().is_none()) };
+    Poll::Ready(result)
 }
 
 /// Polls a frame on behalf of the body that awaits it.
@@ -39,20 +42,22 @@ pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Pol
 ///
 /// The owner must not be spent, the frame's result must be a `T`, and its `parent` must be the
 /// running frame. That body must suspend at once if this returns `Pending`, and must not poll it
-/// again until rule 4 allows.
+/// again until rule 4 allows. After `Ready` the owner may dangle, and must be forgotten.
 #[inline(always)]
 pub(super) unsafe fn poll_linked<T>(child: &mut Owner, cx: &mut Context<'_>) -> Poll<T> {
     // SAFETY: as in `poll_root`, and the parent is running.
     unsafe {
         child.collect(|child, slot| {
-            let header = child.live_unchecked().header();
+            let frame = child.live_unchecked();
+            let header = frame.header();
             let base = parent_of(header).base.get();
             if header.stage.get() != Stage::Staged || !base.is_near() {
                 return link(child, cx, slot, false);
             }
-            if resume(child, cx, base, slot).is_ready() {
+            if frame.resume(cx, base, slot).is_ready() {
                 return Poll::Ready(());
             }
+            hint::cold_path();
             link(child, cx, slot, true)
         })
     }

@@ -28,7 +28,7 @@ mod owner;
 mod pool;
 mod scope;
 mod side_stack;
-#[allow(dead_code, reason = "only the runtime takes dumps")]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
@@ -40,7 +40,7 @@ pub use layout::FrameLayout;
 const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
 
 /// Gives back the memory that this thread keeps for future frames.
-#[allow(dead_code, reason = "only the runtime knows when a thread is idle")]
+#[cfg_attr(any(not(feature = "runtime"), dunlin_loom), allow(dead_code))]
 pub(crate) fn trim_pool() {
     if POOLED {
         pool::trim();

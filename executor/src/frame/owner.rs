@@ -1,6 +1,5 @@
 //! Ownership of a frame and of the chain below it, without their types.
 
-use std::hint;
 use std::mem::{self, MaybeUninit};
 use std::ptr::NonNull;
 use std::task::{Poll, ready};
@@ -111,8 +110,8 @@ impl Owner {
     ///
     /// # Safety
     ///
-    /// The result's type must be `T`. When `poll` is ready, it must have filled the slot and left
-    /// this owner spent or, if it was given no slot, have left the frame `Finished`.
+    /// The result's type must be `T`. When `poll` is ready, it must have filled the slot or, if it
+    /// was given none, have left the frame `Finished`.
     #[inline(always)]
     pub(super) unsafe fn collect<T>(
         &mut self,
@@ -121,11 +120,8 @@ impl Owner {
         if const { travels_by_value::<T>() } {
             let mut result = MaybeUninit::<T>::uninit();
             ready!(poll(self, Some(NonNull::from(&mut result).cast())));
-            // SAFETY: the caller's promise. The hint lets this owner's drop compile to nothing.
-            return Poll::Ready(unsafe {
-                hint::assert_unchecked(self.get().is_none());
-                result.assume_init()
-            });
+            // SAFETY: the slot is filled.
+            return Poll::Ready(unsafe { result.assume_init() });
         }
         ready!(poll(self, None));
         let emptied = mem::replace(self, Self::spent(self.vtable()));

@@ -69,54 +69,90 @@ impl Class {
     }
 }
 
-/// Free blocks of one class. Each begins with a pointer to the next.
-struct List {
-    head: Cell<Option<NonNull<u8>>>,
-    /// How many more blocks it accepts. It is zero while the cache is closed.
-    room: Cell<usize>,
+/// What a free block begins with. It holds the length too, so that a list is one word to update.
+#[derive(Clone, Copy)]
+struct Node {
+    next: Option<NonNull<Node>>,
+    /// The blocks from this one on.
+    length: usize,
 }
+
+/// The node at the end of every list, which is no block. It is only read.
+struct End(Node);
+
+// SAFETY: it is immutable, and points nowhere.
+unsafe impl Sync for End {}
+
+static OPEN: End = End(Node {
+    next: None,
+    length: 0,
+});
+/// A list with this end looks full.
+static CLOSED: End = End(Node {
+    next: None,
+    length: usize::MAX,
+});
+
+/// Free blocks of one class.
+struct List(Cell<NonNull<Node>>);
 
 impl List {
     #[inline(always)]
+    fn first(&self) -> Node {
+        // SAFETY: the head is an `End`, or a block that has been the list's since `push` wrote to it.
+        unsafe { self.0.get().read() }
+    }
+
+    #[inline(always)]
     fn pop(&self) -> Option<NonNull<u8>> {
-        let block = self.head.get()?;
-        // SAFETY: `push` wrote the pointer, and the block has been the list's since.
-        self.head.set(unsafe { block.cast().read() });
-        self.room.set(self.room.get() + 1);
-        Some(block)
+        Some(self.0.replace(self.first().next?).cast())
     }
 
     /// # Safety
     ///
     /// The block must be free, and of this list's class.
     #[inline(always)]
-    unsafe fn push(&self, block: NonNull<u8>) -> bool {
-        let Some(room) = self.room.get().checked_sub(1) else {
+    unsafe fn push(&self, block: NonNull<u8>, limit: usize) -> bool {
+        let length = self.first().length;
+        if length >= limit {
             return false;
+        }
+        let next = Some(self.0.replace(block.cast()));
+        // SAFETY: every class has the size and alignment for a node.
+        unsafe {
+            block.cast().write(Node {
+                next,
+                length: length + 1,
+            })
         };
-        self.room.set(room);
-        // SAFETY: every class has the size and alignment for a pointer.
-        unsafe { block.cast().write(self.head.replace(Some(block))) };
         true
     }
 }
 
 /// It has no destructor, so that using it takes no check. It starts closed, and opens only once
 /// `CLOSER` is sure to close it when the thread exits.
-struct Cache {
-    lists: [List; LARGEST / GRAIN],
-    open: Cell<bool>,
-}
+struct Cache([List; LARGEST / GRAIN]);
 
 impl Cache {
     #[inline(always)]
     fn list(&self, class: Class) -> &List {
         // SAFETY: `Class::of` admits no size above `LARGEST`.
-        unsafe { self.lists.get_unchecked(class.0) }
+        unsafe { self.0.get_unchecked(class.0) }
     }
 
-    fn classes(&self) -> impl Iterator<Item = (usize, &List)> {
-        (GRAIN..).step_by(GRAIN).zip(&self.lists)
+    fn is_open(&self) -> bool {
+        self.0[0].first().length != CLOSED.0.length
+    }
+
+    /// Gives every block back, and then opens or closes every list.
+    fn reset(&self, end: &'static End) {
+        for (index, list) in self.0.iter().enumerate() {
+            while let Some(block) = list.pop() {
+                // SAFETY: the block was allocated with its class's size.
+                unsafe { give_back(block, Class(index).size()) };
+            }
+            list.0.set(NonNull::from_ref(&end.0));
+        }
     }
 }
 
@@ -130,10 +166,7 @@ impl Drop for Closer {
 
 crate::thread_local! {
     static CACHE: Cache = const {
-        Cache {
-            lists: [const { List { head: Cell::new(None), room: Cell::new(0) } }; LARGEST / GRAIN],
-            open: Cell::new(false),
-        }
+        Cache([const { List(Cell::new(NonNull::from_ref(&CLOSED.0))) }; LARGEST / GRAIN])
     };
     static CLOSER: Closer = const { Closer };
 }
@@ -156,7 +189,8 @@ fn take<Caller>(class: Class) -> NonNull<u8> {
 unsafe fn put(block: NonNull<u8>, class: Class) {
     // SAFETY: the caller's promise.
     unsafe {
-        let kept = CACHE.try_with_plain(|cache| cache.list(class).push(block));
+        let limit = BYTES_PER_LIST / class.size();
+        let kept = CACHE.try_with_plain(|cache| cache.list(class).push(block, limit));
         if !matches!(kept, Ok(true)) {
             overflow(block, class);
         }
@@ -168,11 +202,8 @@ unsafe fn put(block: NonNull<u8>, class: Class) {
 #[inline(never)]
 unsafe fn overflow(block: NonNull<u8>, class: Class) {
     let _ = CACHE.try_with_plain(|cache| {
-        if !cache.open.get() && CLOSER.try_with_plain(|_| ()).is_ok() {
-            cache.open.set(true);
-            for (size, list) in cache.classes() {
-                list.room.set(BYTES_PER_LIST / size);
-            }
+        if !cache.is_open() && CLOSER.try_with_plain(|_| ()).is_ok() {
+            cache.reset(&OPEN);
         }
     });
     // SAFETY: the promise of `put`'s caller.
@@ -183,15 +214,8 @@ unsafe fn overflow(block: NonNull<u8>, class: Class) {
 #[inline(never)]
 pub(super) fn trim() {
     let _ = CACHE.try_with_plain(|cache| {
-        if cache.open.get() {
-            for (size, list) in cache.classes() {
-                while let Some(block) = list.pop() {
-                    // SAFETY: the block was allocated with its class's size.
-                    unsafe { give_back(block, size) };
-                }
-                list.room.set(0);
-            }
-            cache.open.set(false);
+        if cache.is_open() {
+            cache.reset(&CLOSED);
         }
     });
 }
@@ -219,11 +243,11 @@ mod tests {
     use super::*;
 
     fn cached_bytes() -> usize {
-        let held = |(size, list): (usize, &List)| match list.head.get() {
-            Some(_) => (BYTES_PER_LIST / size - list.room.get()) * size,
-            None => 0,
+        let held = |(index, list): (usize, &List)| match list.first() {
+            Node { next: None, .. } => 0,
+            Node { length, .. } => length * Class(index).size(),
         };
-        CACHE.with(|cache| cache.classes().map(held).sum())
+        CACHE.with(|cache| cache.0.iter().enumerate().map(held).sum())
     }
 
     fn burst() {

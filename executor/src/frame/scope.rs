@@ -99,10 +99,9 @@ impl<H> Linked<H> {
         owner: fn(&mut H) -> &mut Owner,
     ) -> Poll<T> {
         // SAFETY: `awaited_in` has given a live frame its parent, whose body awaits this directly,
-        // and so does not poll it again once it is ready.
+        // and so does not poll it again once it is ready. The next line forgets the owner.
         let result =
             ready!(unsafe { chain::poll_linked(owner(self.0.as_mut().unwrap_unchecked()), cx) });
-        // The owner is spent. Forgetting it saves the stores that say so.
         mem::forget(self.0.take());
         Poll::Ready(result)
     }
