@@ -231,7 +231,8 @@ std::thread_local!(static STDS: Cell<usize> = const { Cell::new(0) });
 async fn count_by_address(accesses: usize) -> usize {
     let count = dunlin::tls::address!(OURS);
     yield_now().await;
-    count.set(0);
+    // Both counters escape, or the optimiser might keep one of them in a register.
+    black_box(count).set(0);
     unrolled!(accesses, count.set(count.get() + black_box(1)));
     count.get()
 }
@@ -239,7 +240,7 @@ async fn count_by_address(accesses: usize) -> usize {
 #[dunlin::coroutine]
 async fn count_by_std(accesses: usize) -> usize {
     yield_now().await;
-    STDS.set(0);
+    STDS.with(|count| black_box(count).set(0));
     unrolled!(
         accesses,
         STDS.with(|count| count.set(count.get() + black_box(1)))
