@@ -57,10 +57,10 @@ fn check(request: fn() -> Frame<'static, ()>) {
 #[test]
 #[should_panic = "a request ended on a thread where none began"]
 fn loom_finds_the_steal_that_breaks_the_coroutine() {
-    check(|| serve());
+    check(serve);
 }
 
 #[test]
 fn the_cured_coroutine_passes() {
-    check(|| serve_in_two_halves());
+    check(serve_in_two_halves);
 }

@@ -40,9 +40,9 @@ fn the_joiner_gets_the_output() {
 #[test]
 fn the_joiner_gets_the_panic() {
     explore(3, &[], || {
-        let (job, handle) =
+        let (job, handle): (_, JoinHandle<()>) =
             Cells::default().spawn(async { resume_unwind(Box::new(Token::default())) });
-        let join = || block_on(handle).map(|()| ()).unwrap_err().into_panic();
+        let join = || block_on(handle).unwrap_err().into_panic();
         let ((), payload) = race(|| job.run(), join);
         assert!(payload.is::<Token>());
     });

@@ -21,7 +21,12 @@ impl Jobs {
 
 fn thief(ring: &Ring) -> impl FnOnce() + use<> {
     let ring = ring.clone();
-    move || ring.steal().inspect(|_| saw("stolen")).for_each(Job::run)
+    move || {
+        for job in ring.steal() {
+            saw("stolen");
+            job.run();
+        }
+    }
 }
 
 #[test]
