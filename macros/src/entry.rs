@@ -48,6 +48,7 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     let body = quote_spanned! {span=>
         let body = async {
             #hint
+            #[allow(clippy::diverging_sub_expression)]
             let result: #result = #block;
             #[allow(unreachable_code)]
             return result;

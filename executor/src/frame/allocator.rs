@@ -2,6 +2,7 @@
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::ptr::NonNull;
+use std::{mem, process};
 
 use super::header::FramePtr;
 use super::layout::Plan;
@@ -56,7 +57,7 @@ pub unsafe trait FrameAllocator: Sync {
     /// Returns a block of `size` bytes. On `None`, the caller calls [`handle_alloc_error`].
     fn allocate(&self, size: usize) -> Option<NonNull<u8>>;
 
-    /// Takes a block back, on whichever thread its frame ended.
+    /// Takes a block back, on whichever thread its frame ended. A panic here aborts the process.
     ///
     /// # Safety
     ///
@@ -118,7 +119,18 @@ pub(super) unsafe fn free<S: Source>(frame: FramePtr, plan: &Plan) {
             None => start,
         };
         let source = NonNull::<S>::dangling().read();
+        let guard = AbortOnUnwind;
         source.allocator().deallocate(block, plan.layout.raw_size());
+        mem::forget(guard);
+    }
+}
+
+/// After a panic in `deallocate`, nobody could tell whether the frame still needs freeing.
+struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        process::abort();
     }
 }
 

@@ -54,8 +54,17 @@ unsafe impl<T> Sync for Frame<'_, T> {}
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct LocalFrame<'a, T> {
     pub(super) owner: Owner,
-    /// Covariant in both: a frame only gives a `T`, and nothing outside can put one in.
-    types: PhantomData<(&'a (), fn() -> T)>,
+    _contents: Contents<'a, T>,
+}
+
+/// Stands for the types that `Owner` has erased. It is covariant in both, since a frame only gives
+/// a `T`, and nothing outside can put one in.
+struct Contents<'a, T>(PhantomData<&'a ()>, PhantomData<fn() -> T>);
+
+/// Tells the borrow checker that dropping a frame may use its borrows.
+impl<T> Drop for Contents<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {}
 }
 
 impl<T> LocalFrame<'_, T> {
@@ -66,7 +75,7 @@ impl<T> LocalFrame<'_, T> {
     pub(super) unsafe fn new(owner: Owner) -> Self {
         Self {
             owner,
-            types: PhantomData,
+            _contents: Contents(PhantomData, PhantomData),
         }
     }
 

@@ -111,7 +111,7 @@ fn other_variables_may_shadow_the_binding() {
         } else {
             sum += v.get();
         }
-        for v in [v.get()] {
+        for v in [v.get(), 0] {
             sum += v;
         }
         sum += match v.get() {

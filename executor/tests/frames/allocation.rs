@@ -215,6 +215,28 @@ fn an_allocator_that_fails_leads_to_handle_alloc_error() {
 }
 
 #[test]
+fn an_allocator_that_panics_in_deallocate_aborts_before_a_second_free() {
+    struct Faulty(Exactly16);
+    // SAFETY: the blocks are those of `Exactly16`.
+    unsafe impl FrameAllocator for Faulty {
+        const GUARANTEED_ALIGN: usize = 16;
+        fn allocate(&self, size: usize) -> Option<NonNull<u8>> {
+            self.0.allocate(size)
+        }
+        unsafe fn deallocate(&self, _: NonNull<u8>, _: usize) {
+            panic!("refused");
+        }
+    }
+    static FAULTY: Faulty = Faulty(Exactly16::new());
+    #[dunlin::coroutine(allocator = FAULTY)]
+    async fn doomed() {}
+
+    let ended = in_child(|| drop(std::panic::catch_unwind(|| run(doomed()))));
+    assert!(!ended.returned());
+    assert_eq!(ended.stderr.matches("refused").count(), 1, "{ended:?}");
+}
+
+#[test]
 fn a_leaked_frame_keeps_its_memory_and_drops_nothing() {
     static ALLOCATOR: Exactly16 = Exactly16::new();
     #[dunlin::coroutine(allocator = ALLOCATOR)]

@@ -15,6 +15,7 @@ enum End {
 }
 
 type Call = Pin<Box<dyn Future<Output = ()>>>;
+type Caller = fn(&Log, End) -> Call;
 
 /// Defines `call`, whose arguments are `PAD` bytes larger than they need be.
 macro_rules! variant {
@@ -26,7 +27,7 @@ macro_rules! variant {
 
             impl Receiver {
                 $(#[$attribute])?
-                #[allow(clippy::too_many_arguments)]
+                #[allow(clippy::too_many_arguments, clippy::duplicate_underscore_argument)]
                 async fn many<const PAD: usize>(
                     self,
                     x: Logged,
@@ -97,7 +98,7 @@ variant!(plain);
 variant!(boxed, #[dunlin::coroutine]);
 variant!(elided, #[dunlin::coroutine(elide)]);
 
-fn history(call: fn(&Log, End) -> Call, end: End) -> Vec<String> {
+fn history(call: Caller, end: End) -> Vec<String> {
     let log = Log::default();
     let mut future = call(&log, end);
     assert_eq!(log.take(), [""; 0], "the call itself does nothing");
@@ -114,7 +115,7 @@ fn history(call: fn(&Log, End) -> Call, end: End) -> Vec<String> {
 
 #[test]
 fn arguments_drop_as_those_of_an_async_fn_however_the_call_ends() {
-    let calls: [[fn(&Log, End) -> Call; 3]; 4] = [
+    let calls: [[Caller; 3]; 4] = [
         [plain::call_words, boxed::call_words, elided::call_words],
         [plain::call_few, boxed::call_few, elided::call_few],
         [

@@ -32,6 +32,7 @@ macro_rules! common {
         #[test]
         fn borrows_inside_other_types_need_no_added_lifetime() {
             #[$coroutine]
+            #[allow(clippy::too_many_arguments)]
             async fn total(
                 option: Option<&str>,
                 nested: &[&u8],

@@ -89,7 +89,15 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
         }
         None => quote!(;),
     };
-    Ok(quote!(#(#attrs)* #vis #sig #ramp))
+    let quiet = quote! {
+        #[allow(
+            clippy::diverging_sub_expression,
+            clippy::extra_unused_lifetimes,
+            clippy::multiple_bound_locations,
+            clippy::type_repetition_in_bounds
+        )]
+    };
+    Ok(quote!(#quiet #(#attrs)* #vis #sig #ramp))
 }
 
 /// Moves `#![..]` from a function's block to the function.

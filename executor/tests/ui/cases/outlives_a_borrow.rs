@@ -16,3 +16,9 @@ fn main() {
     }
     drop((a, b, c));
 }
+
+fn dropped_after_its_borrow() {
+    let _frame;
+    let text = String::new();
+    _frame = hold(&text, ());
+}

@@ -25,6 +25,20 @@ async fn elided(_: &(), n: u32) -> u32 {
 }
 
 #[wader::test]
+async fn the_last_expression_may_borrow_locals_and_arguments() {
+    #[wader::coroutine]
+    async fn length(a: &str, b: &str) -> usize {
+        a.len() + b.len()
+    }
+    #[wader::coroutine]
+    async fn last(argument: String) -> usize {
+        let local = String::from("a");
+        length(&local, &argument).await
+    }
+    assert_eq!(last("bc".into()).await, 3);
+}
+
+#[wader::test]
 async fn the_macros_find_the_crate_under_its_new_name() {
     assert_eq!(count_down(2).await, 3);
 }
