@@ -28,6 +28,15 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .timed("dunlin-migrating", spawn::<Green<true>>)
             .timed("may", spawn::<May>)
             .timed("threads", spawn::<OsThreads>),
+        Comparison::new(
+            "green/spawn-yield",
+            "a green thread spawns 500 that yield ten times, and joins them",
+        )
+        .figure(Figure::time_per("green thread"))
+        .subjects(2)
+        .timed("dunlin", spawn_and_yield::<Green<false>>)
+        .timed("dunlin-migrating", spawn_and_yield::<Green<true>>)
+        .timed("may", spawn_and_yield::<May>),
         // Neither peer can hold this many: each of their stacks takes two mappings.
         Comparison::new(
             "green/parked-memory",
@@ -167,6 +176,14 @@ fn yields<T: Threads>(params: Params) -> Workload {
 
 fn spawn<T: Threads>(params: Params) -> Workload {
     fan_out::<T>(params, params.scaled(500), 1, || 1)
+}
+
+/// Unlike in `spawn`, many stacks are in use at once.
+fn spawn_and_yield<T: Threads>(params: Params) -> Workload {
+    fan_out::<T>(params, params.scaled(500), 1, || {
+        (0..10).for_each(|_| T::yield_now());
+        1
+    })
 }
 
 fn parked_memory(params: Params) -> [f64; 2] {

@@ -96,13 +96,18 @@ impl Job {
             let waker = borrowed_waker(cell);
             let mut cx = Context::from_waker(&waker);
             let cancel = cancel || start.aborted;
-            let (poll, woke_itself) = Running::during(cell, |running| {
-                let (poll, chains) = match start.traced {
-                    false => (cell.advance(&mut cx, cancel), None),
-                    true => advance_traced(cell, &mut cx, cancel),
-                };
-                after_poll(running, chains);
-                poll
+            // The arms share no `Option<Vec<_>>`: copying one just after writing its tag stalls.
+            let (poll, woke_itself) = Running::during(cell, |running| match start.traced {
+                false => {
+                    let poll = cell.advance(&mut cx, cancel);
+                    after_poll(running, None);
+                    poll
+                }
+                true => {
+                    let (poll, chains) = advance_traced(cell, &mut cx, cancel);
+                    after_poll(running, chains);
+                    poll
+                }
             });
             match poll {
                 Poll::Ready(verdict) => {

@@ -33,6 +33,7 @@ pub(crate) enum Mobility {
 }
 
 /// Everything that a stack takes with it when it switches away.
+#[derive(PartialEq)]
 pub(crate) struct StackState {
     mobility: Cell<Mobility>,
     /// The innermost task-local scope, which `task::local` alone can read.
@@ -56,12 +57,12 @@ impl StackState {
     #[inline(always)]
     pub(crate) fn exchange(&mut self) {
         RUNNING.with_plain(|running| {
-            let Self {
-                mobility,
-                task_locals,
-            } = self;
-            mobility.set(running.mobility.replace(mobility.get()));
-            task_locals.set(running.task_locals.replace(task_locals.get()));
+            // Both are nearly always as new.
+            if self != running {
+                std::hint::cold_path();
+                self.mobility.swap(&running.mobility);
+                self.task_locals.swap(&running.task_locals);
+            }
         });
     }
 }

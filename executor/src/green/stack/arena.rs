@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 // The arena is a static, which loom's mutex cannot be. No loom operation runs under it.
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{io, iter};
+use std::{io, iter, mem, ptr};
 
 use corosensei::stack::StackPointer;
 use corosensei::stack::valgrind::ValgrindStackRegistration;
@@ -30,6 +30,13 @@ const CHUNK_SIZE: usize = 16 << 20;
 /// of all stacks would compete for the same few cache sets. The count is odd, so that a worker
 /// that gets every second stack still gets every offset.
 const STAGGER_LINES: usize = 15;
+/// A stack that has not overwritten this pattern, at the bottom of its top 4 KiB, is taken to have
+/// gone no deeper, which saves [`Stack::trim`] a system call. A frame can step over it only with a
+/// large local that it leaves unwritten, and then the stack merely keeps its memory while pooled.
+const TIDE_MARK: TideMark = [0x5eed_5eed_5eed_5eed; 32];
+const TIDE_MARK_DEPTH: usize = 4 << 10;
+
+type TideMark = [u64; 32];
 
 /// One slot of a chunk.
 pub(in crate::green) struct Stack {
@@ -61,17 +68,26 @@ impl Stack {
     /// Records that the stack is about to be run on, and returns the addresses of its guard.
     #[inline]
     pub(in crate::green) fn begin_use(&mut self) -> Range<usize> {
-        self.used = true;
+        if !mem::replace(&mut self.used, true) && POOLED {
+            // SAFETY: the mark lies in this stack, on which nothing is live.
+            unsafe { self.tide_mark().write(TIDE_MARK) };
+        }
         self.guard()
     }
 
     /// Gives the memory of all but the top pages back to the system.
     pub(super) fn trim(&mut self) {
-        if std::mem::take(&mut self.used) {
+        // SAFETY: `begin_use` wrote the mark. The read is volatile because frames have been there.
+        if mem::take(&mut self.used) && unsafe { self.tide_mark().read_volatile() } != TIDE_MARK {
             let usable = self.usable();
             // SAFETY: a coroutine owns the stack that it runs on, so nothing is live on this one.
             unsafe { mapping::discard(usable.start..usable.end - whole_pages(TRIMMED_SIZE)) };
         }
+    }
+
+    #[inline]
+    fn tide_mark(&self) -> *mut TideMark {
+        ptr::with_exposed_provenance_mut(self.usable().end - TIDE_MARK_DEPTH)
     }
 
     #[inline]
@@ -168,7 +184,7 @@ impl Arena {
             self.vacant.remove(&(size, start));
         }
 
-        let bottom = std::ptr::with_exposed_provenance_mut(limit);
+        let bottom = ptr::with_exposed_provenance_mut(limit);
         let stagger = slot % STAGGER_LINES * 64;
         Ok(Stack {
             base: StackPointer::new(limit + slot_size(size) - stagger).expect("inside a mapping"),
