@@ -9,6 +9,7 @@ mod ring;
 mod state;
 
 mod fork;
+mod green;
 mod migration;
 mod rescue;
 mod shutdown;
