@@ -130,7 +130,7 @@ fn a_panic_in_the_first_branch_cancels_the_second() {
 
 #[test]
 fn a_panic_in_a_stolen_branch_resumes_in_the_parent() {
-    explore_schedules(1, &["kept", "stolen"], || {
+    explore_schedules(2, &["kept", "stolen"], || {
         let parent = async {
             let branch = branch();
             let ((), ()) = join(async {}, async { resume_unwind(Box::new(branch.await)) }).await;

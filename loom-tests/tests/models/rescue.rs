@@ -60,7 +60,7 @@ fn rescue_against_return(children: usize, rescue: fn(&Monitor)) {
 
 #[test]
 fn relief_races_with_the_worker_for_its_run_next_job() {
-    explore(1, &["moved"], || {
+    explore(2, &["moved"], || {
         rescue_against_return(1, |monitor| monitor.relieve(0));
     });
 }
@@ -104,7 +104,7 @@ fn evacuating_a_worker_that_sleeps_loses_no_wake() {
 
 #[test]
 fn evacuation_leaves_a_pinned_task_to_its_worker() {
-    explore_schedules(1, &[], || {
+    explore_schedules(2, &[], || {
         let flag = Flag::default();
         let (runtime, task) = parked(|| {
             let (runtime, raised) = (runtime(1), flag.clone());
@@ -167,7 +167,7 @@ fn a_stand_in_runs_what_a_stuck_worker_waits_for() {
 
 #[test]
 fn a_stand_in_races_with_the_shutdown() {
-    explore_schedules(1, &[], || {
+    explore_schedules(2, &[], || {
         let (gate, token) = (Gate::default(), Token::default());
         let runtime = parked(|| {
             let runtime = runtime(1);
@@ -191,7 +191,7 @@ fn a_stand_in_races_with_the_shutdown() {
 
 #[test]
 fn a_branch_that_is_evacuated_during_the_shutdown_is_dropped() {
-    explore(1, &[], || {
+    explore(2, &[], || {
         let gate = Gate::default();
         let runtime = parked(|| {
             let (runtime, gate, token) = (runtime(1), gate.clone(), Token::default());

@@ -40,7 +40,7 @@ fn a_task_is_dropped_before_the_shutdown_returns() {
 
 #[test]
 fn a_spawn_from_outside_is_queued_or_refused() {
-    explore(1, &["polled"], || {
+    explore(2, &["polled"], || {
         let runtime = parked(|| runtime(1));
         let handle = runtime.handle().clone();
         let ((), task) = race(|| drop(runtime), move || handle.spawn(endless()));

@@ -81,7 +81,7 @@ fn a_ring_overflows_into_the_shared_queue() {
 
 #[test]
 fn a_task_that_yields_for_ever_starves_no_spawn() {
-    explore(1, &[], || {
+    explore(2, &[], || {
         let runtime = parked(|| runtime(1));
         let busy = runtime.spawn(async {
             loop {
