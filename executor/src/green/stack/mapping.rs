@@ -11,13 +11,12 @@ use libc::c_void;
 use super::exhausted;
 
 const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
-const FLAGS: libc::c_int = libc::MAP_PRIVATE
-    | libc::MAP_ANON
-    | cfg_select! {
-        target_os = "linux" => libc::MAP_NORESERVE | libc::MAP_STACK,
-        target_os = "openbsd" => libc::MAP_STACK,
-        _ => 0,
-    };
+const FOR_STACKS: libc::c_int = cfg_select! {
+    target_os = "linux" => libc::MAP_NORESERVE | libc::MAP_STACK,
+    target_os = "openbsd" => libc::MAP_STACK,
+    _ => 0,
+};
+const FLAGS: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANON | FOR_STACKS;
 
 const MAPPING_LIMIT: &str = "its limit on mappings, vm.max_map_count, of which each stack takes \
                              two where the kernel has no guard regions (Linux 6.13)";
