@@ -101,6 +101,7 @@ fn a_pinned_region_stays_put_and_moves_resume_after_it() {
             green::pinned(|| {
                 for _ in 0..20 {
                     green::pinned(green::yield_now);
+                    assert_eq!(worker_index(), Some(worker));
                     green::yield_now();
                     assert_eq!(worker_index(), Some(worker));
                 }
