@@ -56,6 +56,8 @@ pub(super) struct Worker {
     next_source: Cell<u32>,
     rotations: Cell<u32>,
     branches_taken: Cell<u32>,
+    /// The number of the last poll that `look_up` gave to the shared queue.
+    last_shared_poll: Cell<Option<u64>>,
 
     pub(super) searching: Cell<bool>,
     /// On the roster of sleepers. The worker may still be running tokio's tasks.
@@ -117,6 +119,7 @@ impl Seat {
             next_source: Cell::new(0),
             rotations: Cell::new(0),
             branches_taken: Cell::new(0),
+            last_shared_poll: Cell::new(None),
             searching: Cell::new(false),
             on_roster: Cell::new(false),
             in_reactor: Cell::new(false),
@@ -236,7 +239,15 @@ impl Worker {
             return ControlFlow::Break(Pause::Turn);
         }
         self.renew_allowances(now);
-        ControlFlow::Continue(self.take_shared())
+        // After a long poll there is always a look, so the shared queue must not get two in a row.
+        let polls = lane.vitals.polls.get();
+        if self.last_shared_poll.take() == Some(polls) {
+            self.poll_pacer.expire();
+            return ControlFlow::Continue(None);
+        }
+        let job = self.take_shared();
+        self.last_shared_poll.set(job.as_ref().map(|_| polls + 1));
+        ControlFlow::Continue(job)
     }
 
     fn renew_allowances(&self, now: Moment) {
