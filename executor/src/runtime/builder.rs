@@ -96,7 +96,8 @@ impl Builder {
     }
 
     /// Limits the threads that run [`spawn_blocking`](crate::task::spawn_blocking) jobs. Further
-    /// jobs wait. The default is 512.
+    /// jobs wait. The default is 512. As many spare threads again may be inside
+    /// [`block_in_place`](crate::task::block_in_place).
     ///
     /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the pool of the current
     /// worker's reactor, and each of those pools has this limit too. It does not apply under
@@ -115,7 +116,8 @@ impl Builder {
     /// Pins each worker to one of the CPUs that the building thread may use, in turn.
     ///
     /// The runtime's other threads stay unpinned. A thread that a task starts by itself inherits
-    /// its worker's CPU.
+    /// its worker's CPU, and so does one that the application's pool starts for a task under
+    /// [`tokio_handle`](Self::tokio_handle).
     pub fn pin_workers(&mut self, pin: bool) -> &mut Self {
         self.pin_workers = pin;
         self

@@ -19,6 +19,7 @@ mod metrics;
 mod monitor;
 mod owner;
 mod probe;
+mod reporter;
 mod start;
 mod threads;
 

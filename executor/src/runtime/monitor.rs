@@ -3,7 +3,7 @@
 //! After one tick without progress, a worker's run-next job goes to the others. After three, the
 //! worker is stuck: its queues are emptied at each tick, and a spare thread turns its reactor. While
 //! every worker is stuck, a stand-in thread runs the shared queue, and is replaced if it gets stuck
-//! too. The monitor never runs a task itself.
+//! too. The monitor never runs a task itself, nor a subscriber if it can help it.
 
 use std::io;
 use std::sync::OnceLock;
@@ -13,6 +13,7 @@ use tokio::runtime::RuntimeFlavor;
 
 use super::Handle;
 use super::probe::Probe;
+use super::reporter::{Reporter, STACK_SIZE};
 use super::threads::Afterwards;
 use crate::job::contain;
 use crate::reactor::Signal;
@@ -23,8 +24,7 @@ use crate::sync::atomic::Ordering::Relaxed;
 
 const TICK: Duration = Duration::from_millis(3);
 const TICKS_TO_STALL: u32 = 3;
-/// Generous, because the application's tracing subscriber runs on it.
-const STACK_SIZE: usize = 2 << 20;
+/// Those in `block_in_place` do not count, up to `max_blocking_threads`.
 const MAX_STAND_INS_PER_WORKER: usize = 16;
 
 /// A stand-in thread, as the monitor and dumps see it.
@@ -32,6 +32,12 @@ const MAX_STAND_INS_PER_WORKER: usize = 16;
 pub(super) struct Runner {
     pub(super) vitals: Vitals,
     probe: OnceLock<Probe>,
+}
+
+impl Runner {
+    fn is_blocking(&self) -> bool {
+        self.vitals.blocking.get() > 0
+    }
 }
 
 /// The monitor's memory of one thread.
@@ -113,6 +119,7 @@ struct Monitor {
     appointments: u64,
     /// Whether the last attempt to start a thread failed, and so has been reported.
     lacks_threads: bool,
+    reporter: Reporter,
 }
 
 pub(super) fn start(handle: Handle) -> io::Result<()> {
@@ -125,6 +132,7 @@ pub(super) fn start(handle: Handle) -> io::Result<()> {
         on_duty: None,
         appointments: 0,
         lacks_threads: false,
+        reporter: Reporter::new(threads.clone()),
     };
     threads.spawn("dunlin-monitor", STACK_SIZE, || monitor.run())
 }
@@ -139,6 +147,13 @@ impl Monitor {
         while !is_over() {
             if let Some(left) = next_tick.checked_duration_since(Instant::now()) {
                 scheduler.alarm.nap(left);
+                if self
+                    .on_duty
+                    .as_ref()
+                    .is_some_and(|(runner, _)| runner.is_blocking())
+                {
+                    self.replace_stand_in();
+                }
                 continue;
             }
             if self.tick() {
@@ -164,7 +179,8 @@ impl Monitor {
         let scheduler = self.handle.scheduler();
         if all_stuck {
             self.keep_stand_in();
-        } else if self.on_duty.take().is_some() {
+        } else if scheduler.has_stand_in() {
+            self.on_duty = None;
             scheduler.appoint_stand_in(0);
         }
         if !all_resting {
@@ -225,30 +241,42 @@ impl Monitor {
         let turner = Turner(Arc::default());
         let recall = turner.0.clone();
         let started = self.start_spare(worker, move |handle| {
-            handle.scheduler().turn_for(worker, &recall.0, &recall.1);
+            handle
+                .scheduler()
+                .turn_for(worker, &recall.0, &recall.1, TICK);
         });
         started.then_some(turner)
     }
 
     fn keep_stand_in(&mut self) {
-        let shared = self.handle.0.clone();
-        let worker = self.appointments as usize % self.workers.len();
         if let Some((runner, patient)) = &mut self.on_duty {
             match patient.examine(&runner.vitals, runner.probe.get()) {
-                Condition::JustStuck => {
+                Condition::JustStuck if !runner.is_blocking() => {
                     let runner = runner.clone();
                     self.report(
                         (self.appointments as usize - 1) % self.workers.len(),
                         &runner.vitals,
                     );
                 }
-                Condition::Stuck => {}
+                Condition::JustStuck | Condition::Stuck => {}
                 _ => return,
             }
         }
-        let is_full =
-            shared.stand_ins.lock().len() >= MAX_STAND_INS_PER_WORKER * self.workers.len();
-        if is_full || shared.scheduler.shared_queue_depth() == 0 {
+        self.replace_stand_in();
+    }
+
+    fn has_room_for_stand_in(&self) -> bool {
+        let shared = &self.handle.0;
+        let stand_ins = shared.stand_ins.lock();
+        let blocking = stand_ins.iter().filter(|runner| runner.is_blocking());
+        let excused = blocking.take(shared.settings.max_blocking_threads).count();
+        stand_ins.len() - excused < MAX_STAND_INS_PER_WORKER * self.workers.len()
+    }
+
+    fn replace_stand_in(&mut self) {
+        let shared = self.handle.0.clone();
+        let worker = self.appointments as usize % self.workers.len();
+        if shared.scheduler.shared_queue_depth() == 0 || !self.has_room_for_stand_in() {
             return;
         }
 
@@ -280,19 +308,22 @@ impl Monitor {
             handle.between_hooks(worker, || body(handle));
             Afterwards::Exit
         });
-        if let (Err(error), false) = (&started, self.lacks_threads) {
-            contain(|| tracing::error!(worker, "cannot rescue a stalled worker for now: {error}"));
+        let was_reported = std::mem::replace(&mut self.lacks_threads, started.is_err());
+        if let (Err(error), false) = (started, was_reported) {
+            self.reporter.send(move || {
+                tracing::error!(worker, "cannot rescue a stalled worker for now: {error}");
+            });
         }
-        self.lacks_threads = started.is_err();
-        started.is_ok()
+        !self.lacks_threads
     }
 
-    fn report(&self, worker: usize, vitals: &Vitals) {
+    fn report(&mut self, worker: usize, vitals: &Vitals) {
         let scheduler = self.handle.scheduler();
         scheduler.lanes[worker].vitals.stalls.add(1);
         let address = vitals.running.get() as usize;
         let job = (address != 0).then(|| scheduler.job_at(address)).flatten();
-        contain(|| match &job {
+        let phase = vitals.phase();
+        self.reporter.send(move || match &job {
             Some(job) => tracing::warn!(
                 worker,
                 task.id = %job.id(),
@@ -302,7 +333,7 @@ impl Monitor {
                 job.id(),
                 job.origin(),
             ),
-            None if vitals.phase() == Phase::Reactor => tracing::warn!(
+            None if phase == Phase::Reactor => tracing::warn!(
                 worker,
                 "worker {worker} has stalled in a task from `tokio::spawn`, which holds up its reactor",
             ),

@@ -25,7 +25,7 @@ pub(super) struct Shared {
     /// The shutdown has passed its deadline, so nobody is rescued any more.
     pub(super) abandoned: AtomicBool,
     pub(super) one_dump_at_a_time: Mutex<()>,
-    settings: Builder,
+    pub(super) settings: Builder,
     /// `Some` if the workers are pinned.
     cpus: Option<Cpus>,
 }

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::task::{Context, Poll};
 
-use super::Phase;
-use super::rescue::STANDS_IN_FOR;
+use super::rescue::{STANDS_IN_FOR, with_stand_in_vitals};
 use super::worker::{WORKER, Worker};
+use super::{Phase, Scheduler, Vitals};
 use crate::job::{Place, Running};
 
 crate::thread_local! {
@@ -87,14 +87,14 @@ pub(crate) fn settle(cx: &mut Context<'_>) -> Poll<()> {
     }
 }
 
-/// Is ready on a worker. On a stand-in, it sends the running job to the worker.
+/// Is ready on a worker. On a stand-in, it sends the running job to the first that comes back.
 pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
     match STANDS_IN_FOR.get() {
         None => Poll::Ready(()),
         Some(worker) => {
             Running::with(|running| {
                 if let Some(running) = running {
-                    running.set_route(running.route().to(Place::Once, worker));
+                    running.set_route(running.route().to(Place::Preferably, worker));
                 }
             });
             again(cx)
@@ -132,10 +132,11 @@ pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), 
 
 /// The number of workers of the runtime that the running job belongs to.
 pub(crate) fn worker_count() -> Option<usize> {
-    Running::with(|running| {
-        let scheduler = running?.scheduler().downcast_ref::<super::Scheduler>()?;
-        Some(scheduler.lanes.len())
-    })
+    with_scheduler(|scheduler| scheduler.lanes.len())
+}
+
+fn with_scheduler<R>(action: impl FnOnce(&Scheduler) -> R) -> Option<R> {
+    Running::with(|running| running?.scheduler().downcast_ref().map(action))
 }
 
 fn again(cx: &mut Context<'_>) -> Poll<()> {
@@ -177,8 +178,28 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
             worker.lane().vitals.blocking.set(1);
             worker.scheduler.relieve(worker.index);
         }
-        block()
+        with_stand_in_vitals(|vitals| {
+            let _blocked = vitals.map(BlockedStandIn::new);
+            block()
+        })
     })
+}
+
+/// Has the monitor replace a stand-in at once, and not count it as stalled.
+struct BlockedStandIn<'a>(&'a Vitals);
+
+impl<'a> BlockedStandIn<'a> {
+    fn new(vitals: &'a Vitals) -> Self {
+        vitals.blocking.add(1);
+        with_scheduler(|scheduler| scheduler.alarm.ring());
+        Self(vitals)
+    }
+}
+
+impl Drop for BlockedStandIn<'_> {
+    fn drop(&mut self) {
+        self.0.blocking.add(-1);
+    }
 }
 
 /// For tokio to call when the reactor on this thread has nothing left to do.

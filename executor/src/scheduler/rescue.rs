@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::ptr::null;
 use std::time::Duration;
 
 use super::{Phase, Scheduler, Vitals};
@@ -18,6 +19,23 @@ use crate::sync::atomic::{AtomicBool, AtomicU64};
 crate::thread_local! {
     /// On a stand-in thread: the worker that it stands in for.
     pub(super) static STANDS_IN_FOR: Cell<Option<usize>> = const { Cell::new(None) };
+    /// Set while `Scheduler::stand_in` runs, which borrows the vitals for that long.
+    static VITALS: Cell<*const Vitals> = const { Cell::new(null()) };
+}
+
+/// Calls `use_vitals` with this thread's, if it is a stand-in. It must not suspend a green thread.
+pub(super) fn with_stand_in_vitals<R>(use_vitals: impl FnOnce(Option<&Vitals>) -> R) -> R {
+    let vitals = VITALS.try_with(Cell::get).unwrap_or(null());
+    // SAFETY: the pointer is set only while a call further up this thread's stack borrows them.
+    use_vitals(unsafe { vitals.as_ref() })
+}
+
+struct OnDuty;
+
+impl Drop for OnDuty {
+    fn drop(&mut self) {
+        VITALS.set(null());
+    }
 }
 
 /// Threads that run the shared queue while every worker is stuck. One is on duty at a time.
@@ -74,9 +92,14 @@ impl Scheduler {
         }
         lane.branches
             .edit(|branches| jobs.extend(branches.drain(..).rev()));
+        // A stand-in would only send back a job that needs a real worker, unless it may cancel it.
+        let has_taker = self.another_worker(worker, 0).is_some() || self.is_closed();
         lane.inbox.edit(|inbox| {
-            let is_free =
-                |job: &Job| matches!(job.route().place(), Place::Anywhere | Place::Preferably);
+            let is_free = |job: &Job| match job.route().place() {
+                Place::Anywhere => true,
+                Place::Preferably => has_taker,
+                Place::Once | Place::Pinned => false,
+            };
             let (free, bound): (VecDeque<_>, _) = inbox.drain(..).partition(is_free);
             *inbox = bound;
             jobs.extend(free);
@@ -94,9 +117,20 @@ impl Scheduler {
     }
 
     /// Turns a stuck worker's reactor on this thread, until `recalled` is set and `signal` notified.
-    pub(crate) fn turn_for(&self, worker: usize, recalled: &AtomicBool, signal: &Signal) {
+    pub(crate) fn turn_for(
+        &self,
+        worker: usize,
+        recalled: &AtomicBool,
+        signal: &Signal,
+        tick: Duration,
+    ) {
         STANDS_IN_FOR.set(Some(worker));
-        while !recalled.load(Relaxed) && self.reactors[worker].try_park(signal) {}
+        while !recalled.load(Relaxed) {
+            // The thread that turned it during the last stall may not have left yet.
+            if !self.reactors[worker].try_park(signal) {
+                signal.wait(Some(tick));
+            }
+        }
         // The worker may be back, and asleep outside its reactor.
         self.lanes[worker].signal.notify();
     }
@@ -107,9 +141,16 @@ impl Scheduler {
         self.stand_ins.signal.notify();
     }
 
+    /// Whether a stand-in is on duty, as one is only while every worker is stuck.
+    pub(crate) fn has_stand_in(&self) -> bool {
+        self.stand_ins.on_duty.load(Relaxed) != 0
+    }
+
     /// Runs the shared queue on this thread for as long as stand-in `number` is on duty.
     pub(crate) fn stand_in(&self, worker: usize, number: u64, vitals: &Vitals, tick: Duration) {
         STANDS_IN_FOR.set(Some(worker));
+        VITALS.set(vitals);
+        let _on_duty = OnDuty;
         vitals.set_phase(Phase::Jobs);
         self.reactors[worker].repeat(|| {
             if self.stand_ins.on_duty.load(Relaxed) != number {

@@ -53,7 +53,7 @@ pub(crate) struct Vitals {
     pub(crate) stalls: Tally,
     /// The address of the job that is being polled, or zero.
     pub(crate) running: Tally,
-    /// One while the worker is inside `block_in_place`.
+    /// Not zero while the thread is inside `block_in_place`.
     pub(crate) blocking: Tally,
     /// One while the worker is stuck. Written by the monitor.
     pub(crate) stuck: Tally,
