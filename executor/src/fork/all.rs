@@ -43,6 +43,8 @@ pin_project_lite::pin_project! {
         current: Option<F>,
         rest: Rest<F>,
         patience: Patience,
+        // It is a task, so no other stack would have more room for it.
+        is_task: bool,
         has_ended: bool,
     }
 }
@@ -64,7 +66,8 @@ enum Tail<T> {
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
     fn spawn_from(&mut self, start: usize, scheduler: &Arc<Scheduler>) -> Job {
-        let run = JoinAll::new(self.unstarted.split_off(start), self.site);
+        let mut run = JoinAll::new(self.unstarted.split_off(start), self.site);
+        run.is_task = true;
         let (job, task) = Spawned::create(run, self.site, scheduler);
         self.tails.push(Tail::Spawned(task));
         job
@@ -128,6 +131,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
                 site,
             },
             patience: Patience::default(),
+            is_task: false,
             has_ended: false,
         }
     }
@@ -183,6 +187,23 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
         }
     }
 
+    /// Runs one branch and defers the others, on a stack that has no room for even one fork.
+    #[cold]
+    #[inline(never)]
+    fn poll_cramped(
+        mut self: Pin<&mut Self>,
+        forker: Forker<'_>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Vec<F::Output>> {
+        let mut this = self.as_mut().project();
+        if this.current.is_none() {
+            this.current.set(this.rest.unstarted.pop_front());
+        }
+        self.as_mut()
+            .advance_without_offers(cx, |rest| rest.defer(forker));
+        self.finish(cx)
+    }
+
     #[inline]
     fn finish(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Vec<F::Output>> {
         let this = self.project();
@@ -209,6 +230,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
                 self.as_mut().advance(&opening, cx);
                 self.finish(cx)
             }
+            Some(Err(forker)) if self.is_task => self.poll_cramped(forker, cx),
             // Too deep: go on in a new task, from the bottom of a native stack.
             Some(Err(forker)) => {
                 let defer =

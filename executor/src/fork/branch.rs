@@ -22,6 +22,7 @@ pub(super) struct Spawned<T> {
     handle: JoinHandle<T>,
     /// What `handle` was last given, so that giving it again costs no atomic write.
     waiting: Option<(Waker, Interest)>,
+    was_cancelled: bool,
 }
 
 impl<T: Send + 'static> Spawned<T> {
@@ -29,6 +30,7 @@ impl<T: Send + 'static> Spawned<T> {
         Self {
             handle,
             waiting: None,
+            was_cancelled: false,
         }
     }
 
@@ -53,6 +55,10 @@ impl<T> Spawned<T> {
     /// A parent may have to poll a long spine of joins to get here. So while it waits for an
     /// earlier branch, it asks to be woken for a failure only.
     pub(super) fn poll(&mut self, interest: Interest, cx: &Context<'_>) -> Poll<T> {
+        assert!(
+            !self.was_cancelled,
+            "a forked branch was cancelled, because its runtime has shut down"
+        );
         if !self.handle.is_finished() {
             let is_same =
                 |(waker, held): &(Waker, _)| waker.will_wake(cx.waker()) && *held == interest;
@@ -64,8 +70,11 @@ impl<T> Spawned<T> {
         match ready!(self.handle.poll_for(interest, cx)).map_err(|error| error.try_into_panic()) {
             Ok(output) => Poll::Ready(output),
             Err(Ok(panic)) => resume_unwind(panic),
+            // A parent that is a task of the same runtime is cancelled in place of its next poll.
             Err(Err(_)) => {
-                panic!("a forked branch was cancelled, because its runtime has shut down")
+                self.was_cancelled = true;
+                cx.waker().wake_by_ref();
+                Poll::Pending
             }
         }
     }
@@ -124,8 +133,11 @@ pub(super) fn off_worker<R>(poll: impl FnOnce(Option<&Handle>) -> R) -> R {
 
     let outer = Unnest(NESTING.replace(NESTING.get() + 1));
     // A stand-in would take spawned branches oldest first, and so unfold the whole tree.
-    let keeps_branches = current::is_stand_in() && outer.0 < MAX_NESTING_ON_STAND_IN;
+    let is_shallow_stand_in = current::is_stand_in() && outer.0 < MAX_NESTING_ON_STAND_IN;
+    let keeps_branches = |scheduler: &Scheduler| {
+        is_shallow_stand_in && scheduler.has_stand_in() || scheduler.is_closed()
+    };
     runtime::try_with_current(|handle| {
-        poll(handle.filter(|handle| !keeps_branches && !handle.scheduler().is_closed()))
+        poll(handle.filter(|handle| !keeps_branches(handle.scheduler())))
     })
 }

@@ -43,11 +43,11 @@ pub(super) enum Reason {
 
 /// What a joiner wants to be woken for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u64)]
+#[repr(u8)]
 pub(crate) enum Interest {
     AnyEnd = 0,
     /// It waits for something else first, and will look for a result after that.
-    Failure = ON_FAILURE,
+    Failure = ON_FAILURE as u8,
 }
 
 #[must_use]
