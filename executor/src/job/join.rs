@@ -67,6 +67,14 @@ impl<T> JoinHandle<T> {
         unsafe { self.0.id() }
     }
 
+    /// Has `waker` woken once the task has ended, which may be now, and leaves the result in place.
+    pub(crate) fn watch(&mut self, waker: Waker) {
+        // SAFETY: this is the cell's handle.
+        if unsafe { await_end(self.0, Interest::AnyEnd, &waker) }.is_err() {
+            waker.wake();
+        }
+    }
+
     #[inline]
     pub(crate) fn poll_for(
         &mut self,

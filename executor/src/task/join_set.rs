@@ -31,15 +31,9 @@ use crate::sync::{Arc, Mutex};
 /// # });
 /// ```
 pub struct JoinSet<T> {
-    members: Slab<Member<T>>,
+    /// Each handle has been given a [`Bell`].
+    members: Slab<JoinHandle<T>>,
     finished: Arc<Mutex<Finished>>,
-}
-
-enum Member<T> {
-    /// Its handle holds a [`Bell`].
-    Watched(JoinHandle<T>),
-    /// It finished before the bell was hung. The mutex keeps the set `Sync` for every `T: Send`.
-    Early(Id, Box<Mutex<Option<Result<T, JoinError>>>>),
 }
 
 /// The keys of the members that have finished, oldest first, and whoever waits for the next.
@@ -88,11 +82,7 @@ impl<T> JoinSet<T> {
 
     /// Aborts every task. They stay in the set, and those that had finished keep their results.
     pub fn abort_all(&mut self) {
-        for (_, member) in &self.members {
-            if let Member::Watched(handle) = member {
-                handle.abort();
-            }
-        }
+        self.members.iter().for_each(|(_, handle)| handle.abort());
     }
 
     /// Empties the set and lets its tasks run on.
@@ -156,20 +146,11 @@ impl<T: 'static> JoinSet<T> {
     fn insert(&mut self, mut handle: JoinHandle<T>) -> AbortHandle {
         let abort = handle.abort_handle();
         let entry = self.members.vacant_entry();
-        let bell = Waker::from(Arc::new(Bell {
+        handle.watch(Waker::from(Arc::new(Bell {
             key: entry.key(),
             finished: self.finished.clone(),
-        }));
-        match poll_handle(&mut handle, &bell) {
-            Poll::Pending => entry.insert(Member::Watched(handle)),
-            Poll::Ready(result) => {
-                bell.wake();
-                entry.insert(Member::Early(
-                    handle.id(),
-                    Box::new(Mutex::new(Some(result))),
-                ))
-            }
-        };
+        })));
+        entry.insert(handle);
         abort
     }
 
@@ -230,14 +211,11 @@ impl<T: 'static> JoinSet<T> {
     }
 
     fn remove(&mut self, key: usize) -> Result<(Id, T), JoinError> {
-        let (id, result) = match self.members.remove(key) {
-            Member::Early(id, result) => (id, result.lock().take().expect("it is taken once")),
-            Member::Watched(mut handle) => match poll_handle(&mut handle, Waker::noop()) {
-                Poll::Ready(result) => (handle.id(), result),
-                Poll::Pending => unreachable!("a join waker is woken only once its task has ended"),
-            },
-        };
-        result.map(|output| (id, output))
+        let mut handle = self.members.remove(key);
+        match Pin::new(&mut handle).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => result.map(|output| (handle.id(), output)),
+            Poll::Pending => unreachable!("a join waker is woken only once its task has ended"),
+        }
     }
 
     /// The outputs of all tasks, in the order in which they finish.
@@ -271,11 +249,6 @@ impl<T: 'static> JoinSet<T> {
         self.abort_all();
         while self.join_next().await.is_some() {}
     }
-}
-
-/// Polls regardless of the caller's budget, so that `Pending` means that the task is still alive.
-fn poll_handle<T>(handle: &mut JoinHandle<T>, waker: &Waker) -> Poll<Result<T, JoinError>> {
-    Pin::new(&mut coop::unconstrained(handle)).poll(&mut Context::from_waker(waker))
 }
 
 fn without_id<T>(result: Result<(Id, T), JoinError>) -> Result<T, JoinError> {
