@@ -13,7 +13,7 @@ use super::{Job, JobRef, JoinError, Sighted};
 use crate::sync::{Arc, LOOM, Mutex};
 
 const SMALLEST: usize = 64;
-const LARGEST: usize = 8 << 10;
+pub(super) const LARGEST: usize = 8 << 10;
 const CLASSES_PER_DOUBLING: usize = 8;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
 const PAGE_BYTES: usize = 32 << 10;

@@ -70,10 +70,18 @@ pub(crate) trait Work: Send + 'static {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// Runs once, on the blocking pool, and never passes through a run queue. It is zero for the
+    /// sake of `Sighted::seems_blocking`.
+    Blocking = 0,
     Task,
     Green,
-    /// Runs once, on the blocking pool, and never passes through a run queue.
-    Blocking,
+}
+
+/// Whether a future is boxed before it is spawned. An unoptimised build copies it to the stack at
+/// each call on the way to its cell. The box takes the place of the page that the cell would have
+/// had to itself, unless the output needs that too.
+pub(crate) const fn is_bulky<F: Future>() -> bool {
+    size_of::<F>() > heap::LARGEST && size_of::<F::Output>() <= heap::LARGEST / 2
 }
 
 pin_project_lite::pin_project! {

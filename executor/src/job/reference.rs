@@ -27,7 +27,9 @@ impl Sighted<'_> {
         self.0.0.addr().get()
     }
 
-    /// May be wrong, if the work has ended since.
+    /// Never false for blocking work, even if that has ended since: the link that then replaces its
+    /// route is too small to reach the bits of the kind. A shutdown relies on that, because nobody
+    /// looks again when blocking work ends.
     pub(crate) fn seems_blocking(&self) -> bool {
         // SAFETY: the route's word is atomic, and valid in a vacant slot too.
         unsafe { self.0.route() }.is(Kind::Blocking)

@@ -7,7 +7,7 @@ use std::pin::pin;
 use super::context::{self, EnterGuard, Role, TryCurrentError};
 use super::start::Shared;
 use super::{Dump, RuntimeMetrics};
-use crate::job::{JoinHandle, Origin, Task, Work};
+use crate::job::{JoinHandle, Origin, Task, Work, is_bulky};
 use crate::scheduler::Scheduler;
 use crate::sync::Arc;
 
@@ -95,7 +95,7 @@ impl Handle {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        self.spawn_work(Task { future }, Origin::new(None, Location::caller()))
+        self.spawn_future(future, Origin::new(None, Location::caller()))
     }
 
     /// As [`spawn_blocking`](crate::task::spawn_blocking), on this runtime.
@@ -132,6 +132,19 @@ impl Handle {
     /// ```
     pub fn dump(&self) -> Dump {
         Dump::take(&self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn spawn_future<F>(&self, future: F, origin: Origin) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        if const { is_bulky::<F>() } {
+            let future = Box::pin(future);
+            self.spawn_work(Task { future }, origin)
+        } else {
+            self.spawn_work(Task { future }, origin)
+        }
     }
 
     #[inline(always)]

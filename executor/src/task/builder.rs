@@ -3,8 +3,9 @@
 use std::io;
 use std::panic::Location;
 
-use crate::job::{JoinHandle, Origin, Task};
-use crate::runtime::{self, Handle};
+use super::spawn::spawn_from;
+use crate::job::{JoinHandle, Origin, is_bulky};
+use crate::runtime::Handle;
 
 /// Names a task, for dumps and stall reports.
 ///
@@ -41,10 +42,11 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        let origin = self.origin();
-        Ok(runtime::with_current(|handle| {
-            handle.spawn_work(Task { future }, origin)
-        }))
+        Ok(if const { is_bulky::<F>() } {
+            spawn_from(Box::pin(future), self.origin())
+        } else {
+            spawn_from(future, self.origin())
+        })
     }
 
     /// As [`Handle::spawn`].
@@ -54,7 +56,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(handle.spawn_work(Task { future }, self.origin()))
+        Ok(handle.spawn_future(future, self.origin()))
     }
 
     /// As [`spawn_blocking`](super::spawn_blocking).

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use crate::job::{JoinHandle, Kind, Origin, Work};
+use crate::job::{JoinHandle, Kind, Origin, Work, is_bulky};
 use crate::runtime;
 use crate::scheduler::current;
 
@@ -32,6 +32,19 @@ where
     M: FnOnce() -> F + Send + 'static,
     F: Future + 'static,
     F::Output: Send + 'static,
+{
+    if const { is_bulky::<F>() } {
+        spawn_in_place(|| Box::pin(make_future()))
+    } else {
+        spawn_in_place(make_future)
+    }
+}
+
+#[track_caller]
+fn spawn_in_place<M, F>(make_future: M) -> JoinHandle<F::Output>
+where
+    M: FnOnce() -> F + Send + 'static,
+    F: Future<Output: Send + 'static> + 'static,
 {
     let origin = Origin::new(None, Location::caller());
     let work = Pinned {

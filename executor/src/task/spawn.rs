@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use crate::job::{Id, JoinHandle, Origin, Running, Task};
+use crate::job::{Id, JoinHandle, Origin, Running, Task, is_bulky};
 use crate::runtime;
 
 /// Runs `future` as a task, which any worker may resume. It starts even if nobody awaits the handle.
@@ -30,6 +30,19 @@ where
     F::Output: Send + 'static,
 {
     let origin = Origin::new(None, Location::caller());
+    if const { is_bulky::<F>() } {
+        spawn_from(Box::pin(future), origin)
+    } else {
+        spawn_from(future, origin)
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+pub(super) fn spawn_from<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
     runtime::with_current(|handle| handle.spawn_work(Task { future }, origin))
 }
 
