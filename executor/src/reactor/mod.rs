@@ -60,6 +60,14 @@ impl Reactor {
         self.handle.as_ref().map(Handle::enter)
     }
 
+    /// As `enter`, but does nothing in a thread-local's destructor that runs after tokio's, where
+    /// the panic would abort the process.
+    pub(crate) fn try_enter(&self) -> Option<EnterGuard<'_>> {
+        let is_too_late =
+            Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+        if is_too_late { None } else { self.enter() }
+    }
+
     /// Repeats `step` in tokio's context until it breaks. Each step gets a fresh cooperative budget,
     /// as a poll does on tokio, so that tokio's resources yield when they would there.
     #[inline(always)]

@@ -68,10 +68,12 @@ impl Handle {
 
     /// Every job goes to the first reactor's pool, so that one limit covers them all.
     fn send_to_pool(&self, job: Waiting) -> io::Result<()> {
-        let pool = self.scheduler().reactors[0].handle();
-        let pool = pool.expect("`spawn_blocking` needs a reactor, and there is none under loom");
+        let reactor = &self.scheduler().reactors[0];
+        let pool = reactor
+            .handle()
+            .expect("`spawn_blocking` needs a reactor, and there is none under loom");
         if self.scheduler().is_closed() {
-            let _current = pool.enter();
+            let _current = reactor.try_enter();
             drop(job);
             return Ok(());
         }

@@ -7,11 +7,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::context::block_in_place;
 use super::start::Shared;
 use crate::frame::trace::Chain;
 use crate::job::{Id, JobRef, Kind, Place, Running};
-use crate::scheduler::{Phase, Scheduler, Vitals};
+use crate::scheduler::{Phase, Scheduler, Vitals, current};
 
 /// How long the dump waits for one more answer.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -55,7 +54,8 @@ struct Findings {
 impl Dump {
     pub(super) fn take(shared: &Shared) -> Self {
         let caller = Running::with(|running| running.map(Running::id));
-        block_in_place(|| {
+        // Not `block_in_place`, which tokio refuses inside a `LocalSet`.
+        current::while_blocked(|| {
             let _turn = shared.one_dump_at_a_time.lock();
             Self(Findings::gather(shared, caller).to_string())
         })

@@ -130,7 +130,7 @@ impl Scheduler {
     /// Cancels a job that came from outside after the closing, as tokio does: within the spawn.
     #[cold]
     pub(super) fn refuse(&self, job: Job) {
-        let _entered = self.reactors[0].enter();
+        let _entered = self.reactors[0].try_enter();
         job.run_to_end(true);
         // A worker may have seen the job alive, and gone to sleep.
         self.is_drained();

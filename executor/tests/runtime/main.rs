@@ -4,6 +4,7 @@
 mod support;
 
 mod allocations;
+mod corners;
 mod fairness;
 mod fork;
 mod insight;
@@ -11,6 +12,7 @@ mod insight;
 mod machine;
 mod misuse;
 mod moves;
+mod overload;
 mod rescue;
 mod shutdown;
 mod tasks;
