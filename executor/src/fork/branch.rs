@@ -21,7 +21,8 @@ pub(super) type Site = &'static Location<'static>;
 pub(super) struct Spawned<T> {
     handle: JoinHandle<T>,
     /// What `handle` was last given, so that giving it again costs no atomic write.
-    waiting: Option<(Waker, Interest)>,
+    waker: Option<Waker>,
+    interest: Interest,
     was_cancelled: bool,
 }
 
@@ -29,7 +30,8 @@ impl<T: Send + 'static> Spawned<T> {
     fn new(handle: JoinHandle<T>) -> Self {
         Self {
             handle,
-            waiting: None,
+            waker: None,
+            interest: Interest::AnyEnd,
             was_cancelled: false,
         }
     }
@@ -60,12 +62,11 @@ impl<T> Spawned<T> {
             "a forked branch was cancelled, because its runtime has shut down"
         );
         if !self.handle.is_finished() {
-            let is_same =
-                |(waker, held): &(Waker, _)| waker.will_wake(cx.waker()) && *held == interest;
-            if self.waiting.as_ref().is_some_and(is_same) {
+            let is_same = |waker: &Waker| waker.will_wake(cx.waker());
+            if self.interest == interest && self.waker.as_ref().is_some_and(is_same) {
                 return Poll::Pending;
             }
-            self.waiting = Some((cx.waker().clone(), interest));
+            (self.waker, self.interest) = (Some(cx.waker().clone()), interest);
         }
         match ready!(self.handle.poll_for(interest, cx)).map_err(|error| error.try_into_panic()) {
             Ok(output) => Poll::Ready(output),

@@ -84,6 +84,8 @@ impl Runtime {
     /// reactors and the sleeping threads all stay. The shutdown goes on in the background when that
     /// poll returns.
     ///
+    /// The call marks each live task as cancelled before it returns, however short `timeout` is.
+    ///
     /// ```
     /// use std::time::Duration;
     ///

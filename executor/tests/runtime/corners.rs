@@ -1,5 +1,6 @@
 //! Ordinary calls from unusual places, and with unusual arguments.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::future::pending;
 use std::hint::black_box;
@@ -47,7 +48,7 @@ fn a_large_future_is_spawned_within_a_workers_stack() {
 #[test]
 fn a_thread_locals_destructor_can_spawn_after_the_shutdown() {
     thread_local! {
-        static LAST: RefCell<Option<OnDrop<Box<dyn FnMut()>>>> = const { RefCell::new(None) };
+        static LAST: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
     }
 
     isolated(|| {
@@ -58,7 +59,7 @@ fn a_thread_locals_destructor_can_spawn_after_the_shutdown() {
             LAST.set(None);
             let runtime = runtime(1);
             let handle = runtime.handle().clone();
-            LAST.set(Some(OnDrop(Box::new(move || {
+            LAST.set(Some(Box::new(OnDrop(move || {
                 let (first, second) = (counted.token(), counted.token());
                 handle.spawn(async { drop(first) });
                 handle.spawn_blocking(|| drop(second));
