@@ -20,33 +20,43 @@ dunlin = { path = "../../executor", default-features = false }
 "#;
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
+    let comparison = |name, title, command: &'static [&str]| {
+        let probe = |on_item, on_method| move |params| [build(params, command, on_item, on_method)];
+        Comparison::new(name, title)
+            .figure(Figure::lower("time", "s"))
+            .probe("dunlin", probe("", "#[dunlin::coroutine]"))
+            .probe("async fn", probe("", ""))
+            .probe("async-trait", probe("#[async_trait::async_trait]", ""))
+            .rounds(3)
+    };
     vec![
-        Comparison::new("compile-time/500", "Compiling 500 methods that await twice")
-            .figure(Figure::lower("cargo check", "s"))
-            .figure(Figure::lower("cargo build", "s"))
-            .figure(Figure::lower("cargo build --release", "s"))
-            .probe("dunlin", |params| build(params, "", "#[dunlin::coroutine]"))
-            .probe("async fn", |params| build(params, "", ""))
-            .probe("async-trait", |params| {
-                build(params, "#[async_trait::async_trait]", "")
-            })
-            .rounds(3),
+        comparison(
+            "compile-time/debug",
+            "A debug build of 500 methods",
+            &["build"],
+        ),
+        comparison(
+            "compile-time/release",
+            "A release build of 500 methods",
+            &["build", "--release"],
+        ),
     ]
 }
 
-fn build(params: Params, on_item: &str, on_method: &str) -> [f64; 3] {
+fn build(params: Params, command: &[&str], on_item: &str, on_method: &str) -> f64 {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
     let folder = workspace.join("target/compile-time");
     fs::create_dir_all(&folder).expect("the target folder is writable");
     fs::write(folder.join("Cargo.toml"), MANIFEST).expect("the manifest is written");
     fs::copy(workspace.join("Cargo.lock"), folder.join("Cargo.lock")).expect("a lock file");
 
-    let source = source(params.scaled(500), on_item, on_method);
-    [&["check"][..], &["build"], &["build", "--release"]].map(|command| {
-        // An empty crate first, to get the dependencies out of the way.
-        cargo(&folder, command, "");
-        cargo(&folder, command, &source)
-    })
+    // An empty crate first, to get the dependencies out of the way.
+    cargo(&folder, command, "");
+    cargo(
+        &folder,
+        command,
+        &source(params.scaled(500), on_item, on_method),
+    )
 }
 
 fn cargo(folder: &Path, command: &[&str], source: &str) -> f64 {
