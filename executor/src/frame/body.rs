@@ -6,7 +6,6 @@
 //! state machine has no second copy of them.
 
 use std::any::type_name;
-use std::hint;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -174,7 +173,7 @@ where
                 header.stage.set(Stage::Running);
             },
             // Lays the first poll, which most calls end in, out as the straight path.
-            Stage::Running => hint::cold_path(),
+            Stage::Running => crate::sync::cold_path(),
             _ => polled_after_the_end(),
         }
 

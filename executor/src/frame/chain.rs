@@ -57,7 +57,7 @@ pub(super) unsafe fn poll_linked<T>(child: &mut Owner, cx: &mut Context<'_>) -> 
             if frame.resume(cx, base, slot).is_ready() {
                 return Poll::Ready(());
             }
-            hint::cold_path();
+            crate::sync::cold_path();
             link(child, cx, slot, true)
         })
     }

@@ -107,3 +107,8 @@ impl<T> Deref for CachePadded<T> {
         &self.0
     }
 }
+
+/// Marks a branch as rare. `std::hint::cold_path` is newer than the oldest supported Rust.
+#[cold]
+#[inline]
+pub(crate) fn cold_path() {}

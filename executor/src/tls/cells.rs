@@ -32,10 +32,10 @@ impl<T: 'static> LocalKey<Cell<T>> {
     /// ```
     #[inline]
     pub fn set(&'static self, value: T) {
-        cfg_select! {
-            dunlin_loom => drop(self.replace(value)),
-            _ => super::stack::pinned(|| self.plain.set(value)),
-        }
+        #[cfg(dunlin_loom)]
+        drop(self.replace(value));
+        #[cfg(not(dunlin_loom))]
+        super::stack::pinned(|| self.plain.set(value));
     }
 
     /// Takes the value, and leaves the default.
@@ -141,10 +141,10 @@ impl<T: 'static> LocalKey<RefCell<T>> {
     /// ```
     #[inline]
     pub fn set(&'static self, value: T) {
-        cfg_select! {
-            dunlin_loom => drop(self.replace(value)),
-            _ => super::stack::pinned(|| self.plain.set(value)),
-        }
+        #[cfg(dunlin_loom)]
+        drop(self.replace(value));
+        #[cfg(not(dunlin_loom))]
+        super::stack::pinned(|| self.plain.set(value));
     }
 
     /// Takes the value, and leaves the default.

@@ -54,7 +54,7 @@ impl Shortcut {
         // SAFETY: the flag is among the executable's thread-locals, which the loader initialises for
         // every thread, and it has no destructor.
         if flag == 0 || !unsafe { at(flag).cast::<bool>().read() } {
-            std::hint::cold_path();
+            crate::sync::cold_path();
             return None;
         }
         let (value, stack) = (self.value.load(Relaxed), self.stack.load(Relaxed));

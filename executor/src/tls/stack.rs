@@ -59,7 +59,7 @@ impl StackState {
         RUNNING.with_plain(|running| {
             // Both are nearly always as new.
             if self != running {
-                std::hint::cold_path();
+                crate::sync::cold_path();
                 self.mobility.swap(&running.mobility);
                 self.task_locals.swap(&running.task_locals);
             }

@@ -1,15 +1,8 @@
 //! Stops the process, with a message, when a green thread runs into its guard.
 
-cfg_select! {
-    unix => {
-        mod unix;
-        use unix as platform;
-    }
-    windows => {
-        mod windows;
-        use windows as platform;
-    }
-}
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
 
 use std::io::{Cursor, Write};
 

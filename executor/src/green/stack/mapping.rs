@@ -11,11 +11,12 @@ use libc::c_void;
 use super::exhausted;
 
 const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
-const FOR_STACKS: libc::c_int = cfg_select! {
-    target_os = "linux" => libc::MAP_NORESERVE | libc::MAP_STACK,
-    target_os = "openbsd" => libc::MAP_STACK,
-    _ => 0,
-};
+#[cfg(target_os = "linux")]
+const FOR_STACKS: libc::c_int = libc::MAP_NORESERVE | libc::MAP_STACK;
+#[cfg(target_os = "openbsd")]
+const FOR_STACKS: libc::c_int = libc::MAP_STACK;
+#[cfg(not(any(target_os = "linux", target_os = "openbsd")))]
+const FOR_STACKS: libc::c_int = 0;
 const FLAGS: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANON | FOR_STACKS;
 
 const MAPPING_LIMIT: &str = "its limit on mappings, vm.max_map_count, of which each stack takes \
@@ -133,10 +134,11 @@ pub(super) unsafe fn discard(pages: Range<usize>) {
     let (start, len) = (first(&pages), pages.len());
     // SAFETY: the caller's promise. A failure only leaves the memory committed.
     unsafe {
-        cfg_select! {
-            target_os = "linux" => { libc::madvise(start, len, libc::MADV_DONTNEED); }
+        if cfg!(target_os = "linux") {
+            libc::madvise(start, len, libc::MADV_DONTNEED);
+        } else {
             // Elsewhere that advice is only a hint.
-            _ => { libc::mmap(start, len, READ_WRITE, FLAGS | libc::MAP_FIXED, -1, 0); }
+            libc::mmap(start, len, READ_WRITE, FLAGS | libc::MAP_FIXED, -1, 0);
         }
     }
 }

@@ -3,21 +3,20 @@
 //! [`pool`] keeps finished stacks for reuse, and a `Stack` from the platform's module is what it
 //! keeps. Sizes are powers of two, so that there are few kinds of stack.
 
+#[cfg(unix)]
+mod arena;
+#[cfg(unix)]
+mod mapping;
 pub(super) mod pool;
-
-cfg_select! {
-    unix => {
-        mod arena;
-        mod mapping;
-        pub(super) use arena::Stack;
-    }
-    windows => {
-        mod windows;
-        pub(super) use windows::Stack;
-    }
-}
+#[cfg(windows)]
+mod windows;
 
 use std::io;
+
+#[cfg(unix)]
+pub(super) use arena::Stack;
+#[cfg(windows)]
+pub(super) use windows::Stack;
 
 /// Room for ordinary libraries in a debug build, at about 550 bytes of page tables for each stack.
 pub(super) const DEFAULT_SIZE: usize = 256 << 10;
