@@ -14,6 +14,7 @@ pub(crate) fn run() {
     }
     only_one_that_has_not_started_can_be_aborted();
     shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals();
+    a_scope_whose_child_shutdown_took_is_leaked_too();
     println!("panic = \"abort\": started green threads run on, and are leaked at shutdown");
 }
 
@@ -79,4 +80,27 @@ fn shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals() {
     assert!(parent.is_finished());
     assert_eq!(stack.try_recv(), Err(TryRecvError::Empty));
     assert_eq!(thread_local.try_recv(), Err(TryRecvError::Empty));
+}
+
+fn a_scope_whose_child_shutdown_took_is_leaked_too() {
+    let (on_stack, stack) = mpsc::channel();
+    let runtime = one_worker();
+    let entered = runtime.enter();
+    let parent = spawn(move || {
+        green::scope(|scope| {
+            let child = scope.spawn(|| ());
+            on_stack.send(()).expect("the main thread waits");
+            // The parent stays in one turn, so it never hears of the shutdown.
+            while !child.is_finished() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        });
+        on_stack.send(()).expect("the main thread waits");
+    });
+    drop(entered);
+    stack.recv().expect("the parent starts");
+    drop(runtime);
+
+    assert!(parent.is_finished());
+    assert_eq!(stack.try_recv(), Err(TryRecvError::Empty));
 }

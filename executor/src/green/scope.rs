@@ -3,9 +3,11 @@
 //! They are sound because [`scope`] does not return or unwind while a child can still reach what it
 //! borrowed, and because a stack that is never resumed is leaked rather than freed.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
+use std::task::Poll;
 use std::thread::{self, Result, panicking};
-use std::{fmt, io, mem};
+use std::{fmt, future, io, mem};
 
 use super::builder::{self, Builder};
 use super::family::{Family, Membership};
@@ -63,9 +65,19 @@ where
     match (result, scope.family.take_panic()) {
         (Err(panic), _) if !cancel::is_payload(&*panic) => cancel::resume(panic),
         (_, Some(unwind)) | (Err(unwind), None) => cancel::resume(unwind),
-        (Ok(_), None) if cancelled || scope.family.was_cut_short() => cancel::raise(),
+        (Ok(_), None) if cancelled || scope.family.was_cut_short() => give_up(),
         (Ok(output), None) => output,
     }
+}
+
+/// Ends a parent that must not go on, because it or one of its children has been cancelled.
+#[cold]
+fn give_up() -> ! {
+    if cancel::POSSIBLE {
+        cancel::raise();
+    }
+    // Only a shutdown leads here, and that leaks the stack once it is suspended.
+    suspend::wait(future::pending())
 }
 
 /// Returns whether the parent has been cancelled.
@@ -107,19 +119,39 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     fn start(&self, child: Child, label: Label) -> io::Result<Runner> {
-        if self.parent_blocks || panicking() {
-            let mut fiber = Fiber::new(|| child.run(), label, Tether::ForLife)?;
-            let runtime = self.runtime.clone();
-            let thread = thread::Builder::new().spawn(move || {
-                let _current = runtime.enter();
-                park::block_on(|cx| fiber.resume(cx.waker(), false).map(drop));
-            });
-            return thread.map(Runner::Thread);
+        if self.parent_blocks || panicking() || IS_A_CHILDS_THREAD.get() {
+            return self.start_on_thread(child, label).map(Runner::Thread);
         }
         let job = builder::start(&self.runtime, || child.run(), label, Tether::ForLife)?;
         self.family.register(job.abort_handle());
         Ok(Runner::Job(job))
     }
+
+    #[cold]
+    fn start_on_thread(&self, child: Child, label: Label) -> io::Result<thread::JoinHandle<()>> {
+        let fiber = Fiber::new(|| child.run(), label, Tether::ForLife)?;
+        let (runtime, family) = (self.runtime.clone(), Arc::clone(&self.family));
+        thread::Builder::new().spawn(move || {
+            IS_A_CHILDS_THREAD.set(true);
+            let _current = runtime.enter();
+            // Moved here, so that one that never starts is dropped in the runtime's context.
+            let mut fiber = fiber;
+            park::block_on(|cx| {
+                if !fiber.has_started() {
+                    family.wake_on_cancel(cx.waker());
+                }
+                match family.is_cancelled() {
+                    true if !fiber.has_started() => Poll::Ready(()),
+                    cancelled => fiber.resume(cx.waker(), cancelled).map(drop),
+                }
+            });
+        })
+    }
+}
+
+crate::thread_local! {
+    /// Set on a [`Runner::Thread`]. Whoever waits for that child waits for its children as well.
+    static IS_A_CHILDS_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 impl fmt::Debug for Scope<'_, '_> {

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::task::{Context, Poll};
+use std::thread::panicking;
 
 use super::rescue::{STANDS_IN_FOR, with_stand_in_vitals};
 use super::worker::{WORKER, Worker};
 use super::{Phase, Scheduler, Vitals};
-use crate::job::{Place, Running};
+use crate::job::{Kind, Place, Running};
 
 crate::thread_local! {
     /// Inside `while_blocked`: the worker that this thread was.
@@ -106,6 +107,8 @@ pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
 pub(crate) enum Immovable {
     NoJob,
     Pinned,
+    /// It is a green thread that may not switch away.
+    Unwinding,
 }
 
 /// Is ready on worker `target`, which must exist, and sends the running job there otherwise.
@@ -117,6 +120,7 @@ pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), 
         match running.route().place() {
             _ if here == Some(target) => Ok(false),
             Place::Pinned => Err(Immovable::Pinned),
+            _ if running.route().is(Kind::Green) && panicking() => Err(Immovable::Unwinding),
             _ => {
                 running.set_route(running.route().to(Place::Once, target));
                 Ok(true)

@@ -23,8 +23,9 @@ pub async fn yield_now() {
 ///
 /// # Panics
 ///
-/// When awaited, if there is no such worker, if the task is pinned to another, or outside a dunlin
-/// task. The future of `block_on` and of `#[dunlin::main]` is no task: it stays on its own thread.
+/// When awaited, if there is no such worker, if the task is pinned to another, in a green thread that
+/// is unwinding, or outside a dunlin task. The future of `block_on` and of `#[dunlin::main]` is no
+/// task: it stays on its own thread.
 ///
 /// ```
 /// # #[dunlin::main(worker_threads = 2)] async fn main() {
@@ -48,6 +49,7 @@ pub fn migrate_to(worker: usize) -> impl Future<Output = ()> + Send + Unpin {
         match ready!(current::poll_move(cx, worker)) {
             Ok(()) => Poll::Ready(()),
             Err(Immovable::Pinned) => refuse("the task is pinned to another worker"),
+            Err(Immovable::Unwinding) => refuse("a green thread cannot move while it unwinds"),
             Err(Immovable::NoJob) => refuse("only a task can move: call it inside `dunlin::spawn`"),
         }
     })

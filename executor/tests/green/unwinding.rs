@@ -1,5 +1,6 @@
 //! Destructors that suspend while their green thread unwinds.
 
+use std::panic::catch_unwind;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use dunlin::green;
 use dunlin::task::migrate_to;
 
-use crate::support::{OnDrop, isolated, panic_message};
+use crate::support::{Drops, Ended, OnDrop, in_children, isolated, panic_message};
 use crate::{checkpoint, finish, migrating, runtime, staying};
 
 #[test]
@@ -145,5 +146,75 @@ fn a_scope_during_a_panic_runs_its_children_even_on_the_only_worker() {
         });
         assert!(runtime.block_on(panicker).unwrap_err().is_panic());
         assert_eq!(reports.recv(), Ok(Some(7)));
+    });
+}
+
+#[test]
+fn scopes_nest_during_a_panic_and_during_shutdown() {
+    let ended = in_children(&[true, false], |&panics| {
+        let runtime = runtime(1);
+        let (checkpoint, arrivals) = checkpoint();
+        let (report, reports) = mpsc::channel();
+        let parent = staying(&runtime, move || {
+            let _local = OnDrop(|| {
+                let child = || green::scope(|inner| inner.spawn(|| 7).join().ok());
+                green::scope(|outer| drop(outer.spawn(|| report.send(child()))));
+            });
+            assert!(!panics);
+            checkpoint.wait_for_ever();
+        });
+        match panics {
+            true => assert!(runtime.block_on(parent).unwrap_err().is_panic()),
+            false => arrivals.expect(1),
+        }
+        drop(runtime);
+        assert_eq!(reports.try_recv(), Ok(Some(7)));
+    });
+    assert!(ended.iter().all(Ended::returned), "{ended:#?}");
+}
+
+#[test]
+fn a_child_spawned_during_a_panic_is_cancelled_with_its_scope() {
+    isolated(|| {
+        for lets_it_start in [true, false] {
+            let (runtime, drops) = (runtime(1), Drops::new());
+            let mut token = Some(drops.token());
+            let parent = staying(&runtime, move || {
+                let (checkpoint, arrivals) = checkpoint();
+                green::scope(|scope| {
+                    let _local = OnDrop(|| {
+                        let (token, checkpoint) = (token.take(), &checkpoint);
+                        scope.spawn(move || {
+                            let _local = token;
+                            checkpoint.wait_for_ever();
+                        });
+                        arrivals.expect(lets_it_start.into());
+                    });
+                    panic!("the payload");
+                });
+            });
+            assert!(runtime.block_on(parent).unwrap_err().is_panic());
+            assert_eq!(drops.count(), 1);
+        }
+    });
+}
+
+#[test]
+fn moving_during_a_panic_is_refused() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (report, reports) = mpsc::channel();
+        let panicker = migrating(&runtime, move || {
+            green::wait(migrate_to(0));
+            green::pinned(|| {
+                let _local = OnDrop(|| {
+                    let refusal = catch_unwind(|| green::wait(migrate_to(1))).unwrap_err();
+                    report.send(panic_message(refusal)).unwrap();
+                });
+                panic!("the payload");
+            });
+        });
+        assert!(runtime.block_on(panicker).unwrap_err().is_panic());
+        assert!(reports.recv().unwrap().contains("while it unwinds"));
     });
 }
