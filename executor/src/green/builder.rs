@@ -59,10 +59,13 @@ where
 /// 3. No `!Send` value is alive across a suspension. That includes the future given to
 ///    [`wait`](super::wait).
 /// 4. Nothing uses a thread-local other than dunlin's, even between suspensions, because the
-///    compiler may reuse its address from before a move. Treat a call into another crate as such a
-///    use unless you know better: `HashMap::new`, `println!`, `catch_unwind` and
-///    `tokio::time::sleep` all are. Code inside a future that `wait` polls is exempt.
-/// 5. The global allocator is the system's, or keeps its thread-locals out of line.
+///    compiler may reuse its address from before a move. Treat a call into another crate, or a drop
+///    of one of its values, as such a use unless you know better: `HashMap::new`, `println!`,
+///    `catch_unwind` and `tokio::time::sleep` all are. dunlin's own functions are exempt, and so
+///    are the polls and the drop of a future that is given to `wait`.
+/// 5. Only `wait` polls a future, even one of dunlin's or one that is ready at once.
+/// 6. The global allocator cannot be inlined together with a thread-local. The system's cannot, nor
+///    can a C library that is built without cross-language LTO.
 ///
 /// # Panics
 ///

@@ -21,7 +21,8 @@ use crate::tls::{self, barrier};
 ///
 /// # Panics
 ///
-/// Outside a green thread, inside a poll, and in the initialiser of a thread-local.
+/// Outside a green thread, inside a poll, and in the initialiser of a thread-local. During an unwind
+/// a second panic would abort the process, so it blocks in those places too.
 ///
 /// ```
 /// use dunlin::green;

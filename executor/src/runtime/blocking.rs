@@ -67,6 +67,9 @@ impl Handle {
     }
 
     /// Every job goes to the first reactor's pool, so that one limit covers them all.
+    ///
+    /// Never inlined, because it uses foreign thread-locals for a green thread that may move.
+    #[inline(never)]
     fn send_to_pool(&self, job: Waiting) -> io::Result<()> {
         let reactor = &self.scheduler().reactors[0];
         let pool = reactor

@@ -154,7 +154,9 @@ fn lent() -> *const Handle {
     scope.map_or(ptr::null(), |scope| scope.handle)
 }
 
+/// Never inlined, because it reads tokio's thread-local for a green thread that may move.
 #[cold]
+#[inline(never)]
 fn find() -> Option<Handle> {
     let entered = ENTERED.try_with(|entered| entered.borrow().last().cloned());
     entered.ok().flatten().or_else(|| {
@@ -192,15 +194,18 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
 #[must_use = "the runtime is current only until the guard is dropped"]
 pub struct EnterGuard<'a> {
     depth: usize,
-    _tokio: Option<tokio::runtime::EnterGuard<'a>>,
+    tokio: Option<tokio::runtime::EnterGuard<'a>>,
     _not_send: PhantomData<*const ()>,
 }
 
 impl<'a> EnterGuard<'a> {
+    /// Like the drop, it is never inlined: a green thread may move between two guards, and must not
+    /// keep the address of tokio's thread-local.
+    #[inline(never)]
     pub(super) fn new(handle: &'a Handle) -> Self {
         Self {
             depth: enter(handle),
-            _tokio: handle.enter_reactor(worker_or_first()),
+            tokio: handle.enter_reactor(worker_or_first()),
             _not_send: PhantomData,
         }
     }
@@ -211,8 +216,10 @@ fn worker_or_first() -> usize {
 }
 
 impl Drop for EnterGuard<'_> {
+    #[inline(never)]
     fn drop(&mut self) {
         leave(self.depth);
+        self.tokio = None;
     }
 }
 

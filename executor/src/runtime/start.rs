@@ -30,6 +30,8 @@ pub(super) struct Shared {
     cpus: Option<Cpus>,
 }
 
+/// Never inlined, because it uses foreign thread-locals for a green thread that may move.
+#[inline(never)]
 pub(super) fn start(settings: &Builder, workers: usize) -> io::Result<Runtime> {
     let link = Arc::new(OnceLock::new());
     let reactors = (0..workers).map(|_| start_reactor(settings, &link));
