@@ -2,9 +2,11 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
+use syn::visit_mut::VisitMut;
 use syn::{Error, Expr, ItemFn, Lit, Result, Token};
 
 use crate::coroutine::{result_hint, result_type};
+use crate::fragments::Fragments;
 use crate::options::{self, generated};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +31,7 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
 
     let mut function: ItemFn = syn::parse2(item)?;
     check(kind, &function)?;
+    Fragments.visit_item_fn_mut(&mut function);
     function.sig.asyncness = None;
     crate::coroutine::make_outer(&mut function.attrs);
     let ItemFn {
@@ -46,18 +49,18 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
     let body = quote_spanned! {span=>
-        let body = async {
+        let __body = async {
             #hint
             #[allow(clippy::diverging_sub_expression)]
-            let result: #result = #block;
+            let __result: #result = #block;
             #[allow(unreachable_code)]
-            return result;
+            return __result;
         };
         #dunlin::runtime::Builder::new()
             #workers
             .build()
             .expect("failed to start the dunlin runtime")
-            .block_on(body)
+            .block_on(__body)
     };
     Ok(quote!(#test #(#attrs)* #vis #sig { #body }))
 }

@@ -2,6 +2,7 @@
 
 mod coroutine;
 mod entry;
+mod fragments;
 mod options;
 
 use proc_macro::TokenStream;

@@ -259,3 +259,22 @@ fn macros_that_only_share_a_name_are_left_alone() {
     }
     assert_eq!([0, 1].map(foreign).map(run), [9, 4]);
 }
+
+#[test]
+fn an_exit_may_carry_a_generic_type_that_no_parameter_has() {
+    #[dunlin::coroutine]
+    async fn letters<T: From<u8> + Send>(text: &str) -> Vec<T> {
+        let mut done = Vec::new();
+        for (index, byte) in text.bytes().enumerate() {
+            guard!(byte != b' ', without_spaces(&text[index..], done));
+            done.push(byte.into());
+        }
+        done
+    }
+    #[dunlin::coroutine]
+    async fn without_spaces<T: From<u8> + Send>(rest: &str, mut done: Vec<T>) -> Vec<T> {
+        done.extend(rest.bytes().filter(|&byte| byte != b' ').map(T::from));
+        done
+    }
+    assert_eq!(run(letters::<char>("a b")), ['a', 'b']);
+}

@@ -299,6 +299,92 @@ fn fragments_of_macro_rules_keep_their_meaning() {
 }
 
 #[test]
+fn fragments_keep_their_brackets_in_types_items_and_macro_calls() {
+    dunlin::thread_local!(static TWO: usize = const { 2 });
+    macro_rules! define {
+        ($sum:expr, $object:ty, $body:block) => {
+            #[dunlin::coroutine]
+            async fn sixes(argument: Option<[u8; $sum * 2]>, _: &$object) -> Vec<usize> {
+                fn item() -> usize {
+                    $sum * 2
+                }
+                let two = dunlin::tls::address!(TWO);
+                let mut all = vec![$sum * *two; 1];
+                all.extend(vec![$body * *two; 1]);
+                all.extend([item(), size_of::<[u8; $sum * 2]>()]);
+                all.push(size_of_val(&argument) - 1);
+                all
+            }
+        };
+    }
+    define!(1 + 2, dyn Debug + Sync, {
+        let one = 1;
+        one + 2
+    });
+    assert_eq!(run(sixes(None, &())), [6; 5]);
+}
+
+#[test]
+#[allow(dead_code, non_camel_case_types)]
+fn unit_structs_in_scope_may_have_ordinary_lower_case_names() {
+    // As the columns of a database schema do.
+    macro_rules! columns {
+        ($($name:ident)*) => { $(struct $name;)* };
+    }
+    columns!(address arguments body claim exit lender next result scope source);
+    dunlin::thread_local!(static ONE: u32 = const { 1 });
+
+    #[dunlin::coroutine]
+    async fn boxed(n: u32) -> u32 {
+        let one: &u32 = dunlin::tls::address!(ONE);
+        dunlin::guard!(n == 0, elided(Some(n - 1)));
+        pause().await;
+        let kept = &*one;
+        *kept
+    }
+    #[dunlin::coroutine(elide)]
+    async fn elided(n: Option<u32>) -> u32 {
+        dunlin::side_exit!(boxed(n.unwrap()))
+    }
+    assert_eq!(run(boxed(1)), 1);
+}
+
+#[test]
+fn lifetimes_in_bounds_take_no_part_in_elision() {
+    #[dunlin::coroutine]
+    async fn after(text: &str, prefix: impl Display + Send + 'static) -> Option<&str> {
+        text.strip_prefix(&prefix.to_string())
+    }
+    assert_eq!(run(after("1a", 1)), Some("a"));
+}
+
+#[test]
+fn a_parameter_may_have_a_qualified_type() {
+    #[dunlin::coroutine]
+    async fn first<I: Iterator<Item: Send>>(item: <I>::Item) -> I::Item {
+        item
+    }
+    assert_eq!(run(first::<std::ops::Range<u8>>(1)), 1);
+}
+
+#[test]
+fn a_default_body_that_ignores_self_needs_no_supertrait() {
+    trait Hooks {
+        #[dunlin::coroutine]
+        async fn name(&self) -> &str {
+            "unnamed"
+        }
+
+        #[dunlin::coroutine]
+        async fn reset(&mut self, _reason: &str) {}
+    }
+    impl Hooks for Rc<u32> {}
+    let hooks: &mut dyn Hooks = &mut Rc::new(0);
+    run(hooks.reset(""));
+    assert_eq!(run(hooks.name()), "unnamed");
+}
+
+#[test]
 fn the_result_may_be_a_closure() {
     #[dunlin::coroutine]
     async fn measure(extra: usize) -> impl Fn(&str) -> usize {

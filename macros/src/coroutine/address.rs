@@ -71,9 +71,9 @@ impl Rewriter<'_> {
         if let Some(ty) = ty.filter(|_| is_address) {
             // The annotation describes the uses, so check it against one.
             let span = generated(ty.span());
-            let used = self.access(quote_spanned!(span=> address), span);
+            let used = self.access(quote_spanned!(span=> __address), span);
             *init.expr = Expr::Verbatim(quote_spanned! {span=>
-                { let address = #call; if false { let _: #ty = #used; } address }
+                { let __address = #call; if false { let _: #ty = #used; } __address }
             });
             local.pat = pattern.clone();
         }
@@ -137,7 +137,7 @@ impl Rewriter<'_> {
             }
             (_, false) => return None,
         };
-        let statement = quote_spanned!(span=> #report let lender = #lender;);
+        let statement = quote_spanned!(span=> #report let __lender = #lender;);
         Some(Stmt::Item(syn::Item::Verbatim(statement)))
     }
 
@@ -170,7 +170,7 @@ impl Rewriter<'_> {
         if self.place.in_macro {
             quote_spanned!(span=> __dunlin_thread_local!(#address))
         } else if self.place.lent {
-            quote_spanned!(span=> lender.get(#address))
+            quote_spanned!(span=> __lender.get(#address))
         } else {
             let lender = temporary_lender(self.config, span);
             quote_spanned!(span=> #lender.get(#address))

@@ -50,7 +50,7 @@ impl Rewriter<'_> {
         let result = self.result;
         let exit = quote_spanned! {span=>
             {
-                next = #dunlin::frame::__expansion::Continuation(#continuation).#convert::<#result>();
+                __next = #dunlin::frame::__expansion::Continuation(#continuation).#convert::<#result>();
                 break 'exit;
             }
         };

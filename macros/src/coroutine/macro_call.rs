@@ -1,12 +1,13 @@
 //! Calls of macros in a body: dunlin's own, and exits and addresses in the arguments of others.
 
-use proc_macro2::{Group, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::punctuated::Punctuated;
 use syn::visit_mut::VisitMut;
 use syn::{Expr, Ident, Macro, Token};
 
 use super::rewrite::{Place, Rewriter};
+use crate::fragments;
 
 const OURS: [&str; 3] = ["address", "guard", "side_exit"];
 
@@ -91,8 +92,10 @@ impl Rewriter<'_> {
             }
             match &rest[0] {
                 TokenTree::Group(group) => {
-                    let mut rewritten =
-                        Group::new(group.delimiter(), self.rewrite_group(group.clone()));
+                    let mut rewritten = Group::new(
+                        fragments::delimiter(group),
+                        self.rewrite_group(group.clone()),
+                    );
                     rewritten.set_span(group.span());
                     rewritten.to_tokens(&mut output);
                 }
@@ -111,12 +114,12 @@ impl Rewriter<'_> {
     /// Rewrites the inside of a group, with its scopes if it is a block.
     fn rewrite_group(&mut self, group: Group) -> TokenStream {
         match syn::parse2::<syn::Block>(group.to_token_stream()) {
-            Ok(mut block) => {
+            Ok(mut block) if group.delimiter() == Delimiter::Brace => {
                 self.visit_block_mut(&mut block);
                 let statements = block.stmts;
                 quote!(#(#statements)*)
             }
-            Err(_) => self.rewrite_tokens(group.stream()),
+            _ => self.rewrite_tokens(group.stream()),
         }
     }
 }

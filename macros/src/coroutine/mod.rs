@@ -26,13 +26,18 @@ mod signature;
 use proc_macro2::{Literal, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
-use syn::{AttrStyle, Attribute, Block, Error, Result, Signature, TraitItemFn, Visibility};
+use syn::visit_mut::VisitMut;
+use syn::{
+    AttrStyle, Attribute, Block, Error, Receiver, ReceiverKind, Result, Signature, TraitItemFn,
+    Visibility,
+};
 
 use self::config::Config;
 use self::parameters::Parameters;
 use self::rewrite::Rewriter;
 use self::signature::ResultType;
 pub(crate) use self::signature::result_type;
+use crate::fragments::Fragments;
 use crate::options::generated;
 
 /// A free function, a method, or a trait's method with or without a body.
@@ -53,7 +58,8 @@ impl Parse for Function {
                            on each method";
             return Err(Error::new(start, message));
         }
-        let function: TraitItemFn = input.parse()?;
+        let mut function: TraitItemFn = input.parse()?;
+        Fragments.visit_trait_item_fn_mut(&mut function);
         attrs.extend(function.attrs);
         Ok(Self {
             attrs,
@@ -91,10 +97,13 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     };
     let quiet = quote! {
         #[allow(
+            mismatched_lifetime_syntaxes,
             clippy::diverging_sub_expression,
             clippy::extra_unused_lifetimes,
             clippy::multiple_bound_locations,
-            clippy::type_repetition_in_bounds
+            clippy::no_effect_underscore_binding,
+            clippy::type_repetition_in_bounds,
+            clippy::used_underscore_binding
         )]
     };
     Ok(quote!(#quiet #(#attrs)* #vis #sig #ramp))
@@ -117,8 +126,8 @@ fn may_be_a_macro(attr: &Attribute) -> bool {
 pub(crate) fn result_hint(ty: &TokenStream, span: Span) -> TokenStream {
     quote_spanned! {span=>
         #[allow(unreachable_code)]
-        if let ::core::option::Option::Some(result) = ::core::option::Option::None::<#ty> {
-            return result;
+        if let ::core::option::Option::Some(__result) = ::core::option::Option::None::<#ty> {
+            return __result;
         }
     }
 }
@@ -140,11 +149,11 @@ fn ramp(sig: &mut Signature, block: Block, result: &ResultType, config: &Config)
         let align = align.map(|align| quote!(#[repr(align(#align))]));
         return quote_spanned! {span=>
             #pack
-            let body = #support::elided_body(&arguments, move |claim| #body);
+            let __body = #support::elided_body(&__arguments, move |__claim| #body);
             {
                 #align
                 struct Align;
-                unsafe { #support::Elided::<_, _, _, Align>::new(arguments, body) }
+                unsafe { #support::Elided::<_, _, _, Align>::new(__arguments, __body) }
             }
         };
     }
@@ -160,9 +169,9 @@ fn ramp(sig: &mut Signature, block: Block, result: &ResultType, config: &Config)
     };
     quote_spanned! {span=>
         #pack
-        let body = #support::body(&arguments, move |claim, scope| #body);
-        let source = #source;
-        unsafe { #support::#ramp::<#align, _, _, _, _, _>(source, arguments, body) }
+        let __body = #support::body(&__arguments, move |__claim, __scope| #body);
+        let __source = #source;
+        unsafe { #support::#ramp::<#align, _, _, _, _, _>(__source, __arguments, __body) }
     }
 }
 
@@ -183,9 +192,9 @@ fn body(
 
     let mut run = quote_spanned! {span=>
         #unpack
-        let result: #ty = #block;
+        let __result: #ty = #block;
         #[allow(unreachable_code)]
-        return result;
+        return __result;
     };
     if found.addresses {
         run = address::enclose(run, config, span);
@@ -194,16 +203,18 @@ fn body(
         let frame = config.frame_type(span);
         run = quote_spanned! {span=>
             use #support::PlaceInFrame as _;
-            let next: #frame<'_, #ty>;
+            let __next: #frame<'_, #ty>;
             'exit: { #run }
             #[allow(unreachable_code)]
-            return scope.exit(next).await;
+            return __scope.exit(__next).await;
         };
     }
     let links = (found.links).then(|| quote_spanned!(span=> use #support::PollAsUsual as _;));
     let hint = result_hint(ty, span);
-    // `self` is captured whole, and first, so that it drops after the other arguments.
-    let receiver = sig.receiver().map(|receiver| {
+    // `self` is captured whole, and first, so that it drops after the other arguments. A reference
+    // has no drop, and left out of a body that ignores it, it asks for no `Sync` or `Send`.
+    let may_drop = |receiver: &&Receiver| !matches!(receiver.kind, ReceiverKind::Reference(..));
+    let receiver = sig.receiver().filter(may_drop).map(|receiver| {
         let this = receiver.self_token;
         quote_spanned!(span=> let _ = &#this;)
     });
@@ -214,9 +225,9 @@ fn body(
     }
     quote_spanned! {span=>
         async move {
-            let exit = unsafe { #support::ElidedExit::new() };
-            let scope = &exit;
-            exit.run(#body).await
+            let __exit = unsafe { #support::ElidedExit::new() };
+            let __scope = &__exit;
+            __exit.run(#body).await
         }
     }
 }

@@ -8,11 +8,11 @@ use super::config::Config;
 use super::signature::ungrouped;
 
 pub(super) struct Parameters {
-    /// In the ramp: gathers every argument but `self` into the tuple `arguments`.
+    /// In the ramp: gathers every argument but `self` into the tuple `__arguments`.
     pub(super) pack: TokenStream,
     /// In the body: binds the patterns, as the compiler does for an `async fn`.
     pub(super) unpack: TokenStream,
-    /// The body captures the tuple itself, as an `async fn` would, and has no use for a `claim`.
+    /// The body captures the tuple itself, as an `async fn` would, and has no use for a `__claim`.
     pub(super) captured: bool,
 }
 
@@ -22,8 +22,8 @@ impl Parameters {
         // With no frame to lay out, a second copy of a few words is cheaper than a stage.
         let captured = config.elide && config.align.is_none() && sig.inputs.iter().all(is_a_word);
         let tuple = match captured {
-            true => quote_spanned!(span=> arguments),
-            false => quote_spanned!(span=> claim.take()),
+            true => quote_spanned!(span=> __arguments),
+            false => quote_spanned!(span=> __claim.take()),
         };
         let (mut packed, mut slots) = (Vec::new(), Vec::new());
         let (mut stand_ins, mut bindings) = (TokenStream::new(), TokenStream::new());
@@ -61,7 +61,7 @@ impl Parameters {
             slots.push(slot);
         }
         Self {
-            pack: quote_spanned!(span=> #stand_ins let arguments = (#(#packed,)*);),
+            pack: quote_spanned!(span=> #stand_ins let __arguments = (#(#packed,)*);),
             unpack: quote_spanned!(span=> let (#(#slots,)*) = #tuple; #bindings),
             captured,
         }

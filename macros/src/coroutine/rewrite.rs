@@ -11,6 +11,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Error, Expr, ExprAwait, Ident, Signature};
 
 use super::config::Config;
+use crate::fragments;
 use crate::options::generated;
 
 /// What the rewritten block needs around it.
@@ -99,7 +100,7 @@ impl<'a> Rewriter<'a> {
             };
             let dunlin = self.config.dunlin.at(span);
             *expr.base = Expr::Verbatim(quote_spanned! {span=>
-                #dunlin::frame::__expansion::Awaited(#operand).awaited_in(scope)
+                #dunlin::frame::__expansion::Awaited(#operand).awaited_in(__scope)
             });
             self.found.links = true;
         }
@@ -126,13 +127,8 @@ pub(super) fn error(error: Error) -> Expr {
 
 impl VisitMut for Rewriter<'_> {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        // rustc drops the invisible brackets of a `$e:expr` from a macro's output. Without them,
-        // syn prints real ones where precedence needs them.
-        while let Expr::Group(group) = expr
-            && group.attrs.is_empty()
-        {
-            *expr = mem::replace(&mut group.expr, Expr::PLACEHOLDER);
-        }
+        // Those in a macro's arguments are parsed only now.
+        fragments::ungroup(expr);
         if self.rewrite_address_use(expr) {
             return;
         }

@@ -10,6 +10,7 @@ use syn::{
 };
 
 use super::config::Config;
+use super::macro_call::mentions;
 use super::parameters::is_cfg;
 use crate::options::generated;
 
@@ -107,17 +108,24 @@ fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
 /// Chooses the lifetime of the frame, and bounds the arguments by it.
 ///
 /// The macro cannot see the generics of an enclosing `impl` or trait, so the bounds name whole
-/// argument types. They depend on nothing but the signature, so a trait and its `impl`s agree.
+/// argument types. They depend on nothing but the signature, so a trait and its `impl`s agree. The
+/// function's own type parameters are bounded too, since an exit may carry values of them.
 fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> Lifetime {
-    // A sole borrow needs no bound, which keeps the function higher-ranked.
+    let type_params: Vec<_> = (sig.generics.type_params())
+        .filter(|param| !param.attrs.iter().any(is_cfg))
+        .map(|param| param.ident.clone())
+        .collect();
+
+    // A sole borrow of all those types needs no bound, which keeps the function higher-ranked.
     if let ([sole], 1) = (fresh, sig.inputs.len())
         && outer_borrow(&sig.inputs[0]).is_some_and(|outer| outer.ident == sole.ident)
+        && (type_params.chunks(1)).all(|param| mentions(sig.inputs.to_token_stream(), param))
     {
         return sole.clone();
     }
 
     let frame = Lifetime::new("'dunlin_frame", span);
-    let mut outliving: Vec<TokenStream> = Vec::new();
+    let mut outliving: Vec<_> = type_params.iter().map(ToTokens::to_token_stream).collect();
     let mut some_type_is_unnameable = false;
     for input in &mut sig.inputs {
         if let Some(outer) = outer_borrow(input) {
@@ -150,13 +158,19 @@ fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> Lifeti
             _ if unnameable => {}
             // Without brackets, the `for<..>` of a function pointer would bind the whole predicate.
             Type::FnPtr(_) => outliving.push(quote_spanned!(span=> (#ty,))),
+            // And `where <T>` would begin a list of generics.
+            Type::Path(path) if path.qself.is_some() => {
+                outliving.push(quote_spanned!(span=> (#ty,)))
+            }
             _ => outliving.push(ty.to_token_stream()),
         }
     }
     if some_type_is_unnameable {
-        let generics = &sig.generics;
-        outliving.extend(generics.lifetimes().map(|p| p.lifetime.to_token_stream()));
-        outliving.extend(generics.type_params().map(|p| p.ident.to_token_stream()));
+        outliving.extend(
+            sig.generics
+                .lifetimes()
+                .map(|p| p.lifetime.to_token_stream()),
+        );
     }
 
     declare(sig, &frame);

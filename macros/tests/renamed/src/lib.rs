@@ -55,3 +55,15 @@ async fn the_crate_can_be_named_by_a_path() {
     }
     assert_eq!(double(2).await, 4);
 }
+
+macro_rules! doubling_test {
+    ($name:ident, $sum:expr, $expected:expr) => {
+        #[wader::test]
+        async fn $name() {
+            let doubled = $sum * 2;
+            assert_eq!(doubled, $expected);
+        }
+    };
+}
+
+doubling_test!(a_fragment_keeps_its_brackets_in_a_test, 1 + 2, 6);
