@@ -6,6 +6,7 @@ mod support;
 
 mod blocking;
 mod cancellation;
+mod frames;
 mod misuse;
 mod scope;
 #[cfg(target_os = "linux")]
