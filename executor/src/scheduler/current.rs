@@ -41,6 +41,7 @@ fn with_job<R>(action: impl FnOnce(&Worker, Running<'_>) -> R) -> Option<R> {
 /// # Panics
 ///
 /// On a stand-in, which `poll_on_worker` rules out.
+#[cfg(feature = "green")]
 pub(crate) fn pin() {
     with_job(pin_to).expect("only a worker's job can be pinned");
 }
