@@ -12,10 +12,12 @@ use crate::options::generated;
 
 /// Wraps the body in the label that every use names, which no closure or `async` block can reach.
 /// Uses in a macro's arguments go through a macro of ours, so that the other cannot get at the lender.
+/// Lints take that macro for the user's code, so the `unsafe` block stands outside it.
 pub(super) fn enclose(body: TokenStream, config: &Config, span: Span) -> TokenStream {
-    let lender = temporary_lender(config, span);
+    let (dunlin, lender) = (config.dunlin.at(span), temporary_lender(span));
     quote_spanned! {span=>
         'address_is_not_for_closures_or_async_blocks: {
+            let __permit = unsafe { #dunlin::tls::__address::Permit::new() };
             #[allow(unused_macros)]
             macro_rules! __dunlin_thread_local {
                 ($address:expr) => { #lender.get($address) };
@@ -27,12 +29,11 @@ pub(super) fn enclose(body: TokenStream, config: &Config, span: Span) -> TokenSt
     }
 }
 
-fn temporary_lender(config: &Config, span: Span) -> TokenStream {
-    let dunlin = config.dunlin.at(span);
+fn temporary_lender(span: Span) -> TokenStream {
     quote_spanned! {span=>
         ({
             if false { break 'address_is_not_for_closures_or_async_blocks; }
-            unsafe { #dunlin::tls::__address::ThreadLocalBorrow::new() }
+            __permit.lender()
         })
     }
 }
@@ -126,7 +127,7 @@ impl Rewriter<'_> {
             return None;
         }
         let span = generated(init.span());
-        let lender = temporary_lender(self.config, span);
+        let lender = temporary_lender(span);
         let report = match (suspension(quote!(#(#rest)*)), self.is_reference(init)) {
             (Suspension::None, _) | (Suspension::Possible, true) => None,
             (Suspension::Certain, true) => {
@@ -172,7 +173,7 @@ impl Rewriter<'_> {
         } else if self.place.lent {
             quote_spanned!(span=> __lender.get(#address))
         } else {
-            let lender = temporary_lender(self.config, span);
+            let lender = temporary_lender(span);
             quote_spanned!(span=> #lender.get(#address))
         }
     }

@@ -39,6 +39,17 @@ async fn the_last_expression_may_borrow_locals_and_arguments() {
 }
 
 #[wader::test]
+async fn an_address_in_a_macros_arguments_is_not_the_users_unsafe_code() {
+    #[wader::coroutine]
+    async fn report() -> String {
+        let calls = address!(CALLS);
+        calls.set(7);
+        format!("{}", calls.get())
+    }
+    assert_eq!(report().await, "7");
+}
+
+#[wader::test]
 async fn the_macros_find_the_crate_under_its_new_name() {
     assert_eq!(count_down(2).await, 3);
 }
