@@ -26,7 +26,7 @@ crate::thread_local! {
 static GUESTS: RwLock<Vec<(tokio::runtime::Id, Handle)>> = RwLock::new(Vec::new());
 
 /// A handle that is lent to this thread for the length of a call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Scope {
     handle: *const Handle,
     /// `DEPTH` when the call began. Handles that were entered since then come first.
@@ -44,15 +44,23 @@ pub(super) enum Role {
 
 impl Scope {
     fn during<R>(self, call: impl FnOnce() -> R) -> R {
-        struct Restore(Scope);
+        struct Restore {
+            own: Scope,
+            outer: Scope,
+        }
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                SCOPE.set(self.0);
+                if SCOPE.replace(self.outer) != self.own {
+                    stack::ended_out_of_order("`block_on` or `block_in_place`");
+                }
             }
         }
 
-        let _restore = Restore(SCOPE.replace(self));
+        let _restore = Restore {
+            own: self,
+            outer: SCOPE.replace(self),
+        };
         call()
     }
 }

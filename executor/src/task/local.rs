@@ -5,6 +5,7 @@
 //! whose head belongs to the running stack, so a green thread takes its list along when it suspends.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::error::Error;
 use std::marker::{PhantomData, PhantomPinned};
 use std::pin::Pin;
@@ -13,7 +14,7 @@ use std::{fmt, iter, mem, ptr};
 
 use pin_project_lite::pin_project;
 
-use crate::tls::stack::RUNNING;
+use crate::tls::stack::{RUNNING, ended_out_of_order};
 
 /// Declares task-locals: values that follow a task or a green thread from worker to worker.
 ///
@@ -128,14 +129,16 @@ impl<T: 'static> LocalKey<T> {
         F: FnOnce(&T) -> R,
     {
         let innermost = RUNNING.try_with(|stack| stack.task_locals.get());
-        // SAFETY: each binding in the list is a local of a call that encloses this one on this
-        // stack, so it and its value outlive `f`.
+        // SAFETY: a binding is in the list only while it lives, and `Unlink` does not let it end
+        // while it has a reader.
         let innermost = unsafe { innermost.unwrap_or_default().cast::<Binding<'_>>().as_ref() };
-        iter::successors(innermost, |binding| binding.outer)
+        let binding = iter::successors(innermost, |binding| binding.outer)
             .find(|binding| ptr::addr_eq(binding.key, self))
-            .and_then(|binding| binding.value?.downcast_ref())
-            .map(f)
-            .ok_or(AccessError)
+            .ok_or(AccessError)?;
+        binding.readers.update(|readers| readers + 1);
+        let _reader = Reader(&binding.readers);
+        let value = binding.value.and_then(<dyn Any>::downcast_ref);
+        value.map(f).ok_or(AccessError)
     }
 
     fn bind<R>(&'static self, value: Option<&T>, f: impl FnOnce() -> R) -> R {
@@ -145,8 +148,9 @@ impl<T: 'static> LocalKey<T> {
             value: value.map(|value| value as &dyn Any),
             // SAFETY: as in `try_with`.
             outer: unsafe { outer.cast::<Binding<'_>>().as_ref() },
+            readers: Cell::new(0),
         };
-        let _unlink = Unlink { outer };
+        let _unlink = Unlink(&binding);
         RUNNING.with(|stack| stack.task_locals.set(ptr::from_ref(&binding).cast()));
         f()
     }
@@ -192,17 +196,30 @@ struct Binding<'a> {
     key: *const (),
     value: Option<&'a dyn Any>,
     outer: Option<&'a Binding<'a>>,
+    /// Calls of `with` that have the value.
+    readers: Cell<usize>,
+}
+
+struct Reader<'a>(&'a Cell<usize>);
+
+impl Drop for Reader<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.update(|readers| readers - 1);
+    }
 }
 
 /// Takes the innermost binding off the list, on whichever thread the stack is by then.
-struct Unlink {
-    outer: *const (),
-}
+struct Unlink<'a>(&'a Binding<'a>);
 
-impl Drop for Unlink {
+impl Drop for Unlink<'_> {
     #[inline]
     fn drop(&mut self) {
-        RUNNING.with(|stack| stack.task_locals.set(self.outer));
+        let outer = self.0.outer.map_or(ptr::null(), ptr::from_ref);
+        let innermost = RUNNING.with(|stack| stack.task_locals.replace(outer.cast()));
+        if !ptr::addr_eq(innermost, self.0) || self.0.readers.get() > 0 {
+            ended_out_of_order("a task-local's scope");
+        }
     }
 }
 

@@ -139,3 +139,12 @@ pub(crate) fn without_suspending<R>(reason: Mobility, f: impl FnOnce() -> R) -> 
     let _held = unsafe { Restriction::impose(locate(), |_| reason) };
     f()
 }
+
+/// Stops the process, because a thread-local may point to a call that is about to return. Calls on
+/// one stack always nest, so this takes a library that switches stacks without telling dunlin.
+#[cfg(feature = "runtime")]
+#[cold]
+pub(crate) fn ended_out_of_order(what: &str) -> ! {
+    eprintln!("{what} ended out of order: another library has switched stacks inside it");
+    std::process::abort()
+}

@@ -170,3 +170,31 @@ fn green_threads_on_one_worker_keep_their_scopes_apart() {
         assert_eq!(finish(&runtime, thread).unwrap(), request);
     }
 }
+
+#[test]
+fn a_foreign_stack_switch_that_would_leave_a_dangling_value_stops_the_process() {
+    dunlin::task_local!(static TEXT: String);
+
+    let suspended_in_scope = || {
+        let mut coroutine = corosensei::Coroutine::<(), (), ()>::new(|yielder, ()| {
+            TEXT.sync_scope("inner".to_owned(), || yielder.suspend(()));
+        });
+        coroutine.resume(());
+        coroutine
+    };
+    let endings = crate::support::in_children(&[true, false], |&under_a_reader| {
+        let mut first = suspended_in_scope();
+        if under_a_reader {
+            TEXT.with(|_| first.resume(()));
+        } else {
+            let _second = suspended_in_scope();
+            first.resume(());
+        }
+    });
+    for ended in endings {
+        assert!(
+            !ended.returned() && ended.stderr.contains("out of order"),
+            "{ended:?}"
+        );
+    }
+}
