@@ -240,6 +240,9 @@ fn running_out_of_mappings_names_the_limit_and_passes() {
 
 #[test]
 fn running_out_of_address_space_names_the_limit_and_passes() {
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator ignores this limit");
+    }
     isolated(|| {
         let runtime = runtime(1);
         finish(&runtime, staying(&runtime, || ())).unwrap();

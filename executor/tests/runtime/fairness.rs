@@ -10,8 +10,9 @@ use tokio::sync::Notify;
 use crate::support::eventually;
 use crate::{millis, run, runtime};
 
-const LOCAL_BOUND: u64 = 9;
-const OUTSIDE_BOUND: u64 = 64;
+/// Nine polls, and as many again from the shared queue, where the monitor puts a slow hog's successor.
+const LOCAL_BOUND: u64 = 2 * 9 + 1;
+const OUTSIDE_BOUND: u64 = 65;
 
 type Polls = Arc<AtomicU64>;
 

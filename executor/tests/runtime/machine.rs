@@ -163,9 +163,8 @@ fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
     }
 
-    // An emulator does not pass this limit on.
-    if std::env::var_os("DUNLIN_TEST_RUNNER").is_some() {
-        return;
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator ignores this limit");
     }
     isolated(|| {
         let runtime = Builder::new()

@@ -17,6 +17,11 @@ const CASE: &str = "DUNLIN_TEST_CASE";
 /// The child's exit code once the body has returned. A child that ran no test exits with 0.
 const BODY_RETURNED: i32 = 42;
 
+/// Whether an emulator runs the tests. It is slow, and the process's limits are the emulator's own.
+pub(crate) fn is_emulated() -> bool {
+    env::var_os("DUNLIN_TEST_RUNNER").is_some()
+}
+
 /// How a child process ended.
 #[derive(Debug)]
 pub(crate) struct Ended {
@@ -110,7 +115,7 @@ pub(crate) fn eventually(condition: impl FnMut() -> bool) {
 fn holds_before_deadline(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > DEADLINE {
+        if start.elapsed() > DEADLINE * if is_emulated() { 5 } else { 1 } {
             return false;
         }
         thread::sleep(Duration::from_millis(1));
