@@ -5,7 +5,7 @@ use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 /// A `Job` exists: the work is queued or running. It stays set after the work has ended.
 const BUSY: u64 = 1 << 0;
-/// A wake came after the last poll began.
+/// A wake came while the work was busy, and no poll has begun since.
 const NOTIFIED: u64 = 1 << 1;
 const ABORTED: u64 = 1 << 2;
 /// A dump wants to see where the next poll suspends.
@@ -99,7 +99,9 @@ impl State {
     /// Always writes, even when a wake is pending, so that the next poll sees the waker's writes.
     #[inline]
     pub(super) fn notify(&self, reason: Reason) -> Duty {
-        match self.0.fetch_or(BUSY | NOTIFIED | reason as u64, AcqRel) & BUSY {
+        let step = |now| Some(woken(now) | reason as u64);
+        let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
+        match before & BUSY {
             0 => Duty::Schedule,
             _ => Duty::Nothing,
         }
@@ -108,7 +110,7 @@ impl State {
     /// `notify` and the release of a reference, in one step.
     #[inline]
     pub(super) fn notify_and_release(&self) -> Duty {
-        let step = |now| Some((now | BUSY | NOTIFIED) - REFERENCE);
+        let step = |now| Some(woken(now) - REFERENCE);
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
             0 => Duty::Schedule,
@@ -224,6 +226,13 @@ impl State {
             Err(_) => Err(Ended),
         }
     }
+}
+
+/// The wake that makes work busy needs no flag, since it queues the job itself. That saves the poll
+/// an atomic write.
+#[inline]
+fn woken(now: u64) -> u64 {
+    now | if now & BUSY == 0 { BUSY } else { NOTIFIED }
 }
 
 #[inline]
