@@ -1,10 +1,9 @@
 //! A fork into any number of branches.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::{mem, vec};
 
 use futures_util::future::{self, BoxFuture};
 
@@ -29,7 +28,7 @@ where
     I: IntoIterator<Item = F>,
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    JoinAll::new(Vec::from_iter(futures).into(), Location::caller())
+    JoinAll::new(Vec::from_iter(futures).into_iter(), Location::caller())
 }
 
 pin_project_lite::pin_project! {
@@ -51,7 +50,7 @@ pin_project_lite::pin_project! {
 
 /// The branches after the current one.
 struct Rest<F: Future> {
-    unstarted: VecDeque<F>,
+    unstarted: vec::IntoIter<F>,
     /// Runs of branches that were split off the back of `unstarted`, so the last run is first.
     tails: Vec<Tail<F::Output>>,
     site: Site,
@@ -65,8 +64,16 @@ enum Tail<T> {
 }
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
+    #[inline]
+    fn is_all_started(&self) -> bool {
+        self.unstarted.len() == 0
+    }
+
     fn spawn_from(&mut self, start: usize, scheduler: &Arc<Scheduler>) -> Job {
-        let mut run = JoinAll::new(self.unstarted.split_off(start), self.site);
+        let count = self.unstarted.len() - start;
+        let mut tail = Vec::from_iter(self.unstarted.by_ref().rev().take(count));
+        tail.reverse();
+        let mut run = JoinAll::new(tail.into_iter(), self.site);
         run.is_task = true;
         let (job, task) = Spawned::create(run, self.site, scheduler);
         self.tails.push(Tail::Spawned(task));
@@ -77,7 +84,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
     #[cold]
     fn defer(&mut self, forker: Forker<'_>) {
         let halves = std::iter::from_fn(|| {
-            (!self.unstarted.is_empty()).then(|| self.split_off(forker.scheduler()).0)
+            (!self.is_all_started()).then(|| self.split_off(forker.scheduler()).0)
         });
         Vec::from_iter(halves)
             .into_iter()
@@ -115,13 +122,13 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
 impl<F: Future<Output: Send + 'static> + Send + 'static> Stealable for Rest<F> {
     fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool) {
         let job = self.spawn_from(self.unstarted.len() / 2, scheduler);
-        (job, !self.unstarted.is_empty())
+        (job, !self.is_all_started())
     }
 }
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     #[inline]
-    fn new(unstarted: VecDeque<F>, site: Site) -> Self {
+    fn new(unstarted: vec::IntoIter<F>, site: Site) -> Self {
         Self {
             outputs: Vec::with_capacity(unstarted.len()),
             current: None,
@@ -142,20 +149,20 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
         let (mut this, forker) = (self.project(), opening.forker());
         loop {
             if this.current.is_none() {
-                if !this.rest.unstarted.is_empty() && forker.slice_is_over() {
+                if !this.rest.is_all_started() && forker.slice_is_over() {
                     return cx.waker().wake_by_ref();
                 }
-                this.current.set(this.rest.unstarted.pop_front());
+                this.current.set(this.rest.unstarted.next());
             }
             let Some(current) = this.current.as_mut().as_pin_mut() else {
                 return;
             };
-            let poll = match this.rest.unstarted.is_empty() {
+            let poll = match this.rest.is_all_started() {
                 true => current.poll(cx),
                 false => opening.offer(this.rest, || current.poll(cx)),
             };
             let Poll::Ready(output) = poll else {
-                if !this.rest.unstarted.is_empty() && !this.patience.lasts(forker, cx) {
+                if !this.rest.is_all_started() && !this.patience.lasts(forker, cx) {
                     this.rest.defer(forker);
                 }
                 return;
@@ -173,7 +180,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
         hand_on: impl FnOnce(&mut Rest<F>),
     ) {
         let mut this = self.project();
-        if !this.rest.unstarted.is_empty() {
+        if !this.rest.is_all_started() {
             hand_on(this.rest);
         }
         if let Some(Poll::Ready(output)) = this
@@ -197,7 +204,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     ) -> Poll<Vec<F::Output>> {
         let mut this = self.as_mut().project();
         if this.current.is_none() {
-            this.current.set(this.rest.unstarted.pop_front());
+            this.current.set(this.rest.unstarted.next());
         }
         self.as_mut()
             .advance_without_offers(cx, |rest| rest.defer(forker));
@@ -207,7 +214,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     #[inline]
     fn finish(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Vec<F::Output>> {
         let this = self.project();
-        let is_own_part_done = this.current.is_none() && this.rest.unstarted.is_empty();
+        let is_own_part_done = this.current.is_none() && this.rest.is_all_started();
         if !this.rest.tails.is_empty() {
             this.rest.collect_tails(is_own_part_done, this.outputs, cx);
         }
