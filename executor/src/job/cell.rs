@@ -120,30 +120,46 @@ impl<W: Work> Cell<W> {
         let advance = |stage: *mut Stage<W>| {
             // SAFETY: the stage holds the work, which stays in place until it is dropped below.
             let work = unsafe { Pin::new_unchecked(&mut *(*stage).work) };
-            let polled = catch_unwind(AssertUnwindSafe(|| match cancel {
-                false => work.resume(cx).map(Some),
-                true => work.cancel(cx),
+            let mut output = None;
+            let polled = catch_unwind(AssertUnwindSafe(|| {
+                let poll = if cancel {
+                    work.cancel(cx)
+                } else {
+                    work.resume(cx).map(Some)
+                };
+                poll.map(|ready| output = ready)
             }));
-            let result = match polled {
-                Ok(Poll::Pending) => return Poll::Pending,
-                Ok(Poll::Ready(output)) => output.ok_or(None),
-                Err(panic) => Err(Some(panic)),
-            };
-            // SAFETY: the work has ended, and is overwritten next.
-            let drop_work = || unsafe { ManuallyDrop::drop(&mut (*stage).work) };
-            let result = match catch_unwind(AssertUnwindSafe(drop_work)) {
-                Ok(()) => result,
-                Err(panic) => Err(Some(first_panic(result, panic))),
-            };
-            // SAFETY: the job keeps the cell occupied.
-            let outcome = result.map_err(|panic| JoinError::new(unsafe { cell.id() }, panic));
-            let verdict = outcome.as_ref().map(drop).map_err(drop);
-            // SAFETY: the stage is the job's, and holds nothing now.
-            unsafe { (&raw mut (*stage).outcome).write(ManuallyDrop::new(outcome)) };
-            Poll::Ready(verdict)
+            match polled {
+                Ok(Poll::Pending) => Poll::Pending,
+                // SAFETY: the work has ended.
+                ended => {
+                    Poll::Ready(unsafe { Self::conclude(cell, stage, output.ok_or(ended.err())) })
+                }
+            }
         };
         // SAFETY: the caller owns the job (rule 2), and this vtable belongs to a `Cell<W>`.
         unsafe { Self::with_stage(cell, advance) }
+    }
+
+    /// Replaces the work with its outcome. Out of line, to keep a poll that suspends short.
+    #[inline(never)]
+    unsafe fn conclude(
+        cell: CellPtr,
+        stage: *mut Stage<W>,
+        result: Result<W::Output, Option<Payload>>,
+    ) -> Verdict {
+        // SAFETY: the work has ended, and is overwritten next.
+        let drop_work = || unsafe { ManuallyDrop::drop(&mut (*stage).work) };
+        let result = match catch_unwind(AssertUnwindSafe(drop_work)) {
+            Ok(()) => result,
+            Err(panic) => Err(Some(first_panic(result, panic))),
+        };
+        // SAFETY: the job keeps the cell occupied.
+        let outcome = result.map_err(|panic| JoinError::new(unsafe { cell.id() }, panic));
+        let verdict = outcome.as_ref().map(drop).map_err(drop);
+        // SAFETY: the stage is the job's, and holds nothing now.
+        unsafe { (&raw mut (*stage).outcome).write(ManuallyDrop::new(outcome)) };
+        verdict
     }
 
     unsafe fn take(cell: CellPtr, target: *mut ()) {

@@ -17,7 +17,8 @@ use crate::sync::{Arc, LOOM};
 
 /// The most polls between two looks at the shared queue and the clock.
 const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
-/// The most polls in a row from the run-next slot while the ring has jobs.
+/// The most polls in a row from the run-next slot while the ring has jobs. Each look at the
+/// clock ends a streak too, so one of long polls is short.
 pub(super) const MAX_STREAK: u32 = 8;
 /// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
 /// begins, or a tree whose leaves wait would unfold whole.
@@ -226,6 +227,7 @@ impl Worker {
     #[cold]
     fn look_up(&self) -> ControlFlow<Pause, Option<Job>> {
         let now = self.poll_pacer.read();
+        self.streak.set(MAX_STREAK);
         let lane = self.lane();
         if lane.attention.load(Relaxed) {
             lane.attention.swap(false, Acquire);
