@@ -1,7 +1,8 @@
 //! Takes new and woken jobs to the queue where they belong.
 
 use super::pace::Moment;
-use super::worker::{MAX_STREAK, Worker};
+use super::pick::MAX_STREAK;
+use super::worker::Worker;
 use super::{Lane, Scheduler};
 use crate::frame::trace::Chain;
 use crate::job::{

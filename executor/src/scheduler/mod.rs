@@ -22,6 +22,8 @@ mod offers;
 mod pace;
 #[cfg(dunlin_loom)]
 pub(crate) mod parts;
+mod pick;
+mod poll;
 mod queue;
 mod rescue;
 mod ring;

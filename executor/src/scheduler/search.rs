@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Lane;
 use super::offers::Seen;
 use super::pace::Moment;
-use super::ring::{BATCH, CAPACITY};
+use super::ring::BATCH;
 use super::worker::Worker;
 use crate::job::Job;
 use crate::sync::LOOM;
@@ -90,7 +90,8 @@ impl Worker {
     pub(super) fn take_shared(&self) -> Option<Job> {
         let (job, took_more) = self.scheduler.shared.take(|jobs| {
             let job = jobs.pop_front()?;
-            let room = (CAPACITY - self.ring.len()).min(BATCH);
+            // No more than half a ring, or jobs would overflow again and change cores at each poll.
+            let room = BATCH.saturating_sub(self.ring.len());
             let more = room.min(jobs.len() / self.scheduler.lanes.len());
             for _ in 0..more {
                 if let Some(Err(job)) = jobs.pop_front().map(|job| self.ring.push(job)) {

@@ -8,23 +8,16 @@ use std::time::Duration;
 
 use super::fork::Forks;
 use super::pace::{Moment, Pacer};
+use super::pick::MAX_STREAK;
 use super::ring::Producer;
 use super::{Lane, Phase, Scheduler};
-use crate::job::{Allocator, Job, Place, Ran, Route, Running, contain};
+use crate::job::{Allocator, Job, contain};
 use crate::reactor::Reactor;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::sync::{Arc, LOOM};
 
 /// The most polls between two looks at the shared queue and the clock.
 const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
-/// The most polls in a row from the run-next slot while the ring has jobs. Each look at the
-/// clock ends a streak too, so one of long polls is short.
-pub(super) const MAX_STREAK: u32 = 8;
-/// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
-/// begins, or a tree whose leaves wait would unfold whole.
-const BRANCH_EVERY: u32 = 8;
-/// Branches are taken newest first, except for one in this many, so that none starves.
-const OLDEST_BRANCH_EVERY: u32 = 1024;
 /// How often a busy worker polls for I/O and timers.
 const TURN_GAP: Duration = Duration::from_micros(100);
 /// How often a worker that goes to sleep gives its cached frames back.
@@ -54,9 +47,9 @@ pub(super) struct Worker {
     pub(super) allocator: RefCell<Allocator>,
     pub(super) random: RefCell<fastrand::Rng>,
     pub(super) streak: Cell<u32>,
-    next_source: Cell<u32>,
-    rotations: Cell<u32>,
-    branches_taken: Cell<u32>,
+    pub(super) next_source: Cell<u32>,
+    pub(super) rotations: Cell<u32>,
+    pub(super) branches_taken: Cell<u32>,
     /// The number of the last poll that `look_up` gave to the shared queue.
     last_shared_poll: Cell<Option<u64>>,
 
@@ -65,7 +58,7 @@ pub(super) struct Worker {
     on_roster: Cell<bool>,
     pub(super) in_reactor: Cell<bool>,
     /// The runtime is shutting down, so jobs are cancelled rather than resumed.
-    closing: Cell<bool>,
+    pub(super) closing: Cell<bool>,
     pub(super) must_not_exit: Cell<bool>,
 
     pub(super) poll_pacer: Pacer,
@@ -170,7 +163,7 @@ impl Worker {
         unsafe { self.lane.as_ref() }
     }
 
-    fn reactor(&self) -> &Reactor {
+    pub(super) fn reactor(&self) -> &Reactor {
         &self.scheduler.reactors[self.index]
     }
 
@@ -257,132 +250,6 @@ impl Worker {
         if now.since(self.last_hint.get()) >= HINT_GAP {
             self.lane().may_hint.store(true, Relaxed);
         }
-    }
-
-    /// Takes from each of the worker's own queues in turn.
-    #[inline(always)]
-    fn next_job(&self) -> Option<Job> {
-        let lane = self.lane();
-        if lane.inbox.len() | lane.branches.len() == 0 {
-            if lane.vitals.pinned_ready.get() == 0 {
-                return self.next_stealable();
-            }
-            if !lane.next.is_filled() && self.ring.len() == 0 {
-                return self.next_pinned();
-            }
-        }
-        self.next_in_rotation()
-    }
-
-    #[inline(never)]
-    fn next_in_rotation(&self) -> Option<Job> {
-        const SOURCES: u32 = 3;
-        let turn = self.rotations.replace(self.rotations.get().wrapping_add(1));
-        if turn.is_multiple_of(BRANCH_EVERY)
-            && let Some(job) = self.next_branch()
-        {
-            return Some(job);
-        }
-        let next = |_| match self
-            .next_source
-            .replace((self.next_source.get() + 1) % SOURCES)
-        {
-            0 => self.next_stealable(),
-            1 => self.next_pinned(),
-            _ => self.lane().inbox.take(VecDeque::pop_front),
-        };
-        (0..SOURCES).find_map(next).or_else(|| self.next_branch())
-    }
-
-    fn next_branch(&self) -> Option<Job> {
-        self.lane().branches.take(|jobs| {
-            self.branches_taken
-                .update(|taken| (taken + 1) % OLDEST_BRANCH_EVERY);
-            match self.branches_taken.get() {
-                0 => jobs.pop_front(),
-                _ => jobs.pop_back(),
-            }
-        })
-    }
-
-    #[inline(always)]
-    fn next_stealable(&self) -> Option<Job> {
-        if let Some(job) = self.lane().next.take() {
-            let streak = self.streak.get();
-            if streak < MAX_STREAK || self.ring.len() == 0 {
-                self.streak.set(MAX_STREAK.min(streak + 1));
-                return Some(job);
-            }
-            self.push_back(job);
-        }
-        self.streak.set(0);
-        self.ring.pop()
-    }
-
-    #[inline(always)]
-    fn next_pinned(&self) -> Option<Job> {
-        let job = self.pinned.borrow_mut().pop_front()?;
-        self.lane().vitals.pinned_ready.add(-1);
-        Some(job)
-    }
-
-    #[inline(always)]
-    fn run_job(&self, mut job: Job) {
-        self.end_search();
-        let vitals = &self.lane().vitals;
-        vitals.polls.add(1);
-        vitals.running.set(job.address() as u64);
-        let ran = if job.route().is_routine_on(self.index) || self.receive(&mut job) {
-            self.poll(job, |_| ())
-        } else {
-            self.poll_watched(job)
-        };
-        vitals.running.set(0);
-        match ran {
-            Ran::Woken(job) => self.requeue(job),
-            Ran::Ended { was_pinned: true } => vitals.pinned.add(-1),
-            Ran::Ended { was_pinned: false } | Ran::Idle => {}
-        }
-    }
-
-    /// Notes that the job is on this worker now. Returns false if its poll must be watched.
-    #[inline]
-    fn receive(&self, job: &mut Job) -> bool {
-        let route = job.route();
-        if route.place() != Place::Pinned {
-            let was_sent = route.place() != Place::Anywhere;
-            if was_sent || route.worker().is_some_and(|last| last != self.index) {
-                self.lane().vitals.moves.add(1);
-            }
-            job.set_route(route.to(Place::Anywhere, self.index));
-        }
-        let is_new = route.worker().is_none();
-        !(route.is_watched() || is_new && self.scheduler.reactors.are_several())
-    }
-
-    #[inline(always)]
-    fn poll(&self, job: Job, after_poll: impl FnOnce(Running<'_>)) -> Ran {
-        job.run(self.closing.get(), |running, chains| {
-            if let Some(chains) = chains {
-                self.scheduler.record_trace(running.id(), chains);
-            }
-            after_poll(running);
-        })
-    }
-
-    /// Polls a job that may call `tokio::spawn`. See `reactor::spread`.
-    #[inline(never)]
-    fn poll_watched(&self, job: Job) -> Ran {
-        let suspicion = job.route().suspicion();
-        let watch = self.scheduler.reactors.watch(self.reactor(), suspicion);
-        let is_other = !std::ptr::eq(watch.chosen, self.reactor());
-        let entered = is_other.then(|| watch.chosen.enter());
-        self.poll(job, |running| {
-            contain(|| drop(entered));
-            let suspicion = watch.finish(suspicion);
-            let route = running.route().with_suspicion(suspicion);
-            running.set_route(route.with_watched(suspicion > Route::UNKNOWN));
-        })
     }
 
     fn turn(&self) {
