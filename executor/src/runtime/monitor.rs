@@ -1,9 +1,10 @@
 //! Watches for workers that are stuck in a poll, and has their work done elsewhere.
 //!
 //! After one tick without progress, a worker's run-next job goes to the others. After three, the
-//! worker is stuck: its queues are emptied at each tick, and a spare thread turns its reactor. While
-//! every worker is stuck, a stand-in thread runs the shared queue, and is replaced if it gets stuck
-//! too. The monitor never runs a task itself, nor a subscriber if it can help it.
+//! worker is stuck: its queues are emptied at each tick, and a spare thread turns its reactor. For a
+//! worker that waits in the kernel, that begins at the first tick. While every worker is stuck, a
+//! stand-in thread runs the shared queue, and is replaced if it gets stuck too. The monitor never
+//! runs a task itself, nor a subscriber if it can help it.
 
 use std::io;
 use std::sync::OnceLock;
@@ -56,6 +57,8 @@ enum Condition {
     Resting,
     Working,
     Slow,
+    /// Slow, and waiting in the kernel rather than computing.
+    Blocked,
     JustStuck,
     Stuck,
 }
@@ -87,6 +90,8 @@ impl Patient {
                 && !probe.is_some_and(|probe| self.lacks_cpu(probe));
         if self.is_stuck {
             Condition::JustStuck
+        } else if probe.is_some_and(|probe| !probe.is_runnable()) {
+            Condition::Blocked
         } else {
             Condition::Slow
         }
@@ -220,7 +225,8 @@ impl Monitor {
                 scheduler.remind(worker);
                 scheduler.relieve(worker);
             }
-            Condition::JustStuck | Condition::Stuck => {
+            Condition::Blocked | Condition::JustStuck | Condition::Stuck => {
+                scheduler.remind(worker);
                 scheduler.evacuate(worker);
                 // A worker that is stuck in one of tokio's tasks still has hold of its reactor.
                 if turner.is_none()
