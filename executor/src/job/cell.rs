@@ -131,8 +131,8 @@ impl<W: Work> Cell<W> {
             }));
             match polled {
                 Ok(Poll::Pending) => Poll::Pending,
-                // SAFETY: the work has ended.
                 ended => {
+                    // SAFETY: the work has ended.
                     Poll::Ready(unsafe { Self::conclude(cell, stage, output.ok_or(ended.err())) })
                 }
             }

@@ -12,6 +12,8 @@ mod chain;
 mod exits;
 mod harness;
 mod heap;
+#[cfg(feature = "runtime")]
+mod moves;
 mod signatures;
 mod sizes;
 #[cfg(feature = "runtime")]

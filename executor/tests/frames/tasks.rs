@@ -143,37 +143,3 @@ fn tasks_that_await_each_other_leak_nothing_when_the_runtime_drops() {
         assert!(grown.at_end < 2000, "{grown:?}");
     });
 }
-
-/// It has the most force under `--profile fat-lto`.
-#[cfg(target_os = "linux")]
-#[dunlin::test(worker_threads = 2)]
-async fn each_read_of_an_address_belongs_to_the_thread_that_the_kernel_names() {
-    fn gettid() -> i64 {
-        // SAFETY: the call takes no arguments and cannot fail.
-        unsafe { libc::syscall(libc::SYS_gettid) }
-    }
-    dunlin::thread_local!(static OWNER: i64 = gettid());
-
-    #[dunlin::coroutine]
-    async fn churn(n: usize) -> usize {
-        if n == 0 { 0 } else { 1 + churn(n - 1).await }
-    }
-    #[dunlin::coroutine]
-    async fn travel(rounds: usize) -> usize {
-        let owner = dunlin::tls::address!(OWNER);
-        let mut moves = 0;
-        for round in 0..rounds {
-            let before = *owner;
-            assert_eq!(before, gettid());
-            let made_here = churn(3);
-            migrate_to(round % 2).await;
-            assert_eq!(*owner, gettid());
-            assert_eq!(made_here.await, 3);
-            moves += usize::from(*owner != before);
-        }
-        moves
-    }
-    for task in [(); 8].map(|()| dunlin::spawn(travel(1000))) {
-        assert!(task.await.unwrap() > 0);
-    }
-}

@@ -67,6 +67,9 @@ fn a_dump_names_each_task_and_marks_only_the_blocked_worker() {
     named("wrapped")
         .spawn(async { tokio::time::timeout(DEADLINE, middle()).await })
         .unwrap();
+    let green = dunlin::green::Builder::new().name("parked");
+    // SAFETY: it lends nothing to a thread-local.
+    unsafe { green.spawn(|| dunlin::green::wait(inner())) }.unwrap();
     named("hog")
         .spawn(async {
             migrate_to(1).await;
@@ -99,6 +102,9 @@ fn a_dump_names_each_task_and_marks_only_the_blocked_worker() {
             dump.contains(&format!("\"deep\" spawned at {}:{line}:", file!())),
             "{dump}"
         );
+        let is_green =
+            |line: &&str| line.starts_with("green thread") && line.contains("\"parked\"");
+        assert!(lines.iter().any(is_green), "{dump}");
         matches!(blocked[..], [line] if line.starts_with("worker 1") && line.contains("\"hog\""))
             && has_in_order(chain_of("\"deep\""), &["outer", "middle", "inner"])
             && has_in_order(chain_of("\"wrapped\""), &["middle", "inner"])
