@@ -15,7 +15,7 @@ pub fn elided_body<A, G: FnOnce(Arguments<A>) -> F, F: Future>(_: &A, body: G) -
     body
 }
 
-/// An elided frame: the stages of [`body`](super::body) with no header, as aligned as `Align`.
+/// An elided frame: the stages of `body` with no header, as aligned as `Align`.
 pub struct Elided<A, G, F, Align> {
     stage: Stage<A, G, F>,
     _align: [Align; 0],

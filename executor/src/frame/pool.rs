@@ -23,7 +23,7 @@ const BYTES_PER_LIST: usize = 32 * 1024;
 
 pub struct Pool;
 
-/// The [`Source`](super::allocator::Source) of a coroutine that names no allocator.
+/// The `Source` of a coroutine that names no allocator.
 #[inline(always)]
 pub fn pool() -> &'static Pool {
     &Pool

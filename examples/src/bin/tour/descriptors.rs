@@ -50,7 +50,7 @@ impl Budget {
         cfg!(unix)
             && self
                 .size
-                .try_update(Relaxed, Relaxed, |n| (n > 1).then(|| n - 1))
+                .fetch_update(Relaxed, Relaxed, |n| (n > 1).then(|| n - 1))
                 .is_ok()
     }
 }
