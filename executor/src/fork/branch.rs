@@ -57,10 +57,17 @@ impl<T> Spawned<T> {
     /// A parent may have to poll a long spine of joins to get here. So while it waits for an
     /// earlier branch, it asks to be woken for a failure only.
     pub(super) fn poll(&mut self, interest: Interest, cx: &Context<'_>) -> Poll<T> {
-        assert!(
-            !self.was_cancelled,
-            "a forked branch was cancelled, because its runtime has shut down"
-        );
+        if self.was_cancelled {
+            // One of tokio's tasks, which a rescuer may still poll, goes when its reactor stops.
+            let is_closed = |handle: &Handle| handle.scheduler().is_closed();
+            let will_be_dropped = current::is_rescuing()
+                && runtime::try_with_current(|handle| handle.is_some_and(is_closed));
+            assert!(
+                will_be_dropped,
+                "a forked branch was cancelled, because its runtime has shut down"
+            );
+            return Poll::Pending;
+        }
         if !self.handle.is_finished() {
             let is_same = |waker: &Waker| waker.will_wake(cx.waker());
             if self.interest == interest && self.waker.as_ref().is_some_and(is_same) {

@@ -24,6 +24,11 @@ pub(crate) fn worker_index() -> Option<usize> {
     })
 }
 
+/// Whether this is a spare thread, and is not blocking in place.
+pub(crate) fn is_rescuing() -> bool {
+    is_stand_in() && BLOCKED_AS.get().is_none()
+}
+
 pub(crate) fn is_stand_in() -> bool {
     STANDS_IN_FOR.get().is_some()
 }

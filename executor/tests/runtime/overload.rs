@@ -75,6 +75,7 @@ fn a_reactor_is_turned_though_the_last_stalls_rescuer_left_it_late() {
     });
     in_first.await_arrival();
     in_slow.await_arrival();
+    eventually(|| stalls(&runtime) >= 1);
 
     drop(in_first);
     let _second = block_worker(&runtime, 0);
