@@ -299,3 +299,18 @@ fn a_fork_that_nobody_steals_allocates_nothing_and_wakes_nobody() {
         );
     });
 }
+
+#[test]
+fn a_fork_in_a_rescued_tokio_task_does_not_panic_at_shutdown() {
+    let (runtime, (gate, _latch)) = (runtime(2), crate::gate());
+    let (handles, handle) = mpsc::channel();
+    runtime.spawn(async move {
+        let forks = tokio::spawn(join(pending::<()>(), pending::<()>()));
+        handles.send(forks).unwrap();
+        gate.block();
+    });
+    let forks = handle.recv_timeout(DEADLINE).unwrap();
+    eventually(|| runtime.metrics().num_alive_tasks() == 3);
+    runtime.shutdown_timeout(millis(400));
+    assert!(!forks.is_finished());
+}
