@@ -129,6 +129,13 @@ impl FramePtr {
     }
 }
 
+/// An address in the caller's frame on the native stack.
+#[inline(always)]
+pub(crate) fn stack_position() -> usize {
+    let local = MaybeUninit::<u8>::uninit();
+    local.as_ptr().addr()
+}
+
 /// A position on the native stack. The low bits are enough to measure short distances.
 #[derive(Clone, Copy)]
 pub(super) struct StackMark(u32);
@@ -140,8 +147,7 @@ impl StackMark {
 
     #[inline(always)]
     pub(super) fn here() -> Self {
-        let local = MaybeUninit::<u8>::uninit();
-        Self(local.as_ptr().addr() as u32)
+        Self(stack_position() as u32)
     }
 
     /// Whether a poll that began at this mark may nest another. A mark from another stack looks

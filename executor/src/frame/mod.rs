@@ -33,6 +33,8 @@ pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
 pub use handle::{Frame, LocalFrame};
+#[allow(unused_imports)]
+pub(crate) use header::stack_position;
 pub use layout::FrameLayout;
 
 /// Whether freed memory is kept for reuse. The caches belong to one thread each, so loom has
