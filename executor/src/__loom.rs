@@ -59,9 +59,10 @@ impl Cells {
 
 impl Job {
     /// Polls the work until it waits or ends, and changes its route as a worker does.
+    #[inline(never)]
     pub fn run(mut self) {
         self.0.set_route(self.0.route().to(Place::Anywhere, 0));
-        while let Ran::Woken(job) = self.0.run(false, |_, _| ()) {
+        while let Ran::Woken(job) = self.0.run(crate::tls::barrier(), false, |_, _| ()) {
             self = Self(job);
         }
     }

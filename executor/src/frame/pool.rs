@@ -13,6 +13,7 @@ use std::ptr::NonNull;
 
 use super::POOLED;
 use super::allocator::{FrameAllocator, exhausted};
+use crate::tls::{Barrier, barrier};
 
 const ALIGN: usize = 16;
 /// Pooled sizes are rounded up to a multiple of this.
@@ -176,7 +177,7 @@ crate::thread_local! {
 #[inline(never)]
 #[expect(clippy::extra_unused_type_parameters)]
 fn take<Caller>(class: Class) -> NonNull<u8> {
-    match CACHE.try_with_plain(|cache| cache.list(class).pop()) {
+    match CACHE.try_with_plain(barrier(), |cache| cache.list(class).pop()) {
         Ok(Some(block)) => block,
         _ => allocate_fresh(class.size()),
     }
@@ -187,10 +188,11 @@ fn take<Caller>(class: Class) -> NonNull<u8> {
 /// The block must come from `take(class)`, and must not be used again.
 #[inline(always)]
 unsafe fn put(block: NonNull<u8>, class: Class) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. Frames are freed only by functions in their vtables.
     unsafe {
+        let barrier = Barrier::assumed();
         let limit = BYTES_PER_LIST / class.size();
-        let kept = CACHE.try_with_plain(|cache| cache.list(class).push(block, limit));
+        let kept = CACHE.try_with_plain(barrier, |cache| cache.list(class).push(block, limit));
         if !matches!(kept, Ok(true)) {
             overflow(block, class);
         }
@@ -201,8 +203,9 @@ unsafe fn put(block: NonNull<u8>, class: Class) {
 #[cold]
 #[inline(never)]
 unsafe fn overflow(block: NonNull<u8>, class: Class) {
-    let _ = CACHE.try_with_plain(|cache| {
-        if !cache.is_open() && CLOSER.try_with_plain(|_| ()).is_ok() {
+    let barrier = barrier();
+    let _ = CACHE.try_with_plain(barrier, |cache| {
+        if !cache.is_open() && CLOSER.try_with_plain(barrier, |_| ()).is_ok() {
             cache.reset(&OPEN);
         }
     });
@@ -213,7 +216,7 @@ unsafe fn overflow(block: NonNull<u8>, class: Class) {
 /// Closes this thread's cache and gives its blocks back.
 #[inline(never)]
 pub(super) fn trim() {
-    let _ = CACHE.try_with_plain(|cache| {
+    let _ = CACHE.try_with_plain(barrier(), |cache| {
         if cache.is_open() {
             cache.reset(&CLOSED);
         }

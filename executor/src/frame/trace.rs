@@ -56,7 +56,7 @@ pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Vec<Chain>) {
 /// Notes the chain of a root that is about to return `Pending`, if a capture is running.
 #[inline(never)]
 pub(super) fn record(root: &mut Owner) {
-    let _ = RECORDED.try_with_plain(|recorded| {
+    let _ = RECORDED.try_with_plain(crate::tls::barrier(), |recorded| {
         if let Some(chains) = &mut *recorded.borrow_mut() {
             chains.push(describe(root));
         }

@@ -39,5 +39,5 @@ pub(super) fn resume(payload: Box<dyn Any + Send>) -> ! {
 /// of unwinds only after the last move.
 #[inline(never)]
 pub(super) fn catch<R>(f: impl FnOnce() -> R) -> Result<R> {
-    panic::catch_unwind(AssertUnwindSafe(|| tls::afresh(f)))
+    panic::catch_unwind(AssertUnwindSafe(|| tls::afresh(|_| f())))
 }

@@ -11,6 +11,7 @@ use super::stack::{Stack, pool};
 use super::turn::{self, Control, Label, Tether, Turn, Yielder};
 use super::{cancel, overflow};
 use crate::runtime;
+use crate::tls::Barrier;
 use crate::tls::stack::StackState;
 
 type Coroutine<T> = corosensei::Coroutine<bool, (), Result<T>, Stack>;
@@ -59,18 +60,23 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         self.control.tether.get()
     }
 
-    /// Runs one turn. Call it behind a barrier.
+    /// Runs one turn.
     #[inline]
-    pub(super) fn resume(&mut self, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
+    pub(super) fn resume(
+        &mut self,
+        barrier: Barrier,
+        waker: &Waker,
+        cancelled: bool,
+    ) -> Poll<Result<T>> {
         if self.has_started() {
-            self.take_turn(waker, cancelled)
+            self.take_turn(barrier, waker, cancelled)
         } else {
-            self.start(waker)
+            self.start(barrier, waker)
         }
     }
 
     #[inline(never)]
-    fn start(&mut self, waker: &Waker) -> Poll<Result<T>> {
+    fn start(&mut self, barrier: Barrier, waker: &Waker) -> Poll<Result<T>> {
         let Stage::Unstarted(body, mut stack) = mem::replace(&mut self.stage, Stage::Finished)
         else {
             unreachable!("a green thread starts once");
@@ -87,25 +93,25 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             cancel::catch(|| unsafe { mem::ManuallyDrop::take(&mut *source) }())
         };
         self.stage = Stage::Started(Coroutine::with_stack(stack, root));
-        self.take_turn(waker, false)
+        self.take_turn(barrier, waker, false)
     }
 
     #[inline(always)]
-    fn take_turn(&mut self, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
+    fn take_turn(&mut self, barrier: Barrier, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
         let Stage::Started(coroutine) = &mut self.stage else {
             unreachable!("a finished green thread is not resumed");
         };
-        overflow::watch_this_thread();
+        overflow::watch_this_thread(barrier);
         let turn = Turn {
             control: &self.control,
             waker,
             cancelled,
-            enter_depth: runtime::enter_depth(),
+            enter_depth: runtime::enter_depth(barrier),
         };
-        self.parked_state.exchange();
+        self.parked_state.exchange(barrier);
         // The root catches every unwind, so this returns.
-        let outcome = turn.take(|| coroutine.resume(cancelled));
-        self.parked_state.exchange();
+        let outcome = turn.take(barrier, || coroutine.resume(cancelled));
+        self.parked_state.exchange(barrier);
 
         match outcome {
             CoroutineResult::Yield(()) => Poll::Pending,

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use crate::reactor::Signal;
 use crate::scheduler::current;
 use crate::sync::Arc;
+use crate::tls::Barrier;
 
 #[derive(Default)]
 struct Sleeper(Signal);
@@ -15,9 +16,9 @@ impl Wake for Sleeper {
     }
 }
 
-/// Polls until `poll` is ready, and sleeps in between. Call it behind a barrier.
+/// Polls until `poll` is ready, and sleeps in between.
 #[cold]
-pub(super) fn block_on<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+pub(super) fn block_on<T>(_: Barrier, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     let sleeper = Arc::new(Sleeper::default());
     let waker = Waker::from(Arc::clone(&sleeper));
     // Only the worker can refill tokio's budget, and the worker is what is being blocked.

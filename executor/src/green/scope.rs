@@ -136,13 +136,15 @@ impl<'scope> Scope<'scope, '_> {
             let _current = runtime.enter();
             // Moved here, so that one that never starts is dropped in the runtime's context.
             let mut fiber = fiber;
-            park::block_on(|cx| {
+            // SAFETY: this is the new thread's own stack.
+            let barrier = unsafe { crate::tls::Barrier::assumed() };
+            park::block_on(barrier, |cx| {
                 if !fiber.has_started() {
                     family.wake_on_cancel(cx.waker());
                 }
                 match family.is_cancelled() {
                     true if !fiber.has_started() => Poll::Ready(()),
-                    cancelled => fiber.resume(cx.waker(), cancelled).map(drop),
+                    cancelled => fiber.resume(barrier, cx.waker(), cancelled).map(drop),
                 }
             });
         })

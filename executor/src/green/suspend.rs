@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use super::turn::{self, Switch, Turn};
 use super::{cancel, park};
-use crate::tls::stack::{self, Mobility};
-use crate::tls::{self, barrier};
+use crate::tls::stack::{self, NoSuspending};
+use crate::tls::{self, Barrier, barrier};
 
 /// Suspends the green thread until `future` is ready, and returns its output.
 ///
@@ -65,17 +65,19 @@ impl<F> Drop for Awaited<F> {
 #[inline(never)]
 #[track_caller]
 fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Switch> {
-    barrier();
+    let barrier = barrier();
+    // A poll keeps thread-local addresses, and lends its own locals to thread-locals.
+    let reason = &NoSuspending("inside a future's poll; use `.await` there");
     let mut poll = |cx: &mut Context<'_>| {
-        stack::without_suspending(Mobility::Polling, || future.as_mut().poll(cx))
+        stack::without_suspending(barrier, reason, || future.as_mut().poll(cx))
     };
     // std counts unwinds for each OS thread, so other work here would see this one as its own.
     if panicking() {
-        return Ok(park::block_on(poll));
+        return Ok(park::block_on(barrier, poll));
     }
-    // SAFETY: this is behind a barrier, and a suspension inside the poll panics.
-    let turn = unsafe { suspendable_turn("green::wait") };
-    let switch = turn.prepare_switch();
+    // SAFETY: a suspension inside the poll panics.
+    let turn = unsafe { suspendable_turn(barrier, "green::wait") };
+    let switch = turn.prepare_switch(barrier);
     match poll(&mut Context::from_waker(turn.waker)) {
         Poll::Ready(output) => Ok(output),
         Poll::Pending => Err(switch),
@@ -113,13 +115,13 @@ pub fn yield_now() {
 #[inline(never)]
 #[track_caller]
 fn requeue() -> Option<Switch> {
-    barrier();
+    let barrier = barrier();
     if panicking() {
         return None;
     }
-    // SAFETY: this is behind a barrier, and does not suspend.
-    let turn = unsafe { suspendable_turn("green::yield_now") };
-    let switch = turn.prepare_switch();
+    // SAFETY: this does not suspend.
+    let turn = unsafe { suspendable_turn(barrier, "green::yield_now") };
+    let switch = turn.prepare_switch(barrier);
     turn.waker.wake_by_ref();
     Some(switch)
 }
@@ -180,13 +182,13 @@ where
 #[inline(never)]
 #[track_caller]
 pub(super) fn check_can_wait(caller: &str) -> bool {
-    barrier();
-    // SAFETY: this is behind a barrier, and does not suspend.
+    let barrier = barrier();
+    // SAFETY: this does not suspend.
     unsafe {
-        if panicking() && turn::current().is_some() {
+        if panicking() && turn::current(barrier).is_some() {
             return true;
         }
-        suspendable_turn(caller);
+        suspendable_turn(barrier, caller);
     }
     false
 }
@@ -197,15 +199,15 @@ pub(super) fn check_can_wait(caller: &str) -> bool {
 /// [`check_can_wait`] in the same frame.
 pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) -> Poll<T>) -> T {
     loop {
-        let step = tls::afresh(|| {
-            // SAFETY: this is behind a barrier, and does not suspend.
-            let turn = unsafe { turn::current() }.expect("checked to be a green thread");
+        let step = tls::afresh(|barrier| {
+            // SAFETY: this does not suspend.
+            let turn = unsafe { turn::current(barrier) }.expect("checked to be a green thread");
             if panicking() {
-                return Ok(park::block_on(|cx| poll(cx, false)));
+                return Ok(park::block_on(barrier, |cx| poll(cx, false)));
             }
             match poll(&mut Context::from_waker(turn.waker), turn.cancelled) {
                 Poll::Ready(output) => Ok(output),
-                Poll::Pending => Err(turn.prepare_switch()),
+                Poll::Pending => Err(turn.prepare_switch(barrier)),
             }
         });
         match step {
@@ -222,12 +224,12 @@ pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) ->
 /// As for [`turn::current`].
 #[inline(always)]
 #[track_caller]
-unsafe fn suspendable_turn<'a>(caller: &str) -> &'a Turn<'a> {
+unsafe fn suspendable_turn<'a>(barrier: Barrier, caller: &str) -> &'a Turn<'a> {
     // SAFETY: the caller's promise.
-    let Some(turn) = (unsafe { turn::current() }) else {
+    let Some(turn) = (unsafe { turn::current(barrier) }) else {
         outside_green_thread(caller);
     };
-    turn.assert_suspendable();
+    turn.assert_suspendable(barrier);
     if turn.cancelled {
         cancel::raise();
     }

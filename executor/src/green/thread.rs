@@ -3,12 +3,14 @@
 use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::thread::Result;
 
 use super::cancel;
 use super::fiber::Fiber;
 use super::turn::Tether;
 use crate::job::{Kind, Work};
 use crate::scheduler::current;
+use crate::tls::Barrier;
 
 /// Aligned to cache lines: neighbours in memory settle on different workers, and every turn writes
 /// to the cell.
@@ -27,6 +29,13 @@ impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
             Tether::Loose => current::poll_on_worker(cx),
         }
     }
+
+    #[inline(always)]
+    fn take_turn(&mut self, cx: &Context<'_>, cancelled: bool) -> Poll<Result<T>> {
+        // SAFETY: work is reached only through its cell's vtable, on a stack that does not suspend.
+        let barrier = unsafe { Barrier::assumed() };
+        self.0.resume(barrier, cx.waker(), cancelled)
+    }
 }
 
 impl<F, T> Work for GreenThread<F, T>
@@ -41,7 +50,7 @@ where
     #[inline]
     fn resume(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         ready!(self.poll_place(cx));
-        let result = ready!(self.0.resume(cx.waker(), false));
+        let result = ready!(self.take_turn(cx, false));
         Poll::Ready(result.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
@@ -58,7 +67,7 @@ where
             return Poll::Ready(None);
         }
         ready!(self.poll_place(cx));
-        Poll::Ready(match ready!(self.0.resume(cx.waker(), cancel::POSSIBLE)) {
+        Poll::Ready(match ready!(self.take_turn(cx, cancel::POSSIBLE)) {
             Ok(output) => Some(output),
             Err(payload) if cancel::is_payload(&*payload) => None,
             Err(panic) => resume_unwind(panic),

@@ -3,7 +3,7 @@
 //! This file is the whole of what the two sides of a stack switch share. Three rules keep it right
 //! when the stack comes back on another thread:
 //!
-//! 1. A [`Turn`] is borrowed only inside a function that is behind a barrier and does not suspend.
+//! 1. A [`Turn`] is borrowed only inside a function that has a [`Barrier`] and does not suspend.
 //! 2. The worker's side saves and restores all per-thread state, so the green side has nothing to
 //!    do after a switch.
 //! 3. The switch is inlined into its caller. A return between two switches would be mispredicted,
@@ -15,7 +15,7 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
-use crate::tls::stack::{self, Mobility};
+use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
 
 /// A resume says whether the green thread is cancelled.
@@ -63,35 +63,31 @@ crate::thread_local! {
 impl Turn<'_> {
     /// Makes this the thread's turn while `resume` runs, which must not unwind.
     #[inline(always)]
-    pub(super) fn take<R>(&self, resume: impl FnOnce() -> R) -> R {
-        let outer = TURN.with_plain(|turn| turn.replace(ptr::from_ref(self).cast()));
+    pub(super) fn take<R>(&self, barrier: Barrier, resume: impl FnOnce() -> R) -> R {
+        let outer = TURN.with_plain(barrier, |turn| turn.replace(ptr::from_ref(self).cast()));
         let result = resume();
-        TURN.with_plain(|turn| turn.set(outer));
+        TURN.with_plain(barrier, |turn| turn.set(outer));
         result
     }
 
-    /// Checks that the green thread may suspend here. Call it behind a barrier.
+    /// Checks that the green thread may suspend here.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn assert_suspendable(&self) {
-        match stack::mobility() {
-            Mobility::Free | Mobility::Pinned => {}
-            Mobility::Initializing => refuse("in the initialiser of a thread-local"),
-            Mobility::Polling => refuse("inside a future's poll; use `.await` there"),
-            Mobility::BlockingInPlace => refuse("inside `block_in_place`"),
-            Mobility::DroppingRefused => refuse("while it drops a task that was spawned too late"),
+    pub(super) fn assert_suspendable(&self, barrier: Barrier) {
+        if let Some(reason) = stack::mobility(barrier).refusal() {
+            refuse(reason.0);
         }
-        if runtime::enter_depth() > self.enter_depth {
+        if runtime::enter_depth(barrier) > self.enter_depth {
             refuse("while it holds a guard from `Handle::enter`");
         }
     }
 
-    /// Tells the scheduler where the green thread may resume. Call it behind a barrier, before
-    /// any poll: `migrate_to` asks the scheduler whether it may move.
+    /// Tells the scheduler where the green thread may resume. Call it before any poll:
+    /// `migrate_to` asks the scheduler whether it may move.
     #[inline(always)]
-    pub(super) fn prepare_switch(&self) -> Switch {
+    pub(super) fn prepare_switch(&self, barrier: Barrier) -> Switch {
         let tether = &self.control.tether;
-        match (tether.get(), stack::mobility() == Mobility::Free) {
+        match (tether.get(), stack::mobility(barrier).is_free()) {
             (Tether::Loose, false) => {
                 tether.set(Tether::ForNow);
                 scheduler::current::pin();
@@ -125,17 +121,20 @@ impl Switch {
 ///
 /// The caller keeps rule 1.
 #[inline(always)]
-pub(super) unsafe fn current<'a>() -> Option<&'a Turn<'a>> {
+pub(super) unsafe fn current<'a>(barrier: Barrier) -> Option<&'a Turn<'a>> {
     // SAFETY: `Turn::take` keeps the turn alive until the green thread suspends.
-    unsafe { TURN.with_plain(Cell::get).cast::<Turn<'a>>().as_ref() }
+    unsafe {
+        TURN.with_plain(barrier, Cell::get)
+            .cast::<Turn<'a>>()
+            .as_ref()
+    }
 }
 
 /// Calls `f`, which must not suspend, if a green thread is running.
 #[inline(never)]
 pub(super) fn with_running(f: impl FnOnce(&Control)) {
-    crate::tls::barrier();
-    // SAFETY: this is behind a barrier, and `f` does not suspend.
-    if let Some(turn) = unsafe { current() } {
+    // SAFETY: `f` does not suspend.
+    if let Some(turn) = unsafe { current(barrier()) } {
         f(turn.control);
     }
 }

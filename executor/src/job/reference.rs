@@ -154,10 +154,10 @@ unsafe fn reference_in(data: *const ()) -> ManuallyDrop<JobRef> {
 /// As for `reference_in`.
 #[inline(never)]
 unsafe fn wake_by_ref(data: *const ()) {
-    crate::tls::barrier();
+    let barrier = crate::tls::barrier();
     // SAFETY: by the contract.
     let reference = unsafe { reference_in(data) };
-    if !Running::try_wake_itself(reference.0) {
+    if !Running::try_wake_itself(barrier, reference.0) {
         reference.notify(Reason::Wake);
     }
 }

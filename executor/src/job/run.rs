@@ -11,7 +11,8 @@ use super::state::{Deliver, Hold, Interest, Suspend};
 use super::{Place, Route, Running};
 use crate::frame::trace::{self, Chain};
 use crate::sync::Arc;
-use crate::tls::stack::{self, Mobility};
+use crate::tls::Barrier;
+use crate::tls::stack::{self, NoSuspending};
 
 /// Work that is ready to run (rule 2). Dropping a job leaks its work.
 #[must_use]
@@ -86,6 +87,7 @@ impl Job {
     #[inline(always)]
     pub(crate) fn run(
         self,
+        barrier: Barrier,
         cancel: bool,
         after_poll: impl FnOnce(Running<'_>, Option<Vec<Chain>>),
     ) -> Ran {
@@ -97,18 +99,19 @@ impl Job {
             let mut cx = Context::from_waker(&waker);
             let cancel = cancel || start.aborted;
             // The arms share no `Option<Vec<_>>`: copying one just after writing its tag stalls.
-            let (poll, woke_itself) = Running::during(cell, |running| match start.traced {
-                false => {
-                    let poll = cell.advance(&mut cx, cancel);
-                    after_poll(running, None);
-                    poll
-                }
-                true => {
-                    let (poll, chains) = advance_traced(cell, &mut cx, cancel);
-                    after_poll(running, chains);
-                    poll
-                }
-            });
+            let (poll, woke_itself) =
+                Running::during(barrier, cell, |running| match start.traced {
+                    false => {
+                        let poll = cell.advance(&mut cx, cancel);
+                        after_poll(running, None);
+                        poll
+                    }
+                    true => {
+                        let (poll, chains) = advance_traced(cell, &mut cx, cancel);
+                        after_poll(running, chains);
+                        poll
+                    }
+                });
             match poll {
                 Poll::Ready(verdict) => {
                     let was_pinned = self.route().place() == Place::Pinned;
@@ -127,9 +130,10 @@ impl Job {
     /// Runs work that needs only one poll: blocking work, or work that is cancelled unstarted.
     #[inline(never)]
     pub(crate) fn run_to_end(self, cancel: bool) {
-        crate::tls::barrier();
+        let barrier = crate::tls::barrier();
+        let reason = &NoSuspending("while it drops a task that was spawned too late");
         let ran =
-            stack::without_suspending(Mobility::DroppingRefused, || self.run(cancel, |_, _| ()));
+            stack::without_suspending(barrier, reason, || self.run(barrier, cancel, |_, _| ()));
         debug_assert!(matches!(ran, Ran::Ended { .. }));
     }
 

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 
 use super::cell::CellPtr;
 use super::{Id, Route};
+use crate::tls::Barrier;
 
 struct Current {
     cell: Cell<Option<CellPtr>>,
@@ -33,11 +34,12 @@ impl<'a> Running<'a> {
     /// The caller has the cell's job, and `poll` neither unwinds nor suspends the stack.
     #[inline(always)]
     pub(super) unsafe fn during<R>(
+        barrier: Barrier,
         cell: CellPtr,
         poll: impl FnOnce(Running<'_>) -> R,
     ) -> (R, bool) {
         let exchange = |cell, woke_itself| {
-            CURRENT.with_plain(|current| {
+            CURRENT.with_plain(barrier, |current| {
                 (
                     current.cell.replace(cell),
                     current.woke_itself.replace(woke_itself),
@@ -50,9 +52,8 @@ impl<'a> Running<'a> {
     }
 
     /// Notes a wake if `cell` is the work that this thread is running, which needs no atomics.
-    /// Call it behind a barrier.
     #[inline(always)]
-    pub(super) fn try_wake_itself(cell: CellPtr) -> bool {
+    pub(super) fn try_wake_itself(barrier: Barrier, cell: CellPtr) -> bool {
         let note = |current: &Current| {
             let is_running = current.cell.get() == Some(cell);
             if is_running {
@@ -60,7 +61,7 @@ impl<'a> Running<'a> {
             }
             is_running
         };
-        CURRENT.try_with_plain(note).unwrap_or(false)
+        CURRENT.try_with_plain(barrier, note).unwrap_or(false)
     }
 
     /// `inspect` must not suspend a green thread.

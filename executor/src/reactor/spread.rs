@@ -20,6 +20,7 @@ use tokio::task::coop;
 
 use super::Reactor;
 use crate::job::Route;
+use crate::tls::Barrier;
 
 /// The suspicion of work that has just called `tokio::spawn`. Each other watched poll lowers it.
 const SPAWNER: u8 = 7;
@@ -68,15 +69,22 @@ impl Reactors {
     }
 
     /// Prepares a poll of work that would otherwise use `usual`. The caller enters the chosen reactor.
-    pub(crate) fn watch<'a>(&'a self, usual: &'a Reactor, suspicion: u8) -> Watch<'a> {
+    pub(crate) fn watch<'a>(
+        &'a self,
+        barrier: Barrier,
+        usual: &'a Reactor,
+        suspicion: u8,
+    ) -> Watch<'a> {
         let chosen = match suspicion {
             0 => usual,
             1..=Route::UNKNOWN => {
-                UNKNOWN_BOOKMARK.with_plain(|bookmark| lower_budget(bookmark, UNKNOWN_BUDGET));
+                UNKNOWN_BOOKMARK
+                    .with_plain(barrier, |bookmark| lower_budget(bookmark, UNKNOWN_BUDGET));
                 usual
             }
             _ => {
-                SPAWNER_BOOKMARK.with_plain(|bookmark| lower_budget(bookmark, SPAWNER_BUDGET));
+                SPAWNER_BOOKMARK
+                    .with_plain(barrier, |bookmark| lower_budget(bookmark, SPAWNER_BUDGET));
                 self.least_loaded()
             }
         };
@@ -115,15 +123,17 @@ impl Reactors {
             let entered = entered;
             let mut future = pin!(future);
             poll_fn(|cx| {
+                // SAFETY: this is inside a poll, during which a stack stays on its thread.
+                let barrier = unsafe { Barrier::assumed() };
                 let is_current = |handle: &Handle| handle.id() == Handle::current().id();
-                let mut watch = self.watch(current, suspicion);
+                let mut watch = self.watch(barrier, current, suspicion);
                 if !std::ptr::eq(watch.chosen, current) {
                     if may_switch() && current.handle().is_some_and(is_current) {
                         current = watch.chosen;
                         drop(entered.take());
                         entered.set(current.enter());
                     } else {
-                        watch = self.watch(current, 0);
+                        watch = self.watch(barrier, current, 0);
                     }
                 }
                 let poll = future.as_mut().poll(cx);

@@ -10,7 +10,7 @@ use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 use super::Handle;
 use crate::job::Running;
 use crate::scheduler::current;
-use crate::tls::stack::{self, Mobility};
+use crate::tls::stack::{self, NoSuspending};
 
 crate::thread_local! {
     static SCOPE: Cell<Scope> = const { Cell::new(Scope { handle: ptr::null(), entered: 0, role: Role::Free }) };
@@ -81,11 +81,11 @@ pub(super) fn is_undisturbed() -> bool {
     DEPTH.get() <= SCOPE.get().entered
 }
 
-/// How many guards from `Handle::enter` this thread holds. Call it behind a barrier.
+/// How many guards from `Handle::enter` this thread holds.
 #[cfg(feature = "green")]
 #[inline(always)]
-pub(crate) fn enter_depth() -> usize {
-    DEPTH.with_plain(Cell::get)
+pub(crate) fn enter_depth(barrier: crate::tls::Barrier) -> usize {
+    DEPTH.with_plain(barrier, Cell::get)
 }
 
 pub(super) fn may_block() -> bool {
@@ -156,9 +156,12 @@ pub(crate) fn with_current<R>(use_handle: impl FnOnce(&Handle) -> R) -> R {
 
 #[inline(never)]
 fn lent() -> *const Handle {
-    crate::tls::barrier();
-    let is_innermost = |scope: &Scope| DEPTH.with_plain(Cell::get) <= scope.entered;
-    let scope = SCOPE.try_with_plain(Cell::get).ok().filter(is_innermost);
+    let barrier = crate::tls::barrier();
+    let is_innermost = |scope: &Scope| DEPTH.with_plain(barrier, Cell::get) <= scope.entered;
+    let scope = SCOPE
+        .try_with_plain(barrier, Cell::get)
+        .ok()
+        .filter(is_innermost);
     scope.map_or(ptr::null(), |scope| scope.handle)
 }
 
@@ -180,8 +183,10 @@ fn find() -> Option<Handle> {
 /// See `task::block_in_place`.
 #[inline(never)]
 pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
-    crate::tls::barrier();
-    let block = || stack::without_suspending(Mobility::BlockingInPlace, block);
+    let barrier = crate::tls::barrier();
+    // The worker's duties are with other threads meanwhile.
+    let reason = &NoSuspending("inside `block_in_place`");
+    let block = || stack::without_suspending(barrier, reason, block);
     let scope = SCOPE.get();
     // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
     let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;

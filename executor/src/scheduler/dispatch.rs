@@ -14,8 +14,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 /// Queues a job that was woken. It never runs user code.
 #[inline(never)]
 pub(super) fn schedule(job: Job) {
-    crate::tls::barrier();
-    Worker::with_plain(|worker| match worker {
+    let barrier = crate::tls::barrier();
+    Worker::with_plain(barrier, |worker| match worker {
         Some(worker) if std::ptr::addr_eq(&**job.scheduler(), &*worker.scheduler) => {
             worker.accept(job);
         }
@@ -56,8 +56,8 @@ impl Scheduler {
 
     #[inline(never)]
     fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
-        crate::tls::barrier();
-        Worker::with_plain(|worker| match self.own(worker) {
+        let barrier = crate::tls::barrier();
+        Worker::with_plain(barrier, |worker| match self.own(worker) {
             Some(worker) => worker.allocator.borrow_mut().reserve(shape),
             None => self.reserve_from_outside(shape),
         })
@@ -75,8 +75,8 @@ impl Scheduler {
 
     #[inline(never)]
     fn submit(&self, job: Job) {
-        crate::tls::barrier();
-        Worker::with_plain(|worker| match self.own(worker) {
+        let barrier = crate::tls::barrier();
+        Worker::with_plain(barrier, |worker| match self.own(worker) {
             Some(worker) => worker.push_next(job),
             None => self.submit_from_outside(job),
         });

@@ -67,7 +67,9 @@ impl<'a> Forker<'a> {
     /// Call this from a `poll` only.
     #[inline(always)]
     pub(crate) fn with<R>(poll: impl FnOnce(Option<Forker<'_>>) -> R) -> R {
-        Worker::with_plain(|worker| poll(worker.map(Forker)))
+        // SAFETY: this is inside a poll, during which a stack stays on its thread.
+        let barrier = unsafe { crate::tls::Barrier::assumed() };
+        Worker::with_plain(barrier, |worker| poll(worker.map(Forker)))
     }
 
     pub(crate) fn scheduler(self) -> &'a Arc<Scheduler> {

@@ -2,8 +2,15 @@
 
 use super::worker::Worker;
 use crate::job::{Job, Place, Ran, Route, Running, contain};
+use crate::tls::Barrier;
 
 impl Worker {
+    #[inline(always)]
+    fn barrier(&self) -> Barrier {
+        // SAFETY: a worker polls jobs on its thread's own stack.
+        unsafe { Barrier::assumed() }
+    }
+
     #[inline(always)]
     pub(super) fn run_job(&self, mut job: Job) {
         self.end_search();
@@ -40,7 +47,7 @@ impl Worker {
 
     #[inline(always)]
     fn poll(&self, job: Job, after_poll: impl FnOnce(Running<'_>)) -> Ran {
-        job.run(self.closing.get(), |running, chains| {
+        job.run(self.barrier(), self.closing.get(), |running, chains| {
             if let Some(chains) = chains {
                 self.scheduler.record_trace(running.id(), chains);
             }
@@ -52,7 +59,10 @@ impl Worker {
     #[inline(never)]
     fn poll_watched(&self, job: Job) -> Ran {
         let suspicion = job.route().suspicion();
-        let watch = self.scheduler.reactors.watch(self.reactor(), suspicion);
+        let watch = self
+            .scheduler
+            .reactors
+            .watch(self.barrier(), self.reactor(), suspicion);
         let is_other = !std::ptr::eq(watch.chosen, self.reactor());
         let entered = is_other.then(|| watch.chosen.enter());
         self.poll(job, |running| {

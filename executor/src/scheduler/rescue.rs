@@ -179,7 +179,9 @@ impl Scheduler {
         job.set_route(job.route().to(Place::Anywhere, worker));
         vitals.polls.add(1);
         vitals.running.set(job.address() as u64);
-        let ran = job.run(cancel, |running, chains| {
+        // SAFETY: a stand-in polls jobs on its thread's own stack.
+        let barrier = unsafe { crate::tls::Barrier::assumed() };
+        let ran = job.run(barrier, cancel, |running, chains| {
             chains
                 .into_iter()
                 .for_each(|chains| self.record_trace(running.id(), chains));

@@ -142,11 +142,13 @@ impl Drop for Seated {
 }
 
 impl Worker {
-    /// Calls `use_worker` with this thread's worker, from a function that is never inlined into a
-    /// green thread's.
+    /// Calls `use_worker` with this thread's worker.
     #[inline(always)]
-    pub(super) fn with_plain<R>(use_worker: impl FnOnce(Option<&Worker>) -> R) -> R {
-        let worker = WORKER.try_with_plain(Cell::get).unwrap_or(null());
+    pub(super) fn with_plain<R>(
+        barrier: crate::tls::Barrier,
+        use_worker: impl FnOnce(Option<&Worker>) -> R,
+    ) -> R {
+        let worker = WORKER.try_with_plain(barrier, Cell::get).unwrap_or(null());
         // SAFETY: the pointer is set only while `Seat::work` has the worker on this thread's stack.
         use_worker(unsafe { worker.as_ref() })
     }
@@ -154,7 +156,7 @@ impl Worker {
     /// As `with_plain`, from any stack. `use_worker` must not suspend a green thread.
     #[inline(always)]
     pub(super) fn with<R>(use_worker: impl FnOnce(Option<&Worker>) -> R) -> R {
-        crate::tls::afresh(|| Self::with_plain(use_worker))
+        crate::tls::afresh(|barrier| Self::with_plain(barrier, use_worker))
     }
 
     #[inline(always)]

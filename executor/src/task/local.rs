@@ -128,7 +128,7 @@ impl<T: 'static> LocalKey<T> {
     where
         F: FnOnce(&T) -> R,
     {
-        let innermost = RUNNING.try_with(|stack| stack.task_locals.get());
+        let innermost = RUNNING.try_with(|stack| stack.innermost_scope.get());
         // SAFETY: a binding is in the list only while it lives, and `Unlink` does not let it end
         // while it has a reader.
         let innermost = unsafe { innermost.unwrap_or_default().cast::<Binding<'_>>().as_ref() };
@@ -142,7 +142,7 @@ impl<T: 'static> LocalKey<T> {
     }
 
     fn bind<R>(&'static self, value: Option<&T>, f: impl FnOnce() -> R) -> R {
-        let outer = RUNNING.with(|stack| stack.task_locals.get());
+        let outer = RUNNING.with(|stack| stack.innermost_scope.get());
         let binding = Binding {
             key: ptr::from_ref(self).cast(),
             value: value.map(|value| value as &dyn Any),
@@ -151,7 +151,7 @@ impl<T: 'static> LocalKey<T> {
             readers: Cell::new(0),
         };
         let _unlink = Unlink(&binding);
-        RUNNING.with(|stack| stack.task_locals.set(ptr::from_ref(&binding).cast()));
+        RUNNING.with(|stack| stack.innermost_scope.set(ptr::from_ref(&binding).cast()));
         f()
     }
 }
@@ -216,7 +216,7 @@ impl Drop for Unlink<'_> {
     #[inline]
     fn drop(&mut self) {
         let outer = self.0.outer.map_or(ptr::null(), ptr::from_ref);
-        let innermost = RUNNING.with(|stack| stack.task_locals.replace(outer.cast()));
+        let innermost = RUNNING.with(|stack| stack.innermost_scope.replace(outer.cast()));
         if !ptr::addr_eq(innermost, self.0) || self.0.readers.get() > 0 {
             ended_out_of_order("a task-local's scope");
         }

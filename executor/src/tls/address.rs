@@ -7,7 +7,7 @@
 
 use std::marker::PhantomData;
 
-use super::LocalKey;
+use super::{Barrier, LocalKey};
 
 /// Binds a name to a thread-local in a [`#[coroutine]`](macro@crate::coroutine). The name is used
 /// like a `&T`, and always means the value of the thread that is running.
@@ -94,7 +94,9 @@ impl ThreadLocalBorrow {
     /// The running thread's value.
     #[inline(always)]
     pub fn get<K: Fn() -> &'static LocalKey<T>, T: 'static>(&self, address: Address<K>) -> &T {
-        let value = (address.0)().with_plain(std::ptr::from_ref);
+        // SAFETY: this is inside a poll, during which a stack stays on its thread.
+        let barrier = unsafe { Barrier::assumed() };
+        let value = (address.0)().with_plain(barrier, std::ptr::from_ref);
         // SAFETY: `self` ends within this poll, and the thread cannot destroy its values during one.
         unsafe { &*value }
     }

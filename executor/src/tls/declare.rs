@@ -1,6 +1,6 @@
 //! The `thread_local!` macro.
 
-use super::stack::Mobility;
+use super::stack::{self, NoSuspending};
 
 /// Declares thread-locals that stay right when a task or green thread moves between threads.
 ///
@@ -92,5 +92,8 @@ macro_rules! __thread_local_plain {
 #[cold]
 #[inline(never)]
 pub fn initialize<T>(value: impl FnOnce() -> T) -> T {
-    super::stack::without_suspending(Mobility::Initializing, value)
+    // A second stack could initialise and borrow the same value meanwhile, and the first would
+    // then overwrite it.
+    let reason = &NoSuspending("in the initialiser of a thread-local");
+    stack::without_suspending(super::barrier(), reason, value)
 }

@@ -29,5 +29,5 @@ pub fn thread_id() -> ThreadId {
 /// ```
 #[inline]
 pub fn errno() -> i32 {
-    super::afresh(|| io::Error::last_os_error().raw_os_error().unwrap_or(0))
+    super::afresh(|_| io::Error::last_os_error().raw_os_error().unwrap_or(0))
 }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use super::shortcut::Shortcut;
 use super::stack::{self, Restriction, StackState};
-use super::{AccessError, barrier};
+use super::{AccessError, Barrier, barrier};
 use crate::sync::thread::LocalKey as PlainKey;
 
 /// A type that stands for one declared key, so that each key has accessors of its own, with the
@@ -124,18 +124,19 @@ impl<T: 'static> LocalKey<T> {
         }
     }
 
-    /// std's access, at std's cost: no barrier and no pinning. It is for code that cannot suspend
-    /// and is not inlined into a green thread's function.
-    #[doc(hidden)]
+    /// std's access, at std's cost: nothing pins the stack, so `f` must not suspend it.
     #[inline(always)]
-    pub fn with_plain<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
+    pub(crate) fn with_plain<R>(&'static self, _: Barrier, f: impl FnOnce(&T) -> R) -> R {
         self.plain.with(f)
     }
 
     /// The fallible form of `with_plain`.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn try_with_plain<R>(&'static self, f: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
+    pub(crate) fn try_with_plain<R>(
+        &'static self,
+        _: Barrier,
+        f: impl FnOnce(&T) -> R,
+    ) -> Result<R, AccessError> {
         self.plain.try_with(f)
     }
 }
@@ -148,10 +149,10 @@ impl<T: 'static> fmt::Debug for LocalKey<T> {
 
 #[inline(never)]
 fn locate<T: 'static, D: Declaration<T>>() -> Result<Located<T>, AccessError> {
-    barrier();
+    let barrier = barrier();
     D::PLAIN.try_with(|value| {
-        D::SHORTCUT.open(D::FLAG, value);
-        (NonNull::from(value), stack::locate())
+        D::SHORTCUT.open(barrier, D::FLAG, value);
+        (NonNull::from(value), stack::locate(barrier))
     })
 }
 

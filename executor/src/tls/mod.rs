@@ -17,6 +17,7 @@
 //! ```
 
 mod address;
+mod barrier;
 mod cells;
 mod declare;
 mod identity;
@@ -27,6 +28,7 @@ pub(crate) mod stack;
 #[doc(inline)]
 pub use crate::__tls_address as address;
 pub use crate::sync::thread::AccessError;
+pub(crate) use barrier::{Barrier, afresh, barrier};
 pub use identity::{errno, thread_id};
 pub use key::LocalKey;
 
@@ -44,21 +46,4 @@ pub mod __declare {
     pub use super::shortcut::Shortcut;
     pub use crate::sync::thread::LocalKey as PlainKey;
     pub use crate::sync::thread_local as plain;
-}
-
-/// Makes the `#[inline(never)]` function that contains it run at every call.
-///
-/// The attribute alone is not enough: LLVM may find that the function is pure, and reuse the
-/// result of a call that was made on another thread.
-#[inline(always)]
-pub(crate) fn barrier() {
-    // SAFETY: there is no instruction. Without `pure`, the block still counts as a side effect.
-    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) }
-}
-
-/// Runs `f` in a function of its own, so that it shares no thread-local's address with its caller.
-#[inline(never)]
-pub(crate) fn afresh<R>(f: impl FnOnce() -> R) -> R {
-    barrier();
-    f()
 }

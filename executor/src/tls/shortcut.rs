@@ -13,6 +13,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::LocalKey;
 
+use super::Barrier;
 use super::stack::{RUNNING, StackState};
 
 /// Offsets from the thread pointer, or zeroes.
@@ -61,14 +62,16 @@ impl Shortcut {
         Some((at(value).cast(), at(stack).cast()))
     }
 
-    /// Makes this thread's later accesses short, if they can be. Call it behind a barrier.
+    /// Makes this thread's later accesses short, if they can be.
     #[inline(always)]
-    pub(super) fn open<T>(&self, flag: &'static LocalKey<Cell<bool>>, value: &T) {
+    pub(super) fn open<T>(&self, barrier: Barrier, flag: &'static LocalKey<Cell<bool>>, value: &T) {
         if Self::is_possible::<T>() && !flag.get() {
             self.measure([
                 flag.with(|flag| ptr::from_ref(flag).expose_provenance()),
                 ptr::from_ref(value).expose_provenance(),
-                RUNNING.with_plain(|running| ptr::from_ref(running).expose_provenance()),
+                RUNNING.with_plain(barrier, |running| {
+                    ptr::from_ref(running).expose_provenance()
+                }),
             ]);
             flag.set(true);
         }

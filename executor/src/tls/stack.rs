@@ -1,43 +1,58 @@
 //! State that lives in the thread but belongs to the stack that is running on it.
 //!
-//! Code that depends on its thread says so here, and a green thread looks before it switches away.
-//! Whoever switches stacks exchanges the whole [`StackState`].
+//! Code that depends on its thread says so here, and whoever switches stacks looks first, and
+//! exchanges the whole [`StackState`].
 #![cfg_attr(
     any(not(feature = "green"), dunlin_loom),
-    allow(dead_code, reason = "only green threads switch stacks")
+    allow(dead_code, reason = "nothing switches stacks in this build")
 )]
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
-/// What a suspension may do to a stack, weakest restriction first.
+use super::{Barrier, barrier};
+
+/// Why a stack may not suspend, as the end of a sentence: "… cannot suspend inside a poll".
+pub(crate) struct NoSuspending(pub(crate) &'static str);
+
+/// What a suspension may do to a stack: the address of a [`NoSuspending`], or null if it may
+/// suspend, with the lowest bit set if it must resume on this thread.
 ///
 /// It is a whole word, because processors forward a stored byte to the next load more slowly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(usize)]
-pub(crate) enum Mobility {
-    /// The stack may resume on any thread.
-    Free,
-    /// The stack must resume on this thread.
-    Pinned,
-    /// It may not suspend, because it is initialising a thread-local. A second stack could
-    /// initialise and borrow the same value meanwhile, and the first would then overwrite it.
-    Initializing,
-    /// It may not suspend, because it is polling a future. A poll keeps thread-local addresses, and
-    /// lends its own locals to thread-locals.
-    Polling,
-    /// It may not suspend, because it has handed its worker's duties to other threads.
-    BlockingInPlace,
-    /// It may not suspend, because it is dropping work that a closed runtime refused.
-    DroppingRefused,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Mobility(*const NoSuspending);
+
+impl Mobility {
+    const FREE: Self = Self(ptr::null());
+    const PINNED_BIT: usize = 1;
+
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        Self(self.0.map_addr(|address| address | Self::PINNED_BIT))
+    }
+
+    /// Whether the stack may suspend, and resume on any thread.
+    #[inline(always)]
+    pub(crate) fn is_free(self) -> bool {
+        self == Self::FREE
+    }
+
+    /// Why the stack may not suspend at all, if that is so.
+    #[inline(always)]
+    pub(crate) fn refusal(self) -> Option<&'static NoSuspending> {
+        let reason = self.0.map_addr(|address| address & !Self::PINNED_BIT);
+        // SAFETY: but for that bit, which its alignment leaves clear, it is null or was made from a
+        // `&'static NoSuspending`.
+        unsafe { reason.as_ref() }
+    }
 }
 
 /// Everything that a stack takes with it when it switches away.
 #[derive(PartialEq)]
 pub(crate) struct StackState {
     mobility: Cell<Mobility>,
-    /// The innermost task-local scope, which `task::local` alone can read.
-    pub(crate) task_locals: Cell<*const ()>,
+    /// The innermost scope that is open on the stack, or null. It is opaque here.
+    pub(crate) innermost_scope: Cell<*const ()>,
 }
 
 crate::thread_local! {
@@ -48,37 +63,39 @@ crate::thread_local! {
 impl StackState {
     pub(crate) const fn new() -> Self {
         Self {
-            mobility: Cell::new(Mobility::Free),
-            task_locals: Cell::new(ptr::null()),
+            mobility: Cell::new(Mobility::FREE),
+            innermost_scope: Cell::new(ptr::null()),
         }
     }
 
-    /// Exchanges this state with the running stack's. Call it behind a barrier.
+    /// Exchanges this state with the running stack's.
     #[inline(always)]
-    pub(crate) fn exchange(&mut self) {
-        RUNNING.with_plain(|running| {
+    pub(crate) fn exchange(&mut self, barrier: Barrier) {
+        RUNNING.with_plain(barrier, |running| {
             // Both are nearly always as new.
             if self != running {
                 crate::sync::cold_path();
                 self.mobility.swap(&running.mobility);
-                self.task_locals.swap(&running.task_locals);
+                self.innermost_scope.swap(&running.innermost_scope);
             }
         });
     }
 }
 
-/// The running stack's mobility. Call it behind a barrier.
+/// The running stack's mobility.
 #[inline(always)]
-pub(crate) fn mobility() -> Mobility {
-    RUNNING.with_plain(|running| running.mobility.get())
+pub(crate) fn mobility(barrier: Barrier) -> Mobility {
+    RUNNING.with_plain(barrier, |running| running.mobility.get())
 }
 
-/// This thread's [`RUNNING`]. Call it behind a barrier.
+/// This thread's [`RUNNING`].
 ///
-/// A thread that has lost its thread-locals has none. It is exiting, and runs no green thread.
+/// A thread that has lost its thread-locals has none. It is exiting, and switches no stacks.
 #[inline(always)]
-pub(super) fn locate() -> Option<NonNull<StackState>> {
-    RUNNING.try_with_plain(|running| running.into()).ok()
+pub(super) fn locate(barrier: Barrier) -> Option<NonNull<StackState>> {
+    RUNNING
+        .try_with_plain(barrier, |running| running.into())
+        .ok()
 }
 
 /// Restricts the running stack until it is dropped. Guards must nest.
@@ -93,12 +110,12 @@ impl Restriction {
     #[inline(always)]
     pub(super) unsafe fn pin(running: Option<NonNull<StackState>>) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self::impose(running, |outer| outer.max(Mobility::Pinned)) }
+        unsafe { Self::impose(running, Mobility::pinned) }
     }
 
     /// # Safety
     ///
-    /// As for `pin`, and `stricter` never returns `Free`.
+    /// As for `pin`, and `stricter` never returns `FREE`.
     #[inline(always)]
     unsafe fn impose(
         running: Option<NonNull<StackState>>,
@@ -125,24 +142,26 @@ impl Drop for Restriction {
 /// Runs `f` on one thread from start to end, with no address carried in from an earlier thread.
 #[inline(never)]
 pub(crate) fn pinned<R>(f: impl FnOnce() -> R) -> R {
-    super::barrier();
+    let barrier = barrier();
     // SAFETY: the state has just been located.
-    let _pinned = unsafe { Restriction::pin(locate()) };
+    let _pinned = unsafe { Restriction::pin(locate(barrier)) };
     f()
 }
 
-/// Runs `f`, in which a suspension panics and gives `reason`. Call it behind a barrier.
+/// Runs `f`, during which the stack may not suspend, for `reason`.
 #[inline(always)]
-pub(crate) fn without_suspending<R>(reason: Mobility, f: impl FnOnce() -> R) -> R {
-    debug_assert!(reason > Mobility::Pinned);
+pub(crate) fn without_suspending<R>(
+    barrier: Barrier,
+    reason: &'static NoSuspending,
+    f: impl FnOnce() -> R,
+) -> R {
     // SAFETY: the state has just been located, and the stack cannot leave this thread.
-    let _held = unsafe { Restriction::impose(locate(), |_| reason) };
+    let _held = unsafe { Restriction::impose(locate(barrier), |_| Mobility(reason)) };
     f()
 }
 
 /// Stops the process, because a thread-local may point to a call that is about to return. Calls on
 /// one stack always nest, so this takes a library that switches stacks without telling dunlin.
-#[cfg(feature = "runtime")]
 #[cold]
 pub(crate) fn ended_out_of_order(what: &str) -> ! {
     eprintln!("{what} ended out of order: another library has switched stacks inside it");

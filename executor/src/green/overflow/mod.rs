@@ -8,13 +8,14 @@ use std::io::{Cursor, Write};
 
 use super::turn;
 use crate::sync::LOOM;
+use crate::tls::Barrier;
 
 /// Makes sure that an overflow on this thread is reported. Call it on the thread's own stack.
 #[inline]
-pub(super) fn watch_this_thread() {
+pub(super) fn watch_this_thread(barrier: Barrier) {
     // Loom's threads are not the system's, and a fault handler cannot read their thread-locals.
     if !LOOM {
-        platform::watch_this_thread();
+        platform::watch_this_thread(barrier);
     }
 }
 

@@ -7,6 +7,8 @@ use std::{mem, ptr};
 use corosensei::stack::{DefaultStack, Stack};
 use libc::{c_int, c_void, siginfo_t};
 
+use crate::tls::Barrier;
+
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 const SIGNAL_STACK_SIZE: usize = 64 << 10;
 
@@ -22,8 +24,8 @@ crate::thread_local! {
 }
 
 #[inline]
-pub(super) fn watch_this_thread() {
-    SIGNAL_STACK.with_plain(|_| ());
+pub(super) fn watch_this_thread(barrier: Barrier) {
+    SIGNAL_STACK.with_plain(barrier, |_| ());
 }
 
 pub(super) fn write_to_stderr(message: &[u8]) {

@@ -12,7 +12,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 
 #[inline]
-pub(super) fn watch_this_thread() {
+pub(super) fn watch_this_thread(_: crate::tls::Barrier) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         // SAFETY: the handler has the signature that the system calls, and is never removed.
