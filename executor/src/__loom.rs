@@ -8,7 +8,9 @@ use std::ops::ControlFlow;
 use std::panic::Location;
 use std::time::Duration;
 
-use crate::job::{self, Allocator, Heap, Host, Id, JoinHandle, Origin, Place, Ran, Task, Vacancy};
+use crate::job::{
+    self, Allocator, Heap, Host, Id, JoinHandle, Origin, Place, Ran, ReservedSlot, Task,
+};
 use crate::runtime::Handle;
 use crate::scheduler::Vitals;
 pub use crate::scheduler::parts::*;
@@ -47,7 +49,7 @@ impl Cells {
         F: Future<Output: Send + 'static> + Send + 'static,
     {
         // SAFETY: the reservation comes straight from an allocator, for the same shape.
-        let vacancy = unsafe { Vacancy::new(|shape| self.0.reserve(shape)) };
+        let vacancy = unsafe { ReservedSlot::new(|shape| self.0.reserve(shape)) };
         let (job, handle) = vacancy.fill(Task { future }, Origin::new(None, Location::caller()));
         (Job(job), handle)
     }

@@ -43,9 +43,13 @@ mod scheduler;
 
 // Floor 6
 #[cfg(feature = "runtime")]
-pub mod runtime;
+mod rescue;
 
 // Floor 7
+#[cfg(feature = "runtime")]
+pub mod runtime;
+
+// Floor 8
 #[cfg(all(dunlin_loom, feature = "runtime"))]
 #[doc(hidden)]
 pub mod __loom;

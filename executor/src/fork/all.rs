@@ -2,12 +2,12 @@
 
 use std::panic::Location;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{mem, vec};
 
 use futures_util::future::{self, BoxFuture};
 
-use super::branch::{Patience, Site, Spawned, interest, off_worker};
+use super::branch::{Patience, Site, Spawned, interest, runtime_for_branches};
 use crate::job::Job;
 use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
 use crate::sync::Arc;
@@ -143,19 +143,18 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
         }
     }
 
-    /// Runs the branches one after another, for as long as each is ready at once.
+    /// Runs the branches one after another, for as long as each is ready at once. It is pending only
+    /// if it yields between two of them.
     #[inline]
-    fn advance(self: Pin<&mut Self>, opening: &Opening<'_>, cx: &mut Context<'_>) {
+    fn advance(self: Pin<&mut Self>, opening: &Opening<'_>, cx: &mut Context<'_>) -> Poll<()> {
         let (mut this, forker) = (self.project(), opening.forker());
-        loop {
+        let mut must_yield = this.current.is_none() && forker.slice_is_over();
+        while !must_yield {
             if this.current.is_none() {
-                if !this.rest.is_all_started() && forker.slice_is_over() {
-                    return cx.waker().wake_by_ref();
-                }
                 this.current.set(this.rest.unstarted.next());
             }
             let Some(current) = this.current.as_mut().as_pin_mut() else {
-                return;
+                return Poll::Ready(());
             };
             let poll = match this.rest.is_all_started() {
                 true => current.poll(cx),
@@ -165,11 +164,14 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
                 if !this.rest.is_all_started() && !this.patience.lasts(forker, cx) {
                     this.rest.defer(forker);
                 }
-                return;
+                return Poll::Ready(());
             };
             this.current.set(None);
             this.outputs.push(output);
+            must_yield = forker.slice_is_over_between_branches();
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     /// Hands on the unstarted branches, because this thread cannot offer them.
@@ -234,7 +236,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
         assert!(!self.has_ended, "`fork::join_all` polled after it ended");
         Forker::with(|forker| match forker.map(Forker::opening) {
             Some(Ok(opening)) => {
-                self.as_mut().advance(&opening, cx);
+                ready!(self.as_mut().advance(&opening, cx));
                 self.finish(cx)
             }
             Some(Err(forker)) if self.is_task => self.poll_cramped(forker, cx),
@@ -245,18 +247,18 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
                 self.as_mut().advance_without_offers(cx, defer);
                 self.finish(cx)
             }
-            None => off_worker(|runtime| {
+            None => {
                 self.as_mut().advance_without_offers(cx, |rest| {
                     let (futures, site) = (mem::take(&mut rest.unstarted), rest.site);
-                    rest.tails.push(match runtime {
+                    rest.tails.push(match runtime_for_branches() {
                         Some(runtime) => {
-                            Tail::Spawned(Spawned::on(runtime, Self::new(futures, site), site))
+                            Tail::Spawned(Spawned::on(&runtime, Self::new(futures, site), site))
                         }
                         None => Tail::Local(Box::pin(future::join_all(futures))),
                     });
                 });
                 self.finish(cx)
-            }),
+            }
         })
     }
 }

@@ -1,19 +1,17 @@
 //! What both kinds of join share: a branch as a task, and when a branch has to become one.
 
-use std::cell::Cell;
+use std::borrow::Cow;
 use std::panic::{Location, resume_unwind};
 use std::task::{Context, Poll, Waker, ready};
 
 use crate::job::{Interest, Job, JoinHandle, Origin, Task};
 use crate::runtime::{self, Handle};
-use crate::scheduler::{Forker, Scheduler, current};
+use crate::scheduler::{Forker, Scheduler};
 use crate::sync::Arc;
 
 /// How many time slices a branch waits behind a sibling that only computes. That sibling may be
 /// watching for something that the branch does.
 const MAX_SLICES_PASSED_OVER: u16 = 1024;
-
-const MAX_NESTING_ON_STAND_IN: usize = 64;
 
 pub(super) type Site = &'static Location<'static>;
 
@@ -58,12 +56,8 @@ impl<T> Spawned<T> {
     /// earlier branch, it asks to be woken for a failure only.
     pub(super) fn poll(&mut self, interest: Interest, cx: &Context<'_>) -> Poll<T> {
         if self.was_cancelled {
-            // One of tokio's tasks, which a rescuer may still poll, goes when its reactor stops.
-            let is_closed = |handle: &Handle| handle.scheduler().is_closed();
-            let will_be_dropped = current::is_rescuing()
-                && runtime::try_with_current(|handle| handle.is_some_and(is_closed));
             assert!(
-                will_be_dropped,
+                is_about_to_be_dropped(cx),
                 "a forked branch was cancelled, because its runtime has shut down"
             );
             return Poll::Pending;
@@ -86,6 +80,19 @@ impl<T> Spawned<T> {
             }
         }
     }
+}
+
+/// Whether the caller may be one of tokio's tasks, which go when the shutdown gets to tokio. If it
+/// is none, it is woken then, and told so.
+#[cold]
+fn is_about_to_be_dropped(cx: &Context<'_>) -> bool {
+    !std::thread::panicking()
+        && runtime::try_current().is_some_and(|runtime| {
+            let scheduler = runtime.scheduler();
+            scheduler.is_closed()
+                && scheduler.owns_thread()
+                && scheduler.reactors.wake_at_stop(cx.waker())
+        })
 }
 
 impl<T> Drop for Spawned<T> {
@@ -123,29 +130,12 @@ impl Patience {
     }
 }
 
-crate::thread_local! {
-    static NESTING: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Runs the poll of a join on a thread that is no worker. `poll` is given the runtime that should
-/// get the unstarted branches, or `None` if they should run right here.
+/// For a join on a thread that takes no jobs: the runtime that should get its unstarted branches,
+/// or `None` if they should run right here.
+///
+/// A runtime that has shut down cancels them. On its own threads that must be, or a computation
+/// would hold the shutdown up.
 #[cold]
-pub(super) fn off_worker<R>(poll: impl FnOnce(Option<&Handle>) -> R) -> R {
-    struct Unnest(usize);
-
-    impl Drop for Unnest {
-        fn drop(&mut self) {
-            NESTING.set(self.0);
-        }
-    }
-
-    let outer = Unnest(NESTING.replace(NESTING.get() + 1));
-    // A stand-in would take spawned branches oldest first, and so unfold the whole tree.
-    let is_shallow_stand_in = current::is_stand_in() && outer.0 < MAX_NESTING_ON_STAND_IN;
-    let keeps_branches = |scheduler: &Scheduler| {
-        is_shallow_stand_in && scheduler.has_stand_in() || scheduler.is_closed()
-    };
-    runtime::try_with_current(|handle| {
-        poll(handle.filter(|handle| !keeps_branches(handle.scheduler())))
-    })
+pub(super) fn runtime_for_branches() -> Option<Cow<'static, Handle>> {
+    runtime::try_current().filter(|it| !it.scheduler().is_closed() || it.scheduler().owns_thread())
 }

@@ -22,7 +22,7 @@
 //!
 //! - Dropping a join cancels its branches. One that has become a task may drop a little later.
 //! - A panic in one branch cancels the others, and resumes in the parent.
-//! - A computation yields at a fork about every 250 µs, so timers, I/O and other tasks go on.
+//! - A computation yields at a fork or between branches about every 250 µs, so timers, I/O and other tasks go on.
 //! - Outside a dunlin runtime, the branches run concurrently on the caller's executor.
 
 mod all;

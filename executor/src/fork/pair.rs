@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::branch::{Patience, Site, Spawned, interest, off_worker};
+use super::branch::{Patience, Site, Spawned, interest, runtime_for_branches};
 use crate::job::{Interest, Job};
 use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
 use crate::sync::Arc;
@@ -218,7 +218,7 @@ where
         let forker = opening.forker();
         if self.stage != Stage::New {
             if self.stage != Stage::FirstStarted {
-                return self.poll_both(cx);
+                return self.poll_both(Some(forker), cx);
             }
         } else if forker.slice_is_over() {
             self.stage = Stage::FirstStarted;
@@ -232,9 +232,12 @@ where
         let first = opening.offer(&mut *self.second, || unsafe { self.first.poll_future(cx) });
         match first {
             Poll::Ready(first) if self.second.branch.is_future() => {
+                if forker.slice_is_over_between_branches() {
+                    return self.yield_with(Poll::Ready(first), Poll::Pending, cx);
+                }
                 // SAFETY: it is a future, and the stage is `BothStarted`.
                 let second = unsafe { self.second.branch.poll_future(cx) };
-                self.pair(Poll::Ready(first), second)
+                self.pair(Poll::Ready(first), second, Some(forker), cx)
             }
             _ => self.after_steal_or_wait(first, forker, cx),
         }
@@ -259,7 +262,7 @@ where
             .second
             .branch
             .poll_other(interest(first.is_ready()), cx);
-        self.pair(first, second)
+        self.pair(first, second, Some(forker), cx)
     }
 
     /// Goes on in new tasks, which start again from the bottom of a native stack.
@@ -280,25 +283,20 @@ where
         if matches!(stage, Stage::New | Stage::FirstStarted) {
             self.defer_second(forker);
         }
-        self.poll_both(cx)
+        self.poll_both(Some(forker), cx)
     }
 
     #[cold]
     fn poll_off_worker(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
-        off_worker(|runtime| {
-            let (site, stage) = (
-                self.second.site,
-                mem::replace(&mut self.stage, Stage::BothStarted),
-            );
-            if let (Some(runtime), Stage::New) = (runtime, stage) {
-                self.first
-                    .spawn(|future| ((), Spawned::on(runtime, future, site)));
-                self.second
-                    .branch
-                    .spawn(|future| ((), Spawned::on(runtime, future, site)));
-            }
-            self.poll_both(cx)
-        })
+        let stage = mem::replace(&mut self.stage, Stage::BothStarted);
+        if stage == Stage::New
+            && let Some(runtime) = runtime_for_branches()
+        {
+            let site = self.second.site;
+            (self.first).spawn(|future| ((), Spawned::on(&runtime, future, site)));
+            (self.second.branch).spawn(|future| ((), Spawned::on(&runtime, future, site)));
+        }
+        self.poll_both(None, cx)
     }
 
     #[cold]
@@ -308,31 +306,56 @@ where
 
     #[cold]
     #[inline(never)]
-    fn poll_both(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
+    fn poll_both(
+        &mut self,
+        forker: Option<Forker<'_>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<(A::Output, B::Output)> {
         self.stage = Stage::BothStarted;
         // SAFETY: the stage is `BothStarted`.
         let first = unsafe { self.first.poll(Interest::AnyEnd, cx) };
         // SAFETY: as above.
         let second = unsafe { self.second.branch.poll(interest(first.is_ready()), cx) };
-        self.pair(first, second)
+        self.pair(first, second, forker, cx)
     }
 
+    /// What follows the join may compute too, so its end is a place to yield.
     #[inline(always)]
     fn pair(
         &mut self,
         first: Poll<A::Output>,
         second: Poll<B::Output>,
+        forker: Option<Forker<'_>>,
+        cx: &Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
         match (first, second) {
             (Poll::Ready(first), Poll::Ready(second)) => {
+                if forker.is_some_and(Forker::slice_is_over) {
+                    return self.yield_with(Poll::Ready(first), Poll::Ready(second), cx);
+                }
                 self.stage = Stage::Ended;
                 Poll::Ready((first, second))
             }
-            (first, second) => {
-                self.first.keep(first);
-                self.second.branch.keep(second);
-                Poll::Pending
-            }
+            (first, second) => self.keep(first, second),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn yield_with<T>(
+        &mut self,
+        first: Poll<A::Output>,
+        second: Poll<B::Output>,
+        cx: &Context<'_>,
+    ) -> Poll<T> {
+        cx.waker().wake_by_ref();
+        self.keep(first, second)
+    }
+
+    #[inline(always)]
+    fn keep<T>(&mut self, first: Poll<A::Output>, second: Poll<B::Output>) -> Poll<T> {
+        self.first.keep(first);
+        self.second.branch.keep(second);
+        Poll::Pending
     }
 }

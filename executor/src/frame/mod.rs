@@ -33,7 +33,7 @@ pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
 pub use handle::{Frame, LocalFrame};
-#[allow(unused_imports)]
+#[cfg(feature = "runtime")]
 pub(crate) use header::stack_position;
 pub use layout::FrameLayout;
 

@@ -194,7 +194,7 @@ impl Builder {
     {
         crate::tls::barrier();
         let label = self.into_label();
-        runtime::with_current(|runtime| start(runtime, f, label, tether))
+        start(&runtime::current(), f, label, tether)
     }
 
     #[inline]

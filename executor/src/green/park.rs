@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::reactor::Signal;
+use crate::reactor::{Signal, budget};
 use crate::scheduler::current;
 use crate::sync::Arc;
 use crate::tls::Barrier;
@@ -18,13 +18,12 @@ impl Wake for Sleeper {
 
 /// Polls until `poll` is ready, and sleeps in between.
 #[cold]
-pub(super) fn block_on<T>(_: Barrier, poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     let sleeper = Arc::new(Sleeper::default());
     let waker = Waker::from(Arc::clone(&sleeper));
-    // Only the worker can refill tokio's budget, and the worker is what is being blocked.
-    let mut future = std::pin::pin!(tokio::task::unconstrained(std::future::poll_fn(poll)));
     loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+        // Only the worker can refill tokio's budget, and the worker is what is being blocked.
+        if let Poll::Ready(output) = budget::unlimited(|| poll(&mut Context::from_waker(&waker))) {
             return output;
         }
         // What the future waits for may be this worker's own timer, socket or task.

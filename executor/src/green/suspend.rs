@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::turn::{self, Switch, Turn};
 use super::{cancel, park};
+use crate::scheduler::current;
 use crate::tls::stack::{self, NoSuspending};
 use crate::tls::{self, Barrier, barrier};
 
@@ -145,8 +146,14 @@ fn requeue() -> Option<Switch> {
 /// ```
 #[track_caller]
 pub fn sleep(duration: Duration) {
-    // Making a timer reads tokio's thread-local, so that belongs inside the poll.
-    wait(async move { tokio::time::sleep(duration).await });
+    // Both ways read thread-locals, so they belong inside the poll.
+    wait(async move {
+        match panicking() {
+            // The wait would block the worker anyway, and a shutdown may have stopped the timers.
+            true => current::while_blocked(|| std::thread::sleep(duration)),
+            false => tokio::time::sleep(duration).await,
+        }
+    });
 }
 
 /// Runs `f` on one worker from start to end, however often it suspends.

@@ -20,7 +20,7 @@ pub(super) struct GreenThread<F, T>(pub(super) Fiber<F, T>);
 impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
     /// Ready if the next turn may be on this thread.
     ///
-    /// Any turn may end pinned, so none is taken on a thread that only stands in for a worker.
+    /// Any turn may end pinned, so none is taken on a thread that only covers for a worker.
     #[inline(always)]
     fn poll_place(&self, cx: &mut Context<'_>) -> Poll<()> {
         match self.0.tether() {

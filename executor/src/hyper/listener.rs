@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::reactor::Entered;
 use crate::runtime::Handle;
 
 /// What [`serve`](super::serve) can listen on: tokio's `TcpListener` or `UnixListener`.
@@ -84,7 +85,8 @@ pub(super) async fn accept<L: Listener>(
     let mut failing = false;
     loop {
         let accepted = poll_fn(|cx| {
-            let _reactor = runtime.enter_reactor(turn);
+            let reactor = runtime.scheduler().reactors.of(turn);
+            let _current = reactor.map(|reactor| Entered::new(&reactor.handle));
             listener.poll_stream(cx)
         });
         match accepted.await {

@@ -20,6 +20,7 @@ use super::listener::accept;
 use super::stream::Gathering;
 use super::{App, Executor, Listener};
 use crate::job::{Origin, Task};
+use crate::reactor::budget;
 use crate::runtime::Handle;
 use crate::sync::Arc;
 
@@ -246,11 +247,11 @@ async fn drain_begun(draining: &watch::Receiver<()>) {
 /// The output of `work`, or `None` if `signal` comes first.
 async fn until<F: Future>(signal: impl Future, work: F) -> Option<F::Output> {
     // Work that spends the whole budget at each poll must not keep the signal from being seen.
-    let (mut signal, mut work) = (pin!(tokio::task::coop::unconstrained(signal)), pin!(work));
+    let (mut signal, mut work) = (pin!(signal), pin!(work));
     // The work goes first, so that a request which has already arrived is begun before a drain.
     poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => signal.as_mut().poll(cx).map(|_| None),
+        Poll::Pending => budget::unlimited(|| signal.as_mut().poll(cx)).map(|_| None),
     })
     .await
 }

@@ -9,10 +9,10 @@ use std::ptr::NonNull;
 use std::task::{Context, Poll, Waker};
 
 use super::error::Payload;
-use super::heap::{Heap, Host, Reservation, Shape};
+use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
 use super::state::{Duty, State};
-use super::{Id, Job, JoinError, JoinHandle, Origin, Route, Work, contain};
+use super::{Host, Id, Job, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
 use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -62,9 +62,9 @@ const SPENT: &Vtable = &Vtable {
 };
 
 /// A reserved slot that fits a `W`.
-pub(crate) struct Vacancy<W>(Reservation, PhantomData<fn(W)>);
+pub(crate) struct ReservedSlot<W>(Reservation, PhantomData<fn(W)>);
 
-impl<W: Work> Vacancy<W> {
+impl<W: Work> ReservedSlot<W> {
     const SHAPE: &Shape = &Shape::of(Layout::new::<Cell<W>>());
     const VTABLE: &Vtable = &Vtable {
         advance: Cell::<W>::advance,
@@ -122,11 +122,13 @@ impl<W: Work> Cell<W> {
             let work = unsafe { Pin::new_unchecked(&mut *(*stage).work) };
             let mut output = None;
             let polled = catch_unwind(AssertUnwindSafe(|| {
+                let on_panic = DropWork(stage);
                 let poll = if cancel {
                     work.cancel(cx)
                 } else {
                     work.resume(cx).map(Some)
                 };
+                std::mem::forget(on_panic);
                 poll.map(|ready| output = ready)
             }));
             match polled {
@@ -148,11 +150,17 @@ impl<W: Work> Cell<W> {
         stage: *mut Stage<W>,
         result: Result<W::Output, Option<Payload>>,
     ) -> Verdict {
-        // SAFETY: the work has ended, and is overwritten next.
+        // SAFETY: the work has ended without a panic, so it is still there. It is overwritten next.
         let drop_work = || unsafe { ManuallyDrop::drop(&mut (*stage).work) };
-        let result = match catch_unwind(AssertUnwindSafe(drop_work)) {
-            Ok(()) => result,
-            Err(panic) => Err(Some(first_panic(result, panic))),
+        let result = match result {
+            Err(Some(_)) => result,
+            _ => match catch_unwind(AssertUnwindSafe(drop_work)) {
+                Ok(()) => result,
+                Err(panic) => {
+                    ignore_panic(|| drop(result));
+                    Err(Some(panic))
+                }
+            },
         };
         // SAFETY: the job keeps the cell occupied.
         let outcome = result.map_err(|panic| JoinError::new(unsafe { cell.id() }, panic));
@@ -176,18 +184,13 @@ impl<W: Work> Cell<W> {
     }
 }
 
-/// Picks the panic to report when the work's destructor panicked too.
-#[cold]
-fn first_panic<T>(result: Result<T, Option<Payload>>, in_drop: Payload) -> Payload {
-    match result {
-        Err(Some(in_poll)) => {
-            contain(|| drop(in_drop));
-            in_poll
-        }
-        other => {
-            contain(|| drop(other));
-            in_drop
-        }
+/// Drops the work while the panic of its poll still unwinds, so that its destructors can tell.
+struct DropWork<W: Work>(*mut Stage<W>);
+
+impl<W: Work> Drop for DropWork<W> {
+    fn drop(&mut self) {
+        // SAFETY: the poll is over, and `conclude` does not drop work that has panicked.
+        ignore_panic(|| unsafe { ManuallyDrop::drop(&mut (*self.0).work) });
     }
 }
 
@@ -252,7 +255,7 @@ impl CellPtr {
     /// Rule 3. Drops the outcome if it is still there, and reports a panic that nobody has seen.
     #[inline]
     pub(super) unsafe fn discard_outcome(self) {
-        contain(|| {
+        ignore_panic(|| {
             let error = unsafe { (self.spend().discard)(self) };
             if let Some(panic) = error.filter(JoinError::is_panic)
                 && let Some(hook) = unsafe { &self.host().on_unjoined_panic }
@@ -277,7 +280,7 @@ impl CellPtr {
     pub(super) unsafe fn fulfil(self, duty: Duty) {
         match duty {
             Duty::Nothing => {}
-            Duty::Schedule => unsafe { (self.host().schedule)(Job::from_cell(self)) },
+            Duty::Schedule => unsafe { Job::from_cell(self) }.schedule(),
             Duty::Vacate => unsafe { self.vacate() },
         }
     }

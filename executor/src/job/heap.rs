@@ -1,15 +1,14 @@
 //! The pages that one spawner draws its cells from.
 //!
-//! Each worker has a heap of its own. Its lock is taken a few times for each page, never for each
+//! Each spawner has a heap of its own. Its lock is taken a few times for each page, never for each
 //! task, except for tasks so large that they have a page to themselves.
 
 use std::alloc::Layout;
-use std::any::Any;
 use std::ops::ControlFlow;
 
 use super::id::{Id, Ids};
 use super::page::{PagePtr, SlotPtr};
-use super::{Job, JobRef, JoinError, Sighted};
+use super::{Host, JobRef, Sighted};
 use crate::sync::{Arc, LOOM, Mutex};
 
 const SMALLEST: usize = 64;
@@ -17,18 +16,12 @@ pub(super) const LARGEST: usize = 8 << 10;
 const CLASSES_PER_DOUBLING: usize = 8;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
 const PAGE_BYTES: usize = 32 << 10;
+const FEWEST_SLOTS: usize = 16;
+/// The most bytes that the slots of a page take, if it has more than one.
+pub(super) const MOST_SLOT_BYTES: usize = FEWEST_SLOTS * LARGEST;
+const _: () = assert!(PAGE_BYTES <= MOST_SLOT_BYTES);
 /// Empty pages beyond this much go back to the global allocator.
 const SPARE_BYTES: usize = if LOOM { 0 } else { 1 << 20 };
-
-pub(crate) type PanicHook = Arc<dyn Fn(JoinError) + Send + Sync>;
-
-/// What cells need from the floors above.
-pub(crate) struct Host {
-    pub(crate) scheduler: Arc<dyn Any + Send + Sync>,
-    /// Not a method: once the job is queued, it may end and take the last reference to `scheduler`.
-    pub(crate) schedule: fn(Job),
-    pub(crate) on_unjoined_panic: Option<PanicHook>,
-}
 
 /// The slots that suit one layout.
 #[derive(Clone, Copy)]
@@ -62,7 +55,7 @@ impl Shape {
         let class = doublings * CLASSES_PER_DOUBLING + (size / step - CLASSES_PER_DOUBLING);
         let capacity = match PAGE_BYTES / size {
             _ if LOOM => 3,
-            ..16 => 16,
+            ..FEWEST_SLOTS => FEWEST_SLOTS as u16,
             fit => fit as u16,
         };
         Self {
@@ -79,7 +72,7 @@ impl Shape {
     }
 }
 
-pub(crate) struct Heap {
+pub(super) struct Heap {
     pub(super) host: Host,
     pages: Mutex<Pages>,
 }
@@ -133,7 +126,7 @@ impl Pages {
 impl Heap {
     /// Shows each live job to `visit`, which runs under the heap's lock and so must only look.
     /// It can keep the job for later with `Sighted::upgrade`.
-    pub(crate) fn scan<B>(
+    pub(super) fn scan<B>(
         &self,
         mut visit: impl FnMut(Sighted<'_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
@@ -147,6 +140,11 @@ impl Heap {
             }
         }
         ControlFlow::Continue(())
+    }
+
+    /// While the result lives, no page of this heap is freed, and no slot is handed out anew.
+    pub(super) fn freeze(&self) -> impl Sized {
+        self.pages.lock()
     }
 
     #[inline]
@@ -223,7 +221,7 @@ impl Allocator {
         }
     }
 
-    pub(crate) fn heap(&self) -> &Arc<Heap> {
+    pub(super) fn heap(&self) -> &Arc<Heap> {
         &self.heap
     }
 

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use super::cell::CellPtr;
 use super::state::{Ended, Interest, Reason};
-use super::{Id, JobRef, JoinError, contain};
+use super::{Id, JobRef, JoinError, ignore_panic};
 
 /// Awaits the result of a task or a green thread. Dropping it lets the task run on, detached.
 ///
@@ -91,15 +90,6 @@ impl<T> JoinHandle<T> {
     }
 }
 
-impl<T> Future for JoinHandle<T> {
-    type Output = Result<T, JoinError>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.get_mut().poll_for(Interest::AnyEnd, cx)
-    }
-}
-
 /// Has `waker` woken when the work ends.
 ///
 /// # Safety
@@ -138,7 +128,7 @@ unsafe fn release_handle(cell: CellPtr) {
     unsafe {
         let detached = cell.state().reclaim_join_waker().and_then(|()| {
             let waker = cell.replace_join_waker(None);
-            contain(|| drop(waker));
+            ignore_panic(|| drop(waker));
             cell.state().detach()
         });
         if detached.is_err() {

@@ -7,8 +7,8 @@
 //! '------- Header -----------------------------------------------'
 //! ```
 //!
-//! Cells are slots in pages, and a [`Heap`] can list its pages. That is how shutdown and dumps
-//! find every task, with no registry on the spawn path.
+//! Cells are slots in pages, and a heap can list its pages. That is how [`Heaps`] finds every
+//! task, with no registry on the spawn path.
 //!
 //! # Who may touch what
 //!
@@ -28,6 +28,8 @@
 mod cell;
 mod error;
 mod heap;
+mod heaps;
+mod host;
 mod id;
 mod join;
 mod origin;
@@ -41,15 +43,17 @@ mod state;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-pub(crate) use cell::Vacancy;
+pub(crate) use cell::ReservedSlot;
 pub use error::JoinError;
-pub(crate) use heap::{Allocator, Heap, Host, PanicHook, Reservation, Shape};
+pub(crate) use heap::{Allocator, Reservation, Shape};
+pub(crate) use heaps::{Heaps, Polled};
+pub(crate) use host::{Host, PanicHook, Schedule};
 pub use id::Id;
 pub use join::{AbortHandle, JoinHandle};
 pub(crate) use origin::Origin;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
-pub(crate) use run::{Job, Ran, contain};
+pub(crate) use run::{Job, Ran, ignore_panic};
 pub(crate) use running::Running;
 pub(crate) use state::Interest;
 
@@ -70,8 +74,7 @@ pub(crate) trait Work: Send + 'static {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Runs once, on the blocking pool, and never passes through a run queue. It is zero for the
-    /// sake of `Sighted::seems_blocking`.
+    /// Runs once, on a thread that may block, and is never scheduled.
     Blocking = 0,
     Task,
     Green,

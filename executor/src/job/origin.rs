@@ -36,6 +36,7 @@ impl Origin {
         self.named().map(|named| unsafe { &*(*named).name })
     }
 
+    #[inline]
     pub(crate) fn location(&self) -> &'static Location<'static> {
         match self.named() {
             // SAFETY: `self` owns the box.

@@ -11,7 +11,7 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-use super::heap::{Heap, Shape};
+use super::heap::{Heap, MOST_SLOT_BYTES, Shape};
 use super::state::State;
 use crate::sync::Arc;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,6 +26,9 @@ pub(super) struct Slot {
     /// The occupant's route; in a vacant slot, the offset of the next vacant one, or zero.
     pub(super) word: AtomicU32,
 }
+
+/// No link between vacant slots is larger. A slot that is alone in its page has the link zero.
+pub(super) const LARGEST_LINK: usize = size_of::<Page>() + MOST_SLOT_BYTES;
 
 pub(super) struct Page {
     pub(super) heap: Arc<Heap>,

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::cell::CellPtr;
-use super::page::Slot;
+use super::page::{LARGEST_LINK, Slot};
 use super::state::{Hold, Reason};
 use super::{Id, Kind, Origin, Route, Running};
 
@@ -23,14 +23,11 @@ unsafe impl Sync for JobRef {}
 pub(crate) struct Sighted<'a>(CellPtr, PhantomData<&'a Slot>);
 
 impl Sighted<'_> {
-    pub(crate) fn address(&self) -> usize {
-        self.0.0.addr().get()
-    }
-
     /// Never false for blocking work, even if that has ended since: the link that then replaces its
     /// route is too small to reach the bits of the kind. A shutdown relies on that, because nobody
     /// looks again when blocking work ends.
     pub(crate) fn seems_blocking(&self) -> bool {
+        const { assert!(Route::reads_as(LARGEST_LINK, Kind::Blocking)) };
         // SAFETY: the route's word is atomic, and valid in a vacant slot too.
         unsafe { self.0.route() }.is(Kind::Blocking)
     }
@@ -71,10 +68,6 @@ impl JobRef {
     /// Asks for one poll that records where the work suspends.
     pub(crate) fn trace(&self) {
         self.notify(Reason::Trace);
-    }
-
-    pub(crate) fn address(&self) -> usize {
-        self.0.0.addr().get()
     }
 
     pub(crate) fn id(&self) -> Id {

@@ -30,22 +30,21 @@ const fn field(shift: u32, bits: u32) -> Field {
 
 const WORKER: Field = field(0, 16);
 const PLACE: Field = field(16, 2);
-const WATCHED: Field = field(18, 1);
-const SUSPICION: Field = field(19, 3);
-const SETTLED: Field = field(22, 1);
-const KIND: Field = field(23, 2);
+const SETTLED: Field = field(18, 1);
+const KIND: Field = field(30, 2);
 
 impl Route {
     /// One index is kept for "no worker yet".
     pub(crate) const MAX_WORKERS: usize = WORKER.mask as usize;
-    /// The suspicion that new work starts with.
-    pub(crate) const UNKNOWN: u8 = 3;
+
+    /// Whether a word that holds at most `link` reads as the route of `kind`.
+    pub(super) const fn reads_as(link: usize, kind: Kind) -> bool {
+        link < 1 << KIND.shift && kind as u32 == 0
+    }
 
     #[inline]
     pub(super) const fn new(kind: Kind) -> Self {
-        Self(WORKER.mask)
-            .set(KIND, kind as u32)
-            .with_suspicion(Self::UNKNOWN)
+        Self(WORKER.mask).set(KIND, kind as u32)
     }
 
     pub(crate) fn is(self, kind: Kind) -> bool {
@@ -72,32 +71,11 @@ impl Route {
         self.set(PLACE, place as u32).set(WORKER, worker as u32)
     }
 
-    /// Whether `worker` can poll the job with no bookkeeping: it ran there last, and is not watched.
+    /// Whether a poll on `worker` leaves the route as it is: the job ran there last, and was not sent.
     #[inline]
     pub(crate) fn is_routine_on(self, worker: usize) -> bool {
-        let relevant = self.0 & (WORKER.mask | PLACE.mask | WATCHED.mask);
+        let relevant = self.0 & (WORKER.mask | PLACE.mask);
         relevant == worker as u32 || relevant == worker as u32 | PLACE.mask
-    }
-
-    /// Whether the next poll is checked for calls of `tokio::spawn`.
-    #[inline]
-    pub(crate) fn is_watched(self) -> bool {
-        self.get(WATCHED) != 0
-    }
-
-    #[inline]
-    pub(crate) fn with_watched(self, watched: bool) -> Self {
-        self.set(WATCHED, watched as u32)
-    }
-
-    /// How likely the work is to call `tokio::spawn`, from 0 to 7.
-    pub(crate) fn suspicion(self) -> u8 {
-        self.get(SUSPICION) as u8
-    }
-
-    #[inline]
-    pub(crate) const fn with_suspicion(self, suspicion: u8) -> Self {
-        self.set(SUSPICION, suspicion as u32)
     }
 
     /// Whether the job has already been passed on once in search of a home.

@@ -1,6 +1,5 @@
 //! The right to run a cell's work, and what one run does.
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
@@ -8,15 +7,14 @@ use std::task::{Context, Poll};
 use super::cell::{CellPtr, Verdict};
 use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Interest, Suspend};
-use super::{Place, Route, Running};
+use super::{Origin, Place, Route, Running};
 use crate::frame::trace::{self, Chain};
-use crate::sync::Arc;
 use crate::tls::Barrier;
 use crate::tls::stack::{self, NoSuspending};
 
 /// Work that is ready to run (rule 2). Dropping a job leaks its work.
 #[must_use]
-pub(crate) struct Job(CellPtr);
+pub(crate) struct Job(pub(super) CellPtr);
 
 // SAFETY: work and its output are `Send`, and a job is the only way to them.
 unsafe impl Send for Job {}
@@ -56,8 +54,9 @@ impl Job {
     }
 
     #[inline]
-    pub(crate) fn address(&self) -> usize {
-        self.0.0.addr().get()
+    pub(crate) fn origin(&self) -> &Origin {
+        // SAFETY: a job's work is alive, which is a hold.
+        unsafe { self.0.origin() }
     }
 
     #[inline]
@@ -72,10 +71,21 @@ impl Job {
         unsafe { self.0.set_route(route) }
     }
 
+    /// Hands a woken job to its scheduler.
     #[inline]
-    pub(crate) fn scheduler(&self) -> &Arc<dyn Any + Send + Sync> {
-        // SAFETY: a job's work is alive, which is a hold.
-        unsafe { &self.0.host().scheduler }
+    pub(super) fn schedule(self) {
+        #[inline(never)]
+        fn from_outside(job: Job) {
+            // SAFETY: a job's work is alive, which is a hold.
+            let scheduler = unsafe { job.0.host() }.scheduler.clone();
+            scheduler.schedule_remotely(job);
+        }
+
+        // SAFETY: as above. Once the job is queued, the contract of `Schedule` keeps this alive.
+        let scheduler = unsafe { &*self.0.host().scheduler };
+        if let Err(job) = scheduler.schedule_locally(self) {
+            from_outside(job);
+        }
     }
 
     /// Polls the work once; or cancels it, if it was aborted or `cancel` is set. Never unwinds.
@@ -151,7 +161,7 @@ impl Job {
                     let joiner = cell.replace_join_waker(None);
                     cell.fulfil(cell.state().release(Hold::JoinWaker));
                     let is_wanted = interest == Interest::AnyEnd || verdict.is_err();
-                    contain(|| {
+                    ignore_panic(|| {
                         joiner
                             .filter(|_| is_wanted)
                             .into_iter()
@@ -183,7 +193,7 @@ unsafe fn advance_traced(
 
 /// Runs user code that has nobody to pass a panic to. The panic hook has already reported it.
 #[inline]
-pub(crate) fn contain(user_code: impl FnOnce()) {
+pub(crate) fn ignore_panic(user_code: impl FnOnce()) {
     if let Err(payload) = catch_unwind(AssertUnwindSafe(user_code))
         && let Err(from_drop) = catch_unwind(AssertUnwindSafe(|| drop(payload)))
     {

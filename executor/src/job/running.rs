@@ -1,11 +1,10 @@
 //! The work that a thread is in the middle of.
 
-use std::any::Any;
 use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::cell::CellPtr;
-use super::{Id, Route};
+use super::{Id, Origin, Route};
 use crate::tls::Barrier;
 
 struct Current {
@@ -74,9 +73,9 @@ impl<'a> Running<'a> {
         )
     }
 
-    pub(crate) fn scheduler(self) -> &'a (dyn Any + Send + Sync) {
+    pub(crate) fn origin(self) -> &'a Origin {
         // SAFETY: running work is alive.
-        unsafe { &*self.0.host().scheduler }
+        unsafe { self.0.origin() }
     }
 
     pub(crate) fn id(self) -> Id {

@@ -1,154 +1,196 @@
-//! tokio's I/O and timer drivers, as something that a worker can park in.
+//! The tokio runtimes behind dunlin's: where sockets, timers and libraries' tasks live.
 //!
-//! Each worker has a current-thread tokio runtime. dunlin's tasks run *outside* its
-//! `Runtime::block_on`, which is entered only to poll for events or to park, so any thread can turn
-//! the reactor of a worker that is stuck in a task. Tasks from `tokio::spawn` run during a turn.
+//! Each worker has a [`Reactor`], so an event is served by the thread that then runs its task. A
+//! reactor's own tasks cannot be stolen and must not block, so `tokio::spawn` gets the [`Pool`].
 
+mod alarm;
+pub(crate) mod budget;
+mod census;
+mod drivers;
+mod entered;
+mod pool;
 mod signal;
-mod spread;
+mod spawners;
 
-use std::future::poll_fn;
-use std::io;
 use std::ops::ControlFlow;
-use std::sync::{Mutex, PoisonError, TryLockError};
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
-use tokio::runtime::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics};
-use tokio::task::coop;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
+pub(crate) use alarm::Alarm;
+pub(crate) use drivers::Reactor;
+pub(crate) use entered::Entered;
+pub(crate) use pool::{Pool, PoolSample};
 pub(crate) use signal::Signal;
-pub(crate) use spread::Reactors;
+pub(crate) use spawners::Chooser;
 
-use crate::job::contain;
+use self::spawners::Spawners;
 
-pub(crate) struct Reactor {
-    /// `None` under loom, which cannot see into tokio.
-    handle: Option<Handle>,
-    /// `None` if the application turns the drivers.
-    own: Option<Own>,
+/// With no tokio at all, as under loom, it is the default.
+#[derive(Default)]
+pub(crate) struct Reactors {
+    /// One for each worker, or none if the application drives the events.
+    reactors: Box<[Reactor]>,
+    pool: Option<Pool>,
+    pool_is_for_all: bool,
+    /// The application's runtime.
+    host: Option<Handle>,
+    spawners: Spawners,
 }
 
-struct Own {
-    /// Locked by the thread that turns the reactor, and emptied at shutdown.
-    runtime: Mutex<Option<Runtime>>,
-    metrics: RuntimeMetrics,
-}
-
-impl Reactor {
-    pub(crate) fn start(builder: &mut Builder) -> io::Result<Self> {
-        let runtime = builder.enable_all().build()?;
-        let (handle, metrics) = (Some(runtime.handle().clone()), runtime.metrics());
-        let runtime = Mutex::new(Some(runtime));
-        let own = Some(Own { runtime, metrics });
-        Ok(Self { handle, own })
+impl Reactors {
+    /// If `pool_is_for_all`, the pool is current in all work, and must be started before any runs.
+    pub(crate) fn own(reactors: Box<[Reactor]>, pool: Pool, pool_is_for_all: bool) -> Self {
+        Self {
+            reactors,
+            pool: Some(pool),
+            pool_is_for_all,
+            ..Self::default()
+        }
     }
 
-    /// A reactor that somebody else turns, or none at all.
-    pub(crate) fn borrowed(handle: Option<Handle>) -> Self {
-        Self { handle, own: None }
+    pub(crate) fn borrowed(host: Handle) -> Self {
+        Self {
+            host: Some(host),
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn handle(&self) -> Option<&Handle> {
-        self.handle.as_ref()
+    pub(crate) fn of(&self, worker: usize) -> Option<&Reactor> {
+        self.reactors.get(worker)
     }
 
-    pub(crate) fn is_own(&self) -> bool {
-        self.own.is_some()
+    pub(crate) fn pool(&self) -> Option<&Pool> {
+        self.pool.as_ref()
     }
 
-    pub(crate) fn enter(&self) -> Option<EnterGuard<'_>> {
-        self.handle.as_ref().map(Handle::enter)
+    /// The runtime that work on `worker` sees, unless it has been seen to call `tokio::spawn`.
+    pub(crate) fn usual(&self, worker: usize) -> Option<&Handle> {
+        match self.pool() {
+            Some(pool) if self.pool_is_for_all => pool.handle(),
+            Some(_) => Some(&self.reactors[worker].handle),
+            None => self.host.as_ref(),
+        }
     }
 
-    /// As `enter`, but does nothing in a thread-local's destructor that runs after tokio's, where
-    /// the panic would abort the process.
-    pub(crate) fn try_enter(&self) -> Option<EnterGuard<'_>> {
-        let is_too_late =
-            Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
-        if is_too_late { None } else { self.enter() }
+    /// Makes `usual(worker)` current, unless the pool is.
+    pub(crate) fn enter(&self, worker: usize) -> Option<Entered> {
+        Entered::try_new(self.current_pool().or(self.usual(worker))?)
     }
 
-    /// Repeats `step` in tokio's context until it breaks. Each step gets a fresh cooperative budget,
-    /// as a poll does on tokio, so that tokio's resources yield when they would there.
+    /// Repeats `step` in tokio's context until it breaks. Each step gets the whole budget, as a poll
+    /// does on tokio, so that tokio's resources yield when they would there.
     #[inline(always)]
-    pub(crate) fn repeat<B>(&self, mut step: impl FnMut() -> ControlFlow<B>) -> B {
+    pub(crate) fn repeat<B>(
+        &self,
+        worker: usize,
+        mut step: impl FnMut(&Chooser<'_>) -> ControlFlow<B>,
+    ) -> B {
         let mut steps = || {
-            let mut cx = Context::from_waker(Waker::noop());
+            let whole = budget::Snapshot::take().expect("a new poll has a budget");
+            let chooser = Chooser::new(self, worker);
             loop {
-                // Dropped with no progress reported, this puts the budget back to what it is now.
-                let _refill = coop::poll_proceed(&mut cx);
-                if let ControlFlow::Break(reason) = step() {
+                if let ControlFlow::Break(reason) = step(&chooser) {
                     return reason;
                 }
+                whole.restore();
             }
         };
         // Behind a reference, so that the loop is compiled once.
         let steps: &mut dyn FnMut() -> B = &mut steps;
-        match &self.handle {
+        match self.usual(worker) {
             Some(handle) => handle.block_on(async { steps() }),
             None => steps(),
         }
     }
 
-    /// Runs a batch of tokio's tasks and polls for events, without waiting for any.
-    pub(crate) fn turn(&self) {
-        let mut yielded = false;
-        self.try_drive(poll_fn(|cx| {
-            if std::mem::replace(&mut yielded, true) {
-                return Poll::Ready(());
+    /// See [`Reactor::try_drive`].
+    pub(crate) fn try_drive(&self, worker: usize, until: Option<&Signal>) -> bool {
+        self.of(worker).is_some_and(|reactor| {
+            let has_spawner = reactor.census.has_spawner() && self.watched(worker).is_some();
+            reactor.try_drive(until, has_spawner.then(|| self.start_pool()).flatten())
+        })
+    }
+
+    /// For the thread that drives a reactor, when that is about to park. Returns whether the drive
+    /// should begin anew, because the reactor's tasks are to see the pool from now on.
+    pub(crate) fn on_park(&self, worker: usize) -> bool {
+        self.watched(worker).is_some_and(|it| it.census.end_batch())
+    }
+
+    /// For the thread that drives a reactor, when that has woken.
+    pub(crate) fn on_unpark(&self, worker: usize) {
+        self.watched(worker).inspect(|it| it.census.begin_batch());
+    }
+
+    /// See [`Reactor::begin_stop`].
+    pub(crate) fn begin_stop(&self) {
+        self.reactors.iter().for_each(Reactor::begin_stop);
+    }
+
+    /// Has `waker` woken when the current tokio runtime drops its tasks. Returns false if that has
+    /// happened, or if the runtime is not one of these.
+    pub(crate) fn wake_at_stop(&self, waker: &Waker) -> bool {
+        struct WakeOnDrop(Waker);
+
+        impl Drop for WakeOnDrop {
+            fn drop(&mut self) {
+                self.0.wake_by_ref();
             }
-            cx.waker().wake_by_ref();
-            Poll::Pending
-        }));
-    }
-
-    /// Serves events and tokio's tasks until `signal` is notified. Returns false at once if the
-    /// reactor is not this thread's to turn.
-    #[must_use]
-    pub(crate) fn try_park(&self, signal: &Signal) -> bool {
-        self.try_drive(poll_fn(|cx| signal.poll(cx)))
-    }
-
-    /// Drops tokio's tasks and drivers, and waits for its blocking jobs.
-    pub(crate) fn stop(&self) {
-        if let Some(own) = &self.own {
-            let runtime = own
-                .runtime
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take();
-            contain(|| drop(runtime));
         }
-    }
 
-    fn tokio_tasks(&self) -> usize {
-        self.own
-            .as_ref()
-            .map_or(0, |own| own.metrics.num_alive_tasks())
-    }
-
-    fn try_drive(&self, until: impl Future<Output = ()>) -> bool {
-        let runtime = match self.own.as_ref().map(|own| own.runtime.try_lock()) {
-            Some(Ok(runtime)) => runtime,
-            Some(Err(TryLockError::Poisoned(poisoned))) => poisoned.into_inner(),
-            Some(Err(TryLockError::WouldBlock)) | None => return false,
+        let is_current = |it: &&Handle| Handle::try_current().is_ok_and(|now| now.id() == it.id());
+        let reactors = self.reactors.iter().map(|reactor| &reactor.handle);
+        let current = reactors
+            .chain(self.pool().and_then(Pool::handle))
+            .find(is_current);
+        let waker = WakeOnDrop(waker.clone());
+        let hold = async move {
+            let _waker = waker;
+            std::future::pending::<()>().await;
         };
-        // A foreign waker may panic inside the driver, and that must not end the worker.
-        runtime
-            .as_ref()
-            .inspect(|runtime| contain(|| runtime.block_on(until)))
-            .is_some()
+        current.is_some_and(|runtime| !runtime.spawn(hold).is_finished())
     }
-}
 
-impl Drop for Reactor {
-    /// A runtime is still here only if its worker never started. This thread may not be allowed
-    /// to block.
-    fn drop(&mut self) {
-        let unused = self
-            .own
-            .take()
-            .and_then(|own| own.runtime.into_inner().ok()?);
-        unused.into_iter().for_each(Runtime::shutdown_background);
+    pub(crate) fn sample_pool(&self) -> PoolSample {
+        self.pool().map(Pool::sample).unwrap_or_default()
+    }
+
+    /// Has a multi-threaded tokio attend to its drivers, if a task that blocks may have left them
+    /// unattended since `before`. Any spawn wakes a thread, which takes them as it parks again.
+    pub(crate) fn thaw(&self, before: PoolSample, now: PoolSample) {
+        // The application's runtime shows nothing of its threads.
+        let is_multi_thread = |host: &&Handle| host.runtime_flavor() == RuntimeFlavor::MultiThread;
+        let frozen = match self.pool() {
+            Some(pool) => pool.handle().filter(|_| pool.may_be_frozen(before, now)),
+            None => self.host.as_ref().filter(is_multi_thread),
+        };
+        frozen.inspect(|runtime| drop(runtime.spawn(async {})));
+    }
+
+    /// The pool, started if need be. `None` if it cannot be had, and the tasks stay on the reactors.
+    fn start_pool(&self) -> Option<&Handle> {
+        let pool = self.pool()?;
+        if pool.handle().is_none()
+            && let Err(error) = pool.start()
+        {
+            tracing::error!("{error}");
+        }
+        pool.handle()
+    }
+
+    /// Never inlined, because it reads tokio's thread-local on a stack that may have moved.
+    #[inline(never)]
+    fn current_pool(&self) -> Option<&Handle> {
+        let is_current =
+            |pool: &&Handle| Handle::try_current().is_ok_and(|it| it.id() == pool.id());
+        self.pool()?.handle().filter(is_current)
+    }
+
+    /// The reactor of `worker`, if calls of `tokio::spawn` on it lead to the pool. With one worker
+    /// they do not: there is one clock then, which `tokio::time::pause` can stop.
+    fn watched(&self, worker: usize) -> Option<&Reactor> {
+        let has_choice = !self.pool_is_for_all && self.reactors.len() > 1;
+        self.of(worker).filter(|_| has_choice)
     }
 }

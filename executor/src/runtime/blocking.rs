@@ -1,14 +1,18 @@
-//! Runs a function on tokio's blocking pool, inside an ordinary cell.
+//! Runs a function that blocks: on one of tokio's blocking threads, inside an ordinary cell, or in place.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::Handle;
-use super::context::{self, Role};
-use super::threads::no_thread;
-use crate::job::{Job, JoinHandle, Kind, Origin, Work};
+use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
+
+use super::{Handle, context};
+use crate::job::{Job, JoinHandle, Kind, Origin, Running, Work};
+use crate::reactor::budget;
+use crate::scheduler::current;
+use crate::scheduler::threads::no_thread;
+use crate::tls::stack::{self, NoSuspending};
 
 struct Function<F>(Option<F>);
 
@@ -60,30 +64,50 @@ impl Handle {
         R: Send + 'static,
     {
         let (job, handle) = self.scheduler().create(Function(Some(function)), origin);
-        // The pool keeps a job that it had no thread for.
-        self.send_to_pool(Waiting(Some(job)))
-            .inspect_err(|_| handle.abort())?;
+        // tokio keeps a job that it had no thread for.
+        self.send_to_thread(job).inspect_err(|_| handle.abort())?;
         Ok(handle)
     }
 
-    /// Every job goes to the first reactor's pool, so that one limit covers them all.
+    /// Every job goes to the same tokio runtime, so that one limit covers them all.
     ///
-    /// Never inlined, because it uses foreign thread-locals for a green thread that may move.
+    /// Never inlined, because it uses foreign thread-locals for a stack that may move.
     #[inline(never)]
-    fn send_to_pool(&self, job: Waiting) -> io::Result<()> {
-        let reactor = &self.scheduler().reactors[0];
-        let pool = reactor
-            .handle()
+    fn send_to_thread(&self, job: Job) -> io::Result<()> {
+        let scheduler = self.scheduler();
+        let tokio = (scheduler.reactors.usual(0))
             .expect("`spawn_blocking` needs a reactor, and there is none under loom");
-        if self.scheduler().is_closed() {
-            let _current = reactor.try_enter();
-            drop(job);
+        if scheduler.is_closed() {
+            scheduler.refuse(job);
             return Ok(());
         }
-        let handle = self.clone();
-        let run = move || context::lend(&handle, Role::Free, || job.run());
+        let (handle, line, job) = (self.clone(), job.origin().location(), Waiting(Some(job)));
+        let run = move || {
+            let reactors = &handle.scheduler().reactors;
+            context::lend(&handle, || reactors.run_watched(line, || job.run()));
+        };
         // tokio's stable interface panics when the system refuses it a thread.
-        catch_unwind(AssertUnwindSafe(|| drop(pool.spawn_blocking(run))))
+        catch_unwind(AssertUnwindSafe(|| drop(tokio.spawn_blocking(run))))
             .map_err(|_| no_thread(io::Error::other("the blocking pool has none")))
     }
+}
+
+/// Runs `block` on this thread, while others cover for it.
+#[inline(never)]
+pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
+    let barrier = crate::tls::barrier();
+    let reason = &NoSuspending("inside `block_in_place`");
+    let block = || stack::without_suspending(barrier, reason, block);
+    // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
+    // Those of a reactor may see the pool as current.
+    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
+    let can_step_out = context::is_in_block_on()
+        || Running::with(|running| running.is_some())
+        || current::worker_index().is_none()
+            && TokioHandle::try_current().is_ok_and(is_multi_thread);
+    current::while_blocked(|| match can_step_out {
+        // Except on its own workers, tokio would leave the budget off for the rest of the poll.
+        true => budget::unlimited(|| tokio::task::block_in_place(block)),
+        false => block(),
+    })
 }

@@ -30,6 +30,7 @@ pub struct Builder {
     pub(super) max_blocking_threads: usize,
     pub(super) pin_workers: bool,
     pub(super) shuffle: bool,
+    pub(super) tokio_pool: bool,
     pub(super) tokio: Option<tokio::runtime::Handle>,
     pub(super) on_thread_start: Option<ThreadHook>,
     pub(super) on_thread_stop: Option<ThreadHook>,
@@ -47,6 +48,7 @@ impl Builder {
             max_blocking_threads: 512,
             pin_workers: false,
             shuffle: false,
+            tokio_pool: false,
             tokio: None,
             on_thread_start: None,
             on_thread_stop: None,
@@ -96,12 +98,12 @@ impl Builder {
     }
 
     /// Limits the threads that run [`spawn_blocking`](crate::task::spawn_blocking) jobs. Further
-    /// jobs wait. The default is 512. As many spare threads again may be inside
+    /// jobs wait. The default is 512. As many backup threads again may be inside
     /// [`block_in_place`](crate::task::block_in_place).
     ///
-    /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the pool of the current
-    /// worker's reactor, and each of those pools has this limit too. It does not apply under
-    /// [`tokio_handle`](Self::tokio_handle).
+    /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the current tokio runtime,
+    /// and each of those has this limit too. Under [`tokio_pool`](Self::tokio_pool) there is just
+    /// one. It does not apply under [`tokio_handle`](Self::tokio_handle).
     ///
     /// # Panics
     ///
@@ -128,6 +130,24 @@ impl Builder {
     /// This is for tests: it turns a rare move into a certain one.
     pub fn shuffle(&mut self, shuffle: bool) -> &mut Self {
         self.shuffle = shuffle;
+        self
+    }
+
+    /// Makes a multi-threaded tokio runtime the current one in all work, from its first poll.
+    ///
+    /// By default, work gets that runtime, the *pool*, only once it has been seen to call
+    /// `tokio::spawn`, and never if there is just one worker. With this option, every task from
+    /// `tokio::spawn` runs exactly as it does on tokio. The price is that sockets and timers live in
+    /// the pool too, so each of their events crosses threads on its way to a dunlin task.
+    ///
+    /// ```
+    /// let runtime = dunlin::runtime::Builder::new().tokio_pool(true).build()?;
+    /// let task = runtime.block_on(async { tokio::spawn(async { tokio::task::block_in_place(|| 7) }).await });
+    /// assert_eq!(task?, 7);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn tokio_pool(&mut self, from_first_poll: bool) -> &mut Self {
+        self.tokio_pool = from_first_poll;
         self
     }
 
@@ -168,9 +188,13 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If the system has no thread or descriptor to spare, or `DUNLIN_WORKER_THREADS` is not a
-    /// number of workers.
+    /// If the system has no thread or descriptor to spare, if `DUNLIN_WORKER_THREADS` is not a
+    /// number of workers, or if both `tokio_pool(true)` and `tokio_handle` are set.
     pub fn build(&mut self) -> io::Result<Runtime> {
+        if self.tokio_pool && self.tokio.is_some() {
+            let cause = "`tokio_pool(true)` conflicts with `tokio_handle`: each chooses the tokio runtime that tasks use";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
         super::start::start(self, self.worker_count()?)
     }
 

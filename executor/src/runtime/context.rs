@@ -1,118 +1,121 @@
-//! Which runtime is current on a thread, and whether the thread may block.
+//! Which runtime is current on a thread.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::{PoisonError, RwLock};
 use std::{fmt, ptr};
 
-use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
+use tokio::runtime::Handle as TokioHandle;
 
 use super::Handle;
-use crate::job::Running;
+use crate::reactor::{Entered, budget};
 use crate::scheduler::current;
-use crate::tls::stack::{self, NoSuspending};
+use crate::sync::LOOM;
+use crate::tls::{Barrier, barrier, stack};
 
 crate::thread_local! {
-    static SCOPE: Cell<Scope> = const { Cell::new(Scope { handle: ptr::null(), entered: 0, role: Role::Free }) };
-    /// `ENTERED`'s length, which can be read without a borrow or a destructor.
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
-    /// Owned, because guards can be leaked or dropped out of order.
+    static CONTEXT: Context = const {
+        Context {
+            scope: Cell::new(Scope { handle: ptr::null(), depth: 0, is_block_on: false }),
+            depth: Cell::new(0),
+        }
+    };
+    /// Owned, because guards can be leaked or dropped out of order. It is apart from `CONTEXT`,
+    /// which must have no destructor.
     static ENTERED: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
-    /// The identity of the runtime that started this thread.
-    static STARTED_BY: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The runtimes that were built on an application's tokio, whose threads have no context of ours.
 static GUESTS: RwLock<Vec<(tokio::runtime::Id, Handle)>> = RwLock::new(Vec::new());
 
+struct Context {
+    scope: Cell<Scope>,
+    /// The length of `ENTERED`.
+    depth: Cell<usize>,
+}
+
 /// A handle that is lent to this thread for the length of a call.
 #[derive(Clone, Copy, PartialEq)]
 struct Scope {
     handle: *const Handle,
-    /// `DEPTH` when the call began. Handles that were entered since then come first.
-    entered: usize,
-    role: Role,
+    /// The context's depth when the call began. Handles that were entered since then come first.
+    depth: usize,
+    is_block_on: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    /// The thread may block.
-    Free,
-    RunsTasks,
-    BlocksOn,
+/// Makes `handle` current during `call`, which must not suspend the stack.
+pub(super) fn lend<R>(handle: &Handle, call: impl FnOnce() -> R) -> R {
+    in_scope(handle, false, call)
 }
 
-impl Scope {
-    fn during<R>(self, call: impl FnOnce() -> R) -> R {
-        struct Restore {
-            own: Scope,
-            outer: Scope,
-        }
+pub(super) fn lend_to_block_on<R>(handle: &Handle, call: impl FnOnce() -> R) -> R {
+    in_scope(handle, true, call)
+}
 
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                if SCOPE.replace(self.outer) != self.own {
-                    stack::ended_out_of_order("`block_on` or `block_in_place`");
-                }
+fn in_scope<R>(handle: &Handle, is_block_on: bool, call: impl FnOnce() -> R) -> R {
+    struct Restore {
+        own: Scope,
+        outer: Scope,
+    }
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            if CONTEXT.with(|context| context.scope.replace(self.outer)) != self.own {
+                stack::ended_out_of_order("`block_on`");
             }
         }
+    }
 
-        let _restore = Restore {
-            own: self,
-            outer: SCOPE.replace(self),
+    let _restore = CONTEXT.with(|context| {
+        let depth = context.depth.get();
+        let own = Scope {
+            handle,
+            depth,
+            is_block_on,
         };
-        call()
-    }
+        let outer = context.scope.replace(own);
+        Restore { own, outer }
+    });
+    call()
 }
 
-/// Makes `handle` current during `call`, which must not suspend a green thread.
-pub(super) fn lend<R>(handle: &Handle, role: Role, call: impl FnOnce() -> R) -> R {
-    let entered = DEPTH.get();
-    Scope {
-        handle,
-        entered,
-        role,
-    }
-    .during(call)
+pub(super) fn is_in_block_on() -> bool {
+    CONTEXT.with(|context| context.scope.get().is_block_on)
 }
 
-/// Whether no guard from `Handle::enter` was made inside the current `lend` and is still there.
+/// Whether no guard from `Handle::enter` was made inside the current scope and is still there.
 pub(super) fn is_undisturbed() -> bool {
-    DEPTH.get() <= SCOPE.get().entered
+    !lent().is_null()
 }
 
 /// How many guards from `Handle::enter` this thread holds.
-#[cfg(feature = "green")]
+#[cfg_attr(not(feature = "green"), expect(dead_code))]
 #[inline(always)]
-pub(crate) fn enter_depth(barrier: crate::tls::Barrier) -> usize {
-    DEPTH.with_plain(barrier, Cell::get)
+pub(crate) fn enter_depth(barrier: Barrier) -> usize {
+    CONTEXT.with_plain(barrier, |context| context.depth.get())
 }
 
+/// False inside one of this runtime's polls. The budget shows those: `block_in_place` turns it off,
+/// be it dunlin's or tokio's.
 pub(super) fn may_block() -> bool {
-    SCOPE.get().role == Role::Free
-}
-
-pub(super) fn adopt_thread(handle: &Handle) {
-    STARTED_BY.set(handle.identity());
-}
-
-pub(super) fn is_thread_of(handle: &Handle) -> bool {
-    STARTED_BY
-        .try_with(Cell::get)
-        .is_ok_and(|runtime| runtime == handle.identity())
+    match LOOM {
+        true => current::worker_index().is_none(),
+        false => CONTEXT.with(|it| it.scope.get().handle.is_null()) || !budget::is_limited(),
+    }
 }
 
 /// Makes `handle` current until `leave` is called with the result, or the thread exits.
 pub(super) fn enter(handle: &Handle) -> usize {
     ENTERED.with_borrow_mut(|entered| entered.push(handle.clone()));
-    DEPTH.replace(DEPTH.get() + 1)
+    CONTEXT.with(|context| context.depth.replace(context.depth.get() + 1))
 }
 
 fn leave(depth: usize) {
     let left = ENTERED.try_with(|entered| {
         let mut entered = entered.borrow_mut();
         let depth = depth.min(entered.len());
-        DEPTH.set(depth);
+        CONTEXT.with(|context| context.depth.set(depth));
         entered.split_off(depth)
     });
     // After the borrow, since this may drop a runtime's hooks.
@@ -131,41 +134,39 @@ pub(super) fn unregister_guest(guest: &Handle) {
     guests.retain(|(_, handle)| handle.identity() != guest.identity());
 }
 
-/// Calls `use_handle` with the current runtime. On a worker, this touches no reference count.
+/// The current runtime. On a worker, this touches no reference count.
+///
+/// The caller drops the result before it returns: the `'static` is only nominal.
 #[inline(always)]
-pub(crate) fn try_with_current<R>(use_handle: impl FnOnce(Option<&Handle>) -> R) -> R {
-    let mut found = None;
-    // SAFETY: the pointer is set only during a `lend` further up this thread's stack, or, for a
-    // green thread, that of a worker, which does not leave while a job is alive.
-    let handle = unsafe { lent().as_ref() }.or_else(|| {
-        found = find();
-        found.as_ref()
-    });
-    use_handle(handle)
+pub(crate) fn try_current() -> Option<Cow<'static, Handle>> {
+    // SAFETY: the pointer is set only during a scope further up this thread's stack, or, for a stack
+    // that a job switches to, that of a worker, which does not leave while a job is alive.
+    match unsafe { lent().as_ref() } {
+        Some(handle) => Some(Cow::Borrowed(handle)),
+        None => find().map(Cow::Owned),
+    }
 }
 
-/// As `try_with_current`, but panics outside a runtime.
+/// As `try_current`, but panics outside a runtime.
 #[inline(always)]
 #[track_caller]
-pub(crate) fn with_current<R>(use_handle: impl FnOnce(&Handle) -> R) -> R {
-    match try_with_current(|handle| handle.map(use_handle)) {
-        Some(result) => result,
+pub(crate) fn current() -> Cow<'static, Handle> {
+    match try_current() {
+        Some(handle) => handle,
         None => panic!("{}", TryCurrentError(())),
     }
 }
 
 #[inline(never)]
 fn lent() -> *const Handle {
-    let barrier = crate::tls::barrier();
-    let is_innermost = |scope: &Scope| DEPTH.with_plain(barrier, Cell::get) <= scope.entered;
-    let scope = SCOPE
-        .try_with_plain(barrier, Cell::get)
-        .ok()
-        .filter(is_innermost);
-    scope.map_or(ptr::null(), |scope| scope.handle)
+    let innermost = |context: &Context| match context.scope.get() {
+        scope if context.depth.get() <= scope.depth => scope.handle,
+        _ => ptr::null(),
+    };
+    (CONTEXT.try_with_plain(barrier(), innermost)).unwrap_or(ptr::null())
 }
 
-/// Never inlined, because it reads tokio's thread-local for a green thread that may move.
+/// Never inlined, because it reads tokio's thread-local for a stack that may move.
 #[cold]
 #[inline(never)]
 fn find() -> Option<Handle> {
@@ -180,59 +181,31 @@ fn find() -> Option<Handle> {
     })
 }
 
-/// See `task::block_in_place`.
-#[inline(never)]
-pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
-    let barrier = crate::tls::barrier();
-    // The worker's duties are with other threads meanwhile.
-    let reason = &NoSuspending("inside `block_in_place`");
-    let block = || stack::without_suspending(barrier, reason, block);
-    let scope = SCOPE.get();
-    // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
-    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
-    let can_step_out = scope.role == Role::BlocksOn
-        || Running::with(|running| running.is_some())
-        || TokioHandle::try_current().is_ok_and(is_multi_thread);
-    current::while_blocked(|| match can_step_out {
-        true => Scope {
-            role: Role::Free,
-            ..scope
-        }
-        .during(|| tokio::task::block_in_place(block)),
-        false => block(),
-    })
-}
-
 /// Keeps a runtime current, for dunlin and for tokio, until it is dropped. See [`Handle::enter`].
 #[must_use = "the runtime is current only until the guard is dropped"]
 pub struct EnterGuard<'a> {
-    depth: usize,
-    tokio: Option<tokio::runtime::EnterGuard<'a>>,
-    _not_send: PhantomData<*const ()>,
+    _dunlin: Leave,
+    _tokio: Option<Entered>,
+    // No destructor sees the lifetime, so the runtime can be shut down while the guard is in scope.
+    _borrow: PhantomData<(&'a Handle, *const ())>,
 }
 
-impl<'a> EnterGuard<'a> {
-    /// Like the drop, it is never inlined: a green thread may move between two guards, and must not
-    /// keep the address of tokio's thread-local.
-    #[inline(never)]
-    pub(super) fn new(handle: &'a Handle) -> Self {
-        Self {
-            depth: enter(handle),
-            tokio: handle.enter_reactor(worker_or_first()),
-            _not_send: PhantomData,
-        }
+struct Leave(usize);
+
+impl Drop for Leave {
+    fn drop(&mut self) {
+        leave(self.0);
     }
 }
 
-fn worker_or_first() -> usize {
-    current::worker_index().unwrap_or(0)
-}
-
-impl Drop for EnterGuard<'_> {
-    #[inline(never)]
-    fn drop(&mut self) {
-        leave(self.depth);
-        self.tokio = None;
+impl<'a> EnterGuard<'a> {
+    pub(super) fn new(handle: &'a Handle) -> Self {
+        let worker = current::worker_index().unwrap_or(0) % handle.worker_count();
+        Self {
+            _dunlin: Leave(enter(handle)),
+            _tokio: handle.scheduler().reactors.enter(worker),
+            _borrow: PhantomData,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::start::Shared;
 use crate::frame::trace::Chain;
 use crate::job::{Id, JobRef, Kind, Place, Running};
-use crate::scheduler::{Phase, Scheduler, Vitals, current};
+use crate::scheduler::{Phase, RunnerShared, Scheduler, Vitals, current};
 
 /// How long the dump waits for one more answer.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -27,16 +27,16 @@ impl fmt::Display for Dump {
 
 /// What a thread was doing when the dump began.
 struct Activity {
-    running: usize,
+    running: Option<Id>,
     progress: u64,
     phase: Phase,
 }
 
 impl Activity {
-    fn of(vitals: &Vitals) -> Self {
+    fn of(scheduler: &Scheduler, vitals: &Vitals) -> Self {
         Self {
             progress: vitals.progress(),
-            running: vitals.running.get() as usize,
+            running: scheduler.heaps.find(&vitals.polled).map(|job| job.id()),
             phase: vitals.phase(),
         }
     }
@@ -47,7 +47,7 @@ struct Findings {
     jobs: Vec<(JobRef, bool)>,
     /// What each worker was doing, and whether it has been stuck in that ever since.
     workers: Vec<(Activity, bool)>,
-    on_stand_ins: Vec<usize>,
+    on_backups: Vec<Id>,
     chains: HashMap<Id, Vec<Chain>>,
 }
 
@@ -65,18 +65,20 @@ impl Dump {
 impl Findings {
     fn gather(shared: &Shared, caller: Option<Id>) -> Self {
         let scheduler = &shared.scheduler;
-        let before: Vec<_> = scheduler
-            .lanes
+        let activity = |runner: &RunnerShared| Activity::of(scheduler, &runner.vitals);
+        let before = Vec::from_iter(scheduler.workers.iter().map(|it| activity(&it.runner)));
+        let backups = scheduler.backups();
+        let on_backups = backups
             .iter()
-            .map(|lane| Activity::of(&lane.vitals))
-            .collect();
-        let stand_ins = shared.stand_ins.lock().clone();
-        let on_stand_ins = stand_ins
-            .iter()
-            .map(|runner| Activity::of(&runner.vitals).running)
+            .filter_map(|it| activity(it).running)
             .collect();
         let with_state = |job: JobRef| (job.clone(), job.is_busy());
-        let mut jobs: Vec<_> = scheduler.live_jobs().into_iter().map(with_state).collect();
+        let mut jobs: Vec<_> = scheduler
+            .heaps
+            .live_jobs()
+            .into_iter()
+            .map(with_state)
+            .collect();
         jobs.sort_unstable_by_key(|(job, _)| job.id());
 
         let can_answer =
@@ -86,18 +88,23 @@ impl Findings {
             jobs.iter().map(|(job, _)| job).filter(can_answer),
         );
 
-        let workers = scheduler.lanes.iter().zip(before).map(|(lane, before)| {
-            let vitals = &lane.vitals;
-            let is_still = before.phase != Phase::Asleep && vitals.progress() == before.progress;
-            let is_stuck =
-                is_still && vitals.blocking.get() == 0 && (timed_out || vitals.stuck.get() > 0);
-            (before, is_stuck)
-        });
+        let workers = scheduler
+            .workers
+            .iter()
+            .zip(before)
+            .map(|(worker, before)| {
+                let vitals = &worker.runner.vitals;
+                let is_still =
+                    before.phase != Phase::Asleep && vitals.progress() == before.progress;
+                let is_stuck =
+                    is_still && vitals.wait().is_none() && (timed_out || worker.is_stalled());
+                (before, is_stuck)
+            });
         let workers = workers.collect();
         Self {
             jobs,
             workers,
-            on_stand_ins,
+            on_backups,
             chains,
         }
     }
@@ -107,11 +114,11 @@ impl Findings {
         match self
             .workers
             .iter()
-            .position(|(activity, _)| activity.running == job.address())
+            .position(|(activity, _)| activity.running == Some(job.id()))
         {
             Some(worker) => write!(f, "running on worker {worker}"),
-            None if self.on_stand_ins.contains(&job.address()) => {
-                write!(f, "running on a stand-in")
+            None if self.on_backups.contains(&job.id()) => {
+                write!(f, "running on a backup thread")
             }
             None if route.is(Kind::Blocking) => write!(f, "with the pool for `spawn_blocking`"),
             None if was_busy => write!(f, "ready"),
@@ -153,7 +160,7 @@ impl fmt::Display for Findings {
             let job = self
                 .jobs
                 .iter()
-                .find(|(job, _)| job.address() == activity.running);
+                .find(|(job, _)| Some(job.id()) == activity.running);
             let verb = if *is_stuck { "blocked in" } else { "running" };
             match (activity.phase, job) {
                 (_, Some((job, _))) => writeln!(

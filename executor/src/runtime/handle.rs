@@ -1,14 +1,15 @@
 //! The shared way into a runtime.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::pin::pin;
 
-use super::context::{self, EnterGuard, Role, TryCurrentError};
+use super::context::{self, EnterGuard, TryCurrentError};
 use super::start::Shared;
 use super::{Dump, RuntimeMetrics};
 use crate::job::{JoinHandle, Origin, Task, Work, is_bulky};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, current};
 use crate::sync::Arc;
 
 /// Spawns on a runtime from any thread. It is cheap to clone.
@@ -37,12 +38,14 @@ impl Handle {
     /// If there is none.
     #[track_caller]
     pub fn current() -> Self {
-        context::with_current(Self::clone)
+        context::current().into_owned()
     }
 
     /// The runtime that is current on this thread, if there is one.
     pub fn try_current() -> Result<Self, TryCurrentError> {
-        context::try_with_current(|handle| handle.cloned()).ok_or(TryCurrentError(()))
+        context::try_current()
+            .map(Cow::into_owned)
+            .ok_or(TryCurrentError(()))
     }
 
     /// Makes this runtime current, so that synchronous code can call [`spawn`](crate::spawn) and
@@ -79,11 +82,12 @@ impl Handle {
         );
         // Declared first, so that the future drops in the runtime's context even if it panics.
         let _current = self.enter();
-        let future = pin!(future);
-        context::lend(self, Role::BlocksOn, || {
-            self.scheduler()
-                .reactors
-                .block_on(future, context::is_undisturbed)
+        let (future, line) = (pin!(future), Location::caller());
+        let reactors = &self.scheduler().reactors;
+        current::while_blocked(|| {
+            context::lend_to_block_on(self, || {
+                reactors.block_on(future, line, context::is_undisturbed)
+            })
         })
     }
 
@@ -152,13 +156,8 @@ impl Handle {
         self.scheduler().spawn(work, origin)
     }
 
-    /// Makes the reactor of worker `turn`, counted round, the one that new sockets and timers use.
-    pub(crate) fn enter_reactor(&self, turn: usize) -> Option<tokio::runtime::EnterGuard<'_>> {
-        self.scheduler().reactors[turn % self.worker_count()].enter()
-    }
-
     pub(crate) fn worker_count(&self) -> usize {
-        self.scheduler().lanes.len()
+        self.scheduler().workers.len()
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::scheduler::{Lane, Scheduler};
+use crate::scheduler::{Scheduler, WorkerShared};
 
 /// What [`Handle::metrics`](super::Handle::metrics) saw. The workers do not pause for it, so its
 /// figures are from slightly different moments.
@@ -43,12 +43,16 @@ pub struct WorkerMetrics {
 impl RuntimeMetrics {
     pub(super) fn of(scheduler: &Scheduler) -> Self {
         let mut alive_tasks = 0;
-        scheduler.scan(|job| {
+        scheduler.heaps.scan(|job| {
             alive_tasks += usize::from(!job.seems_blocking());
             ControlFlow::<()>::Continue(())
         });
         Self {
-            workers: scheduler.lanes.iter().map(WorkerMetrics::of).collect(),
+            workers: scheduler
+                .workers
+                .iter()
+                .map(|it| WorkerMetrics::of(it))
+                .collect(),
             alive_tasks,
             global_queue_depth: scheduler.shared_queue_depth(),
         }
@@ -76,15 +80,15 @@ impl RuntimeMetrics {
 }
 
 impl WorkerMetrics {
-    fn of(lane: &Lane) -> Self {
-        let vitals = &lane.vitals;
+    fn of(worker: &WorkerShared) -> Self {
+        let vitals = &worker.runner.vitals;
         Self {
             polls: vitals.polls.get(),
             steals: vitals.steals.get(),
             moves: vitals.moves.get(),
             parks: vitals.parks.get(),
-            stalls: vitals.stalls.get(),
-            queue_depth: lane.queue_depth(),
+            stalls: worker.stalls.get(),
+            queue_depth: worker.queue_depth(),
         }
     }
 }

@@ -16,18 +16,15 @@ mod context;
 mod dump;
 mod handle;
 mod metrics;
-mod monitor;
 mod owner;
-mod probe;
-mod reporter;
 mod start;
-mod threads;
 
+pub(crate) use blocking::block_in_place;
 pub use builder::Builder;
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
-pub(crate) use context::{block_in_place, try_with_current, with_current};
+pub(crate) use context::{current, try_current};
 pub use dump::Dump;
 pub use handle::Handle;
 pub use metrics::{RuntimeMetrics, WorkerMetrics};
@@ -36,7 +33,7 @@ pub use owner::Runtime;
 /// The index of the worker that is running the caller, worked out afresh at each call. It is `None`
 /// on any other thread, such as the one in [`Runtime::block_on`].
 ///
-/// A thread that stands in for a stuck worker gives that worker's index.
+/// A backup thread that covers for a stalled worker gives that worker's index.
 #[inline]
 pub fn worker_index() -> Option<usize> {
     crate::scheduler::current::worker_index()

@@ -1,18 +1,14 @@
 //! The value whose life is the runtime's.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Builder, EnterGuard, Handle, RuntimeMetrics, context};
 use crate::job::JoinHandle;
-use crate::sync::atomic::Ordering::Relaxed;
-
-/// How long a shutdown waits for polls in progress before it starts to drop the other tasks.
-const GRACE: Duration = Duration::from_millis(100);
 
 /// A pool of workers, with tokio's I/O and timers.
 ///
-/// Dropping it stops all polling, cancels every task, and then stops the reactors. The drop waits
+/// Dropping it stops all polling, cancels every task, and then stops tokio. The drop waits
 /// for that, and for polls and blocking jobs in progress, unless it happens on one of the runtime's
 /// own threads. To bound the wait, use [`shutdown_timeout`](Self::shutdown_timeout).
 #[derive(Debug)]
@@ -106,20 +102,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let shared = &self.handle.0;
-        // A thread cannot wait for its own end.
-        let patience = context::is_thread_of(&self.handle)
-            .then_some(Duration::ZERO)
-            .or(self.patience);
-        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
-
-        shared
-            .scheduler
-            .close(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
-        if !shared.threads.join(deadline) {
-            shared.abandoned.store(true, Relaxed);
-            shared.scheduler.alarm.ring();
-        }
+        self.handle.scheduler().shut_down(self.patience);
         context::unregister_guest(&self.handle);
     }
 }

@@ -1,52 +1,47 @@
-//! Puts a runtime together: reactors, scheduler, workers and monitor.
+//! Puts a runtime together: tokio's runtimes, the scheduler, the workers and the monitor.
 
 use std::io;
 use std::sync::OnceLock;
 
+use tokio::runtime::Builder as TokioBuilder;
+
 use super::affinity::Cpus;
 use super::builder::ThreadHook;
-use super::context::{self, Role};
-use super::monitor::{self, Runner};
-use super::probe::Probe;
-use super::threads::{Afterwards, Threads};
-use super::{Builder, Handle, Runtime};
-use crate::job::contain;
-use crate::reactor::{Reactor, Reactors};
-use crate::scheduler::{Scheduler, Seat, current};
-use crate::sync::atomic::AtomicBool;
+use super::{Builder, Handle, Runtime, context};
+use crate::job::ignore_panic;
+use crate::reactor::{Alarm, Pool, Reactor, Reactors};
+use crate::rescue::{self, Probe};
+use crate::scheduler::threads::Afterwards;
+use crate::scheduler::{Config, Scheduler, SystemClock, reactor_parks, reactor_wakes};
 use crate::sync::{Arc, LOOM, Mutex, Weak};
 
 pub(super) struct Shared {
     pub(super) scheduler: Arc<Scheduler>,
-    pub(super) threads: Arc<Threads>,
-    /// One for each worker, set when its thread starts.
-    pub(super) probes: Box<[OnceLock<Probe>]>,
-    pub(super) stand_ins: Mutex<Vec<Arc<Runner>>>,
-    /// The shutdown has passed its deadline, so nobody is rescued any more.
-    pub(super) abandoned: AtomicBool,
     pub(super) one_dump_at_a_time: Mutex<()>,
-    pub(super) settings: Builder,
+    settings: Builder,
     /// `Some` if the workers are pinned.
     cpus: Option<Cpus>,
 }
 
-/// Never inlined, because it uses foreign thread-locals for a green thread that may move.
+/// How tokio's threads, which are configured first, find the runtime.
+type Link = Arc<OnceLock<Weak<Shared>>>;
+
+/// Never inlined, because it uses foreign thread-locals for a stack that may move.
 #[inline(never)]
 pub(super) fn start(settings: &Builder, workers: usize) -> io::Result<Runtime> {
-    let link = Arc::new(OnceLock::new());
-    let reactors = (0..workers).map(|_| start_reactor(settings, &link));
-    let reactors = Reactors::new(reactors.collect::<io::Result<_>>()?);
-    let (scheduler, seats) = Scheduler::new(
-        reactors,
-        settings.shuffle,
-        settings.on_unjoined_panic.clone(),
-    );
+    let (link, alarm) = (Link::default(), Arc::<Alarm>::default());
+    let config = Config {
+        workers,
+        stack_size: settings.stack_size,
+        shuffle: settings.shuffle,
+        clock: Arc::new(SystemClock::new()),
+        seed: 0,
+        on_unjoined_panic: settings.on_unjoined_panic.clone(),
+    };
+    let reactors = start_tokio(settings, workers, &link, &alarm)?;
+    let (scheduler, inits) = Scheduler::new(config, reactors, alarm);
     let handle = Handle(Arc::new(Shared {
-        scheduler,
-        threads: Arc::default(),
-        probes: (0..workers).map(|_| OnceLock::new()).collect(),
-        stand_ins: Mutex::default(),
-        abandoned: AtomicBool::new(false),
+        scheduler: scheduler.clone(),
         one_dump_at_a_time: Mutex::default(),
         settings: settings.clone(),
         cpus: settings.pin_workers.then(Cpus::allowed).flatten(),
@@ -55,12 +50,32 @@ pub(super) fn start(settings: &Builder, workers: usize) -> io::Result<Runtime> {
 
     // From here on, an error shuts down whatever has started.
     let runtime = Runtime::owning(handle.clone());
-    for (started, seat) in seats.into_iter().enumerate() {
-        let spawned = handle.spawn_runner(move |handle| work(handle, seat));
-        spawned.inspect_err(|_| handle.scheduler().vacate_seats(workers - started))?;
+    if let Some(pool) = scheduler.reactors.pool().filter(|_| settings.tokio_pool) {
+        (pool.start()).inspect_err(|_| scheduler.forget_workers(workers))?;
+    }
+    let probes: Arc<[Probe]> = (0..workers).map(|_| Probe::default()).collect();
+    for init in inits {
+        let (index, probes) = (init.index, probes.clone());
+        let spawned = handle.spawn_thread(Some(index), move || {
+            probes[index].attach_to_this_thread();
+            init.run()
+        });
+        spawned.inspect_err(|_| scheduler.forget_workers(workers - index))?;
     }
     if !LOOM {
-        monitor::start(handle.clone())?;
+        let parent = handle.clone();
+        let spawn = move |body: Box<dyn FnOnce() + Send>| {
+            parent.spawn_thread(None, || {
+                body();
+                Afterwards::Exit
+            })
+        };
+        rescue::start(
+            &scheduler,
+            probes,
+            settings.max_blocking_threads,
+            Box::new(spawn),
+        )?;
     }
     if let Some(host) = &settings.tokio {
         context::register_guest(host, &handle);
@@ -68,89 +83,84 @@ pub(super) fn start(settings: &Builder, workers: usize) -> io::Result<Runtime> {
     Ok(runtime)
 }
 
-fn start_reactor(settings: &Builder, link: &Arc<OnceLock<Weak<Shared>>>) -> io::Result<Reactor> {
-    if LOOM || settings.tokio.is_some() {
-        return Ok(Reactor::borrowed(settings.tokio.clone()));
+fn start_tokio(
+    settings: &Builder,
+    workers: usize,
+    link: &Link,
+    alarm: &Arc<Alarm>,
+) -> io::Result<Reactors> {
+    if LOOM {
+        return Ok(Reactors::default());
     }
+    if let Some(host) = &settings.tokio {
+        return Ok(Reactors::borrowed(host.clone()));
+    }
+    let start_reactor = |_| {
+        let mut builder = configure(TokioBuilder::new_current_thread(), settings, link);
+        Reactor::start(
+            builder
+                .on_thread_park(reactor_parks)
+                .on_thread_unpark(reactor_wakes),
+        )
+    };
+    let reactors = (0..workers).map(start_reactor).collect::<io::Result<_>>()?;
+    let pool = configure(TokioBuilder::new_multi_thread(), settings, link);
+    let pool = Pool::new(pool, workers, alarm.clone());
+    Ok(Reactors::own(reactors, pool, settings.tokio_pool))
+}
+
+/// Makes the threads that tokio starts the runtime's own.
+fn configure(mut builder: TokioBuilder, settings: &Builder, link: &Link) -> TokioBuilder {
     let (link, on_stop) = (link.clone(), settings.on_thread_stop.clone());
-    let mut builder = tokio::runtime::Builder::new_current_thread();
     builder
         .thread_name(&settings.thread_name)
         .thread_stack_size(settings.stack_size)
         .max_blocking_threads(settings.max_blocking_threads)
-        .on_thread_park(current::reactor_parks)
-        .on_thread_unpark(current::reactor_wakes)
         .on_thread_stop(move || call(&on_stop))
         .on_thread_start(move || {
             if let Some(handle) = link.get().and_then(Weak::upgrade).map(Handle) {
                 handle.0.cpus.iter().for_each(Cpus::unpin);
-                context::adopt_thread(&handle);
+                handle.scheduler().adopt_thread();
                 context::enter(&handle);
                 call(&handle.0.settings.on_thread_start);
             }
         });
-    Reactor::start(&mut builder).map_err(|error| {
-        let limit =
-            "each worker needs a few descriptors: see the limit on open files (`ulimit -n`)";
-        io::Error::new(
-            error.kind(),
-            format!("cannot start a reactor: {error}; {limit}"),
-        )
-    })
-}
-
-fn work(handle: &Handle, seat: Seat) -> Afterwards {
-    let (shared, index) = (&handle.0, seat.index());
-    shared.cpus.iter().for_each(|cpus| cpus.pin_worker(index));
-    if let Some(probe) = Probe::of_this_thread() {
-        shared.probes[index].get_or_init(|| probe);
-    }
-    let may_exit = handle.between_hooks(index, || {
-        let may_exit = seat.work(shared.settings.stack_size);
-        // Each worker stops its own, at the same time: a blocking job of one reactor may be waiting
-        // for a task of another to be dropped.
-        shared.scheduler.reactors[index].stop();
-        may_exit
-    });
-    if may_exit {
-        Afterwards::Exit
-    } else {
-        Afterwards::Linger
-    }
+    builder
 }
 
 impl Handle {
-    /// Starts a thread that runs tasks.
-    pub(super) fn spawn_runner(
+    /// Starts a thread that runs `body` between the application's hooks, as `worker` if it is given.
+    fn spawn_thread(
         &self,
-        body: impl FnOnce(&Handle) -> Afterwards + Send + 'static,
+        worker: Option<usize>,
+        body: impl FnOnce() -> Afterwards + Send + 'static,
     ) -> io::Result<()> {
         let (handle, settings) = (self.clone(), &self.0.settings);
-        self.0
-            .threads
-            .spawn(&settings.thread_name, settings.stack_size, move || {
-                context::adopt_thread(&handle);
-                context::lend(&handle, Role::RunsTasks, || body(&handle))
+        let run = move || {
+            let (shared, scheduler) = (&handle.0, handle.scheduler());
+            let call_in_context = |hook| {
+                ignore_panic(|| {
+                    let _current = scheduler.reactors.enter(worker.unwrap_or(0));
+                    call(hook);
+                });
+            };
+            if let (Some(cpus), Some(worker)) = (&shared.cpus, worker) {
+                cpus.pin_worker(worker);
+            }
+            scheduler.adopt_thread();
+            context::lend(&handle, || {
+                call_in_context(&shared.settings.on_thread_start);
+                let afterwards = body();
+                call_in_context(&shared.settings.on_thread_stop);
+                afterwards
             })
-    }
-
-    /// Runs `body` between the user's thread hooks, which get the context of `worker`'s reactor.
-    pub(super) fn between_hooks<R>(&self, worker: usize, body: impl FnOnce() -> R) -> R {
-        let call_in_context = |hook| {
-            contain(|| {
-                let _current = self.enter_reactor(worker);
-                call(hook);
-            });
         };
-        call_in_context(&self.0.settings.on_thread_start);
-        let result = body();
-        call_in_context(&self.0.settings.on_thread_stop);
-        result
+        (self.scheduler().threads).spawn(&settings.thread_name, settings.stack_size, run)
     }
 }
 
 fn call(hook: &Option<ThreadHook>) {
     if let Some(hook) = hook {
-        contain(&**hook);
+        ignore_panic(&**hook);
     }
 }

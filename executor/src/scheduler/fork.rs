@@ -1,100 +1,120 @@
-//! What a fork needs from the worker that it runs on.
+//! What a fork needs from the runner that it is on.
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::clock::Pacer;
 use super::offers::Level;
-use super::pace::{Moment, Pacer};
-use super::worker::Worker;
+use super::role::Role;
+use super::runner::Runner;
 use super::{Scheduler, Stealable};
+use crate::frame::stack_position;
 use crate::job::Job;
 use crate::sync::Arc;
+use crate::tls::Barrier;
 
-/// How long a computation keeps its worker before timers, I/O and other tasks get a turn.
+/// How long a computation keeps its runner before timers, I/O and other tasks get a turn.
 const SLICE: Duration = Duration::from_micros(250);
 /// Yielding unwinds every level of forks, and resuming winds them again, so depth earns more time.
 const SLICE_PER_LEVEL: Duration = Duration::from_micros(2);
-const MAX_FORKS_UNCHECKED: u32 = 512;
-/// A computation's leaves may be long, so each slice begins by measuring them.
-const FIRST_FORKS_UNCHECKED: u32 = 4;
+const MAX_BRANCHES_UNCHECKED: u32 = 512;
 
-/// A worker's own state for forks. A poll is identified by the worker's count of progress.
+/// A runner's own state for forks. A poll is identified by the runner's count of progress.
 pub(super) struct Forks {
+    /// It counts branches that have ended: the way down a tree says nothing of its leaves.
     pacer: Pacer,
-    slice_start: Cell<Option<Moment>>,
+    slice_start: Cell<Option<Instant>>,
     /// The last poll in which a slice ran out.
     yielded_in: Cell<u64>,
     /// A poll, and how many branches it has deferred.
     deferred: Cell<(u64, usize)>,
-    /// The part of the worker's stack in which forks may nest: its lowest address, and its length.
+    /// The part of the runner's stack in which forks may nest: its lowest address, and its length.
     room: (usize, usize),
 }
 
 impl Forks {
-    /// Call it on the worker's stack, of which forks get a quarter.
-    pub(super) fn new(stack_size: usize) -> Self {
+    /// Call it on the runner's stack, of which forks get a quarter.
+    pub(super) fn new(now: Instant, stack_size: usize) -> Self {
         let length = stack_size / 4;
         Self {
-            pacer: Pacer::new(MAX_FORKS_UNCHECKED),
+            pacer: Pacer::new(now, MAX_BRANCHES_UNCHECKED),
             slice_start: Cell::new(None),
             yielded_in: Cell::new(0),
             deferred: Cell::new((0, 0)),
             room: (stack_position().saturating_sub(length), length),
         }
     }
+}
 
-    pub(super) fn start_slice(&self, now: Moment) {
-        self.pacer.restart(now, FIRST_FORKS_UNCHECKED);
-        self.slice_start.set(None);
+impl Runner {
+    /// The next slice begins at its first fork, so that no other work can use it up.
+    pub(super) fn start_slice(&self, now: Instant) {
+        self.forks.pacer.restart(now, 1);
+        self.forks.slice_start.set(None);
+        self.shared.fork_reminder.set(1);
     }
 }
 
-#[inline(always)]
-fn stack_position() -> usize {
-    let local = MaybeUninit::<u8>::uninit();
-    local.as_ptr().addr()
-}
-
-/// The current worker, for the length of one poll.
+/// The current runner, for the length of one poll.
 #[derive(Clone, Copy)]
-pub(crate) struct Forker<'a>(&'a Worker);
+pub(crate) struct Forker<'a>(&'a Runner);
 
 /// One level of nested forks, with room for one offer at a time.
-pub(crate) struct Opening<'a>(&'a Worker, Level<'a>);
+pub(crate) struct Opening<'a>(&'a Runner, Level<'a>);
 
 impl<'a> Forker<'a> {
     /// Call this from a `poll` only.
     #[inline(always)]
     pub(crate) fn with<R>(poll: impl FnOnce(Option<Forker<'_>>) -> R) -> R {
         // SAFETY: this is inside a poll, during which a stack stays on its thread.
-        let barrier = unsafe { crate::tls::Barrier::assumed() };
-        Worker::with_plain(barrier, |worker| poll(worker.map(Forker)))
+        let barrier = unsafe { Barrier::assumed() };
+        Role::with_plain(barrier, |role| {
+            poll(match role {
+                Role::Worker(worker) => Some(Forker(&worker.runner)),
+                // One that only drives a reactor must leave the computing to the workers.
+                Role::Backup(runner) if !runner.parker.in_reactor() => Some(Forker(runner)),
+                _ => None,
+            })
+        })
     }
 
     pub(crate) fn scheduler(self) -> &'a Arc<Scheduler> {
         &self.0.scheduler
     }
 
-    /// Counts a new fork, and says whether the computation should yield before it.
+    /// Whether the computation should yield now. It must then go on from past this question.
     #[inline(always)]
     pub(crate) fn slice_is_over(self) -> bool {
-        self.0.forks.pacer.step() && self.check_slice()
+        self.0.shared.fork_reminder.get() != 0 && self.check_slice(false)
+    }
+
+    /// As `slice_is_over`, where one branch has ended and the next is about to begin.
+    #[inline(always)]
+    pub(crate) fn slice_is_over_between_branches(self) -> bool {
+        (self.0.forks.pacer.step() || self.0.shared.fork_reminder.get() != 0)
+            && self.check_slice(true)
     }
 
     #[cold]
-    fn check_slice(self) -> bool {
-        let (worker, forks) = (self.0, &self.0.forks);
-        worker.hint();
-        // Counted from the first new fork, so that resuming a deep tree cannot use up the slice.
-        let now = forks.pacer.read();
+    #[inline(never)]
+    fn check_slice(self, has_counted: bool) -> bool {
+        let (runner, forks, now) = (self.0, &self.0.forks, self.0.now());
+        runner.shared.fork_reminder.set(0);
+        if has_counted {
+            runner.hint();
+            forks.pacer.adjust(now);
+        }
         let start = forks.slice_start.get().unwrap_or(now);
-        let is_over =
-            now.since(start) >= SLICE + SLICE_PER_LEVEL * worker.lane().offers.depth() as u32;
-        forks.slice_start.set((!is_over).then_some(start));
+        forks.slice_start.set(Some(start));
+        let is_over = now - start >= SLICE + SLICE_PER_LEVEL * runner.shared.offers.depth() as u32;
         if is_over {
             forks.yielded_in.set(self.poll());
-            worker.poll_pacer.expire();
+            runner.start_slice(now);
+            Role::with(|role| {
+                if let Role::Worker(worker) = role {
+                    worker.maintain_before_next_poll();
+                }
+            });
         }
         is_over
     }
@@ -104,37 +124,39 @@ impl<'a> Forker<'a> {
         self.0.forks.yielded_in.get() == self.poll()
     }
 
-    /// Goes one fork deeper, unless forks are nested too deep already. Any stack but the worker's
-    /// own counts as too deep: a green thread's may be small, and may suspend.
+    /// Goes one fork deeper, unless forks are nested too deep already. Any stack but the runner's
+    /// own counts as too deep: it may be small, and may suspend.
     #[inline(always)]
     pub(crate) fn opening(self) -> Result<Opening<'a>, Self> {
         let (lowest, length) = self.0.forks.room;
         if stack_position().wrapping_sub(lowest) > length {
             return Err(self);
         }
-        let level = self.0.lane().offers.descend().ok_or(self)?;
+        let level = self.0.shared.offers.descend().ok_or(self)?;
         Ok(Opening(self.0, level))
     }
 
     /// Queues a branch that has become a task. Within one poll, inner branches come first, and they
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
     pub(crate) fn defer(self, job: Job) {
-        let worker = self.0;
-        let inner = match worker.forks.deferred.get() {
+        let runner = self.0;
+        let inner = match runner.forks.deferred.get() {
             (poll, count) if poll == self.poll() => count,
             _ => 0,
         };
-        worker.forks.deferred.set((self.poll(), inner + 1));
-        worker
-            .lane()
-            .branches
-            .edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
-        worker.rouse();
-        worker.hint();
+        runner.forks.deferred.set((self.poll(), inner + 1));
+        let branches = &runner.worker.branches;
+        branches.edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
+        runner.unpark();
+        match Arc::ptr_eq(&runner.shared, &runner.worker.runner) {
+            true => runner.hint(),
+            // A backup may be dismissed before it gets to the branch.
+            false => runner.scheduler.sleepers.notify(),
+        }
     }
 
     fn poll(self) -> u64 {
-        self.0.lane().vitals.progress()
+        self.0.shared.vitals.progress()
     }
 }
 
@@ -144,7 +166,7 @@ impl<'a> Opening<'a> {
         Forker(self.0)
     }
 
-    /// Lets other workers take `branch` while `meanwhile` runs.
+    /// Lets other threads take `branch` while `meanwhile` runs.
     #[inline(always)]
     pub(crate) fn offer<R>(&self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
         self.1.offer(self.0.forks.pacer.stamp(), branch, || {

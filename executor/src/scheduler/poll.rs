@@ -1,75 +1,58 @@
-//! What a worker does around one poll of a job.
+//! The one path by which any thread polls a queued job.
 
-use super::worker::Worker;
-use crate::job::{Job, Place, Ran, Route, Running, contain};
+use super::runner::Runner;
+use crate::frame::trace::Chain;
+use crate::job::{Id, Job, Place, Ran};
+use crate::reactor::Chooser;
 use crate::tls::Barrier;
 
-impl Worker {
+impl Runner {
+    /// Polls the job once, and returns it if it is ready again.
     #[inline(always)]
-    fn barrier(&self) -> Barrier {
-        // SAFETY: a worker polls jobs on its thread's own stack.
-        unsafe { Barrier::assumed() }
-    }
-
-    #[inline(always)]
-    pub(super) fn run_job(&self, mut job: Job) {
+    pub(super) fn poll(&self, mut job: Job, tokio: &Chooser<'_>) -> Option<Job> {
         self.end_search();
-        let vitals = &self.lane().vitals;
+        let vitals = &self.shared.vitals;
         vitals.polls.add(1);
-        vitals.running.set(job.address() as u64);
-        let ran = if job.route().is_routine_on(self.index) || self.receive(&mut job) {
-            self.poll(job, |_| ())
-        } else {
-            self.poll_watched(job)
+        if !job.route().is_routine_on(self.index) {
+            self.receive(&mut job);
+        }
+        tokio.before_poll(|| job.origin().location());
+        // SAFETY: a runner polls on its thread's own stack. Only this scheduler's jobs reach its
+        // queues, and `run` calls the closure before it gives the job up.
+        let barrier = unsafe {
+            vitals.polled.set(&job);
+            Barrier::assumed()
         };
-        vitals.running.set(0);
+        let ran = job.run(barrier, self.is_cancelling.get(), |running, chains| {
+            vitals.polled.clear();
+            tokio.after_poll(|| running.origin().location());
+            if let Some(chains) = chains {
+                self.record_trace(running.id(), chains);
+            }
+        });
         match ran {
-            Ran::Woken(job) => self.requeue(job),
-            Ran::Ended { was_pinned: true } => vitals.pinned.add(-1),
+            Ran::Woken(job) => return Some(job),
+            Ran::Ended { was_pinned: true } => self.worker.pinned.add(-1),
             Ran::Ended { was_pinned: false } | Ran::Idle => {}
         }
+        None
     }
 
-    /// Notes that the job is on this worker now. Returns false if its poll must be watched.
+    /// Notes that the job is on this worker now.
     #[inline]
-    fn receive(&self, job: &mut Job) -> bool {
+    fn receive(&self, job: &mut Job) {
         let route = job.route();
-        if route.place() != Place::Pinned {
-            let was_sent = route.place() != Place::Anywhere;
-            if was_sent || route.worker().is_some_and(|last| last != self.index) {
-                self.lane().vitals.moves.add(1);
-            }
-            job.set_route(route.to(Place::Anywhere, self.index));
+        debug_assert_ne!(route.place(), Place::Pinned);
+        if route.worker().is_some() {
+            self.shared.vitals.moves.add(1);
         }
-        let is_new = route.worker().is_none();
-        !(route.is_watched() || is_new && self.scheduler.reactors.are_several())
+        job.set_route(route.to(Place::Anywhere, self.index));
     }
 
-    #[inline(always)]
-    fn poll(&self, job: Job, after_poll: impl FnOnce(Running<'_>)) -> Ran {
-        job.run(self.barrier(), self.closing.get(), |running, chains| {
-            if let Some(chains) = chains {
-                self.scheduler.record_trace(running.id(), chains);
-            }
-            after_poll(running);
-        })
-    }
-
-    /// Polls a job that may call `tokio::spawn`. See `reactor::spread`.
-    #[inline(never)]
-    fn poll_watched(&self, job: Job) -> Ran {
-        let suspicion = job.route().suspicion();
-        let watch = self
-            .scheduler
-            .reactors
-            .watch(self.barrier(), self.reactor(), suspicion);
-        let is_other = !std::ptr::eq(watch.chosen, self.reactor());
-        let entered = is_other.then(|| watch.chosen.enter());
-        self.poll(job, |running| {
-            contain(|| drop(entered));
-            let suspicion = watch.finish(suspicion);
-            let route = running.route().with_suspicion(suspicion);
-            running.set_route(route.with_watched(suspicion > Route::UNKNOWN));
-        })
+    #[cold]
+    fn record_trace(&self, id: Id, chains: Vec<Chain>) {
+        if let Some(traces) = &mut *self.scheduler.traces.lock() {
+            traces.insert(id, chains);
+        }
     }
 }

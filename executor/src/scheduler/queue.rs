@@ -32,6 +32,10 @@ impl Queue {
         result
     }
 
+    pub(super) fn pop(&self) -> Option<Job> {
+        self.take(VecDeque::pop_front)
+    }
+
     /// As `edit`, but an empty queue costs no lock.
     #[inline]
     pub(super) fn take<R>(&self, take: impl FnOnce(&mut VecDeque<Job>) -> Option<R>) -> Option<R> {

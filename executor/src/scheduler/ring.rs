@@ -64,13 +64,18 @@ impl Ring {
     /// Takes the older half, rounded up.
     #[inline]
     pub(super) fn steal(&self) -> Batch {
+        self.steal_up_to(BATCH)
+    }
+
+    #[inline]
+    pub(super) fn steal_up_to(&self, limit: usize) -> Batch {
         let mut raw = [MaybeUninit::uninit(); BATCH];
         let mut head = self.head.load(Acquire);
         loop {
             // A stale `head` overstates the length, and then the exchange fails.
             let count = (self.tail.load(Acquire) - head)
                 .div_ceil(2)
-                .min(BATCH as u64);
+                .min(limit.min(BATCH) as u64);
             for (position, copy) in (head..head + count).zip(&mut raw) {
                 copy.write(self.slot(position).load(Relaxed));
             }

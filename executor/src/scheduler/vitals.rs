@@ -1,21 +1,16 @@
-//! What a worker shows of itself to the monitor, to metrics and to dumps.
-//!
-//! The monitor sleeps while every worker does. It raises `dozing`, fences and looks at the phases
-//! again; a worker that wakes changes its phase, fences and looks at `dozing`. So one of them sees
-//! the other.
+//! What a thread that runs jobs shows of itself to other threads.
 
-use std::time::Duration;
+use crate::job::Polled;
+use crate::sync::atomic::AtomicU8;
+use crate::sync::atomic::Ordering::Relaxed;
 
-use crate::reactor::Signal;
-use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
-use crate::sync::atomic::{AtomicBool, AtomicU8, fence};
-
-/// A number that one thread writes, so that counting needs no atomic read-modify-write.
+/// A number that is changed without an atomic read-modify-write, so of two changes that race, one
+/// may be lost.
+///
+/// It is std's even under loom. Tallies steer choices, but no wake or ownership rests on another
+/// thread's view of one.
 #[derive(Default)]
-pub(crate) struct Tally(Statistic);
-
-// Statistics decide nothing, so loom need not explore them.
-type Statistic = std::sync::atomic::AtomicU64;
+pub(crate) struct Tally(std::sync::atomic::AtomicU64);
 
 impl Tally {
     #[inline]
@@ -32,6 +27,13 @@ impl Tally {
     pub(crate) fn add(&self, change: i64) {
         self.set(self.get().wrapping_add_signed(change));
     }
+
+    /// Adds one, and returns the number before that.
+    pub(super) fn advance(&self) -> u64 {
+        let before = self.get();
+        self.set(before.wrapping_add(1));
+        before
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +41,17 @@ pub(crate) enum Phase {
     Asleep,
     /// Running dunlin's jobs, or looking for one.
     Jobs,
-    /// Running tokio's tasks and drivers.
+    /// Running a reactor's tasks and drivers.
     Reactor,
+}
+
+/// Why a thread has announced that it blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// For a job that is going on, which a shutdown may disappoint.
+    InPlace,
+    /// For a job that is unwinding or being dropped, which could not survive a failed wait.
+    CleanUp,
 }
 
 #[derive(Default)]
@@ -49,70 +60,34 @@ pub(crate) struct Vitals {
     pub(crate) steals: Tally,
     pub(crate) moves: Tally,
     pub(crate) parks: Tally,
-    /// Written by the monitor.
-    pub(crate) stalls: Tally,
-    /// The address of the job that is being polled, or zero.
-    pub(crate) running: Tally,
-    /// Not zero while the thread is inside `block_in_place`.
-    pub(crate) blocking: Tally,
-    /// One while the worker is stuck. Written by the monitor.
-    pub(crate) stuck: Tally,
-    /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
-    pub(super) pinned: Tally,
-    pub(super) pinned_ready: Tally,
-    phase_changes: Tally,
+    pub(crate) polled: Polled,
+    changes: Tally,
+    wait: Tally,
     phase: AtomicU8,
 }
 
 impl Vitals {
+    /// Grows whenever the thread gets anywhere.
+    pub(crate) fn progress(&self) -> u64 {
+        self.polls.get() + self.changes.get()
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         [Phase::Asleep, Phase::Jobs, Phase::Reactor][usize::from(self.phase.load(Relaxed))]
     }
 
-    /// Grows whenever the worker gets anywhere.
-    pub(crate) fn progress(&self) -> u64 {
-        self.polls.get() + self.phase_changes.get()
-    }
-
-    /// For a change from `Asleep`, use `Alarm::worker_woke`.
+    /// A change from `Asleep` must be followed by `Alarm::end_doze`.
     pub(super) fn set_phase(&self, phase: Phase) {
-        self.phase_changes.add(1);
+        self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);
     }
-}
 
-/// What the monitor sleeps on.
-#[derive(Default)]
-pub(crate) struct Alarm {
-    dozing: AtomicBool,
-    signal: Signal,
-}
-
-impl Alarm {
-    pub(super) fn worker_woke(&self, vitals: &Vitals, phase: Phase) {
-        vitals.set_phase(phase);
-        fence(SeqCst);
-        if self.dozing.load(Relaxed) {
-            self.signal.notify();
-        }
+    pub(crate) fn wait(&self) -> Option<Wait> {
+        [None, Some(Wait::InPlace), Some(Wait::CleanUp)][self.wait.get() as usize]
     }
 
-    /// Sleeps until a worker wakes or `ring` is called, unless a worker is awake already.
-    pub(crate) fn doze<'a>(&self, mut workers: impl Iterator<Item = &'a Vitals>) {
-        self.dozing.store(true, Relaxed);
-        fence(SeqCst);
-        if workers.all(|vitals| vitals.phase() == Phase::Asleep) {
-            self.signal.wait(None);
-        }
-        self.dozing.store(false, Relaxed);
-    }
-
-    /// Sleeps for up to `tick`, or until `ring` is called.
-    pub(crate) fn nap(&self, tick: Duration) {
-        self.signal.wait(Some(tick));
-    }
-
-    pub(crate) fn ring(&self) {
-        self.signal.notify();
+    pub(super) fn set_wait(&self, wait: Option<Wait>) {
+        self.changes.add(1);
+        self.wait.set(wait.map_or(0, |wait| wait as u64 + 1));
     }
 }

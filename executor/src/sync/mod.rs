@@ -1,4 +1,6 @@
-//! std's primitives, or loom's under `--cfg dunlin_loom`. This is the one place that chooses.
+//! std's primitives, or loom's under `--cfg dunlin_loom`.
+//!
+//! Whatever loom must explore comes from here. Statics, statistics and hints name std's atomics.
 #![allow(dead_code, unused_imports, reason = "each feature uses its own subset")]
 
 use std::ops::Deref;
@@ -50,7 +52,7 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// A mutex that ignores poisoning: no user code runs under dunlin's locks.
+/// A mutex that ignores poisoning. What it guards must be whole wherever its holder can panic.
 #[derive(Default)]
 pub(crate) struct Mutex<T>(chosen::sync::Mutex<T>);
 

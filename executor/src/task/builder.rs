@@ -3,9 +3,8 @@
 use std::io;
 use std::panic::Location;
 
-use super::spawn::spawn_from;
-use crate::job::{JoinHandle, Origin, is_bulky};
-use crate::runtime::Handle;
+use crate::job::{JoinHandle, Origin};
+use crate::runtime::{self, Handle};
 
 /// Names a task, for dumps and stall reports.
 ///
@@ -42,11 +41,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(if const { is_bulky::<F>() } {
-            spawn_from(Box::pin(future), self.origin())
-        } else {
-            spawn_from(future, self.origin())
-        })
+        Ok(runtime::current().spawn_future(future, self.origin()))
     }
 
     /// As [`Handle::spawn`].
@@ -66,7 +61,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        self.spawn_blocking_on(function, &Handle::current())
+        self.spawn_blocking_on(function, &runtime::current())
     }
 
     /// As [`Handle::spawn_blocking`].

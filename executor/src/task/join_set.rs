@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::{fmt, panic};
 
 use slab::Slab;
-use tokio::task::coop;
 
 use super::{AbortHandle, Id, JoinError, JoinHandle};
+use crate::job::Interest;
+use crate::reactor::budget;
 use crate::runtime::Handle;
 use crate::sync::{Arc, Mutex};
 
@@ -193,9 +193,7 @@ impl<T: 'static> JoinSet<T> {
             return Poll::Ready(None);
         }
         // A loop over a set that always has a result ready must still let other tasks run.
-        let budget = ready!(coop::poll_proceed(cx));
-        let key = ready!(self.poll_key(cx));
-        budget.made_progress();
+        let key = ready!(budget::spend(cx, |cx| self.poll_key(cx)));
         Poll::Ready(Some(self.remove(key)))
     }
 
@@ -212,7 +210,7 @@ impl<T: 'static> JoinSet<T> {
 
     fn remove(&mut self, key: usize) -> Result<(Id, T), JoinError> {
         let mut handle = self.members.remove(key);
-        match Pin::new(&mut handle).poll(&mut Context::from_waker(Waker::noop())) {
+        match handle.poll_for(Interest::AnyEnd, &Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => result.map(|output| (handle.id(), output)),
             Poll::Pending => unreachable!("a join waker is woken only once its task has ended"),
         }

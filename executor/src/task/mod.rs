@@ -3,6 +3,7 @@
 //! Where tokio has a function of the same name, this one has its signature and its behaviour.
 
 mod builder;
+mod join;
 mod join_set;
 mod local;
 mod pinned;

@@ -51,7 +51,7 @@ where
         make_future: Some(make_future),
         future: None,
     };
-    runtime::with_current(|handle| handle.spawn_work(work, origin))
+    runtime::current().spawn_work(work, origin)
 }
 
 pin_project_lite::pin_project! {

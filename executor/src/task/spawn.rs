@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use crate::job::{Id, JoinHandle, Origin, Running, Task, is_bulky};
+use crate::job::{Id, JoinHandle, Origin, Running};
 use crate::runtime;
 
 /// Runs `future` as a task, which any worker may resume. It starts even if nobody awaits the handle.
@@ -29,21 +29,7 @@ where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    let origin = Origin::new(None, Location::caller());
-    if const { is_bulky::<F>() } {
-        spawn_from(Box::pin(future), origin)
-    } else {
-        spawn_from(future, origin)
-    }
-}
-
-#[inline(always)]
-#[track_caller]
-pub(super) fn spawn_from<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
-where
-    F: Future<Output: Send + 'static> + Send + 'static,
-{
-    runtime::with_current(|handle| handle.spawn_work(Task { future }, origin))
+    runtime::current().spawn_future(future, Origin::new(None, Location::caller()))
 }
 
 /// Runs `function` on a thread where blocking is fine. Once it has started, it cannot be aborted.
@@ -65,14 +51,14 @@ where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
 {
-    runtime::Handle::current().spawn_blocking(function)
+    runtime::current().spawn_blocking(function)
 }
 
 /// Runs `function` here, while other threads take over this worker's tasks, timers and sockets.
 ///
-/// The handover takes up to 6 ms. Tasks that are pinned to the worker wait, as do other futures in
-/// the calling task. `function` may call [`Handle::block_on`](runtime::Handle::block_on), unless the
-/// caller is a task from `tokio::spawn`.
+/// Tasks that are pinned to the worker wait, as do other futures in the calling task. `function` may
+/// call [`Handle::block_on`](runtime::Handle::block_on), unless the caller is a task from
+/// `tokio::spawn` that runs on a reactor.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() {

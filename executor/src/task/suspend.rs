@@ -6,13 +6,14 @@ use std::task::{Poll, ready};
 
 use crate::scheduler::current::{self, Immovable};
 
-/// Lets the other ready tasks on this worker run first.
+/// Lets the other ready tasks on this worker run first. If there is none, the worker polls for I/O.
 pub async fn yield_now() {
     let mut has_yielded = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
+        current::yielding();
         cx.waker().wake_by_ref();
         Poll::Pending
     })

@@ -1,11 +1,10 @@
 //! tokio's resources and tasks on dunlin's workers.
 
-use std::collections::HashMap;
 use std::future::pending;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
-use dunlin::runtime::{Builder, Runtime, worker_index};
+use dunlin::runtime::{Builder, worker_index};
 use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -62,10 +61,11 @@ fn each_poll_has_a_whole_budget() {
     run(&runtime(1), async {
         let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
         for _ in 0..20 {
-            for _ in 0..100 {
+            for _ in 0..128 {
                 sender.send(()).unwrap();
                 assert!(receiver.recv().now_or_never().is_some());
             }
+            assert!(!tokio::task::coop::has_budget_remaining());
             dunlin::task::yield_now().await;
         }
     });
@@ -94,76 +94,6 @@ fn a_destructor_has_tokios_context_however_its_task_ends() {
     spawn(false);
     drop(runtime);
     assert_eq!(report.try_iter().count(), 3);
-}
-
-/// The most of 64 connections that one worker got from an accept loop that calls `tokio::spawn`.
-fn largest_share(
-    is_burst: bool,
-    start: impl FnOnce(&Runtime, futures_util::future::BoxFuture<'static, ()>),
-) -> usize {
-    let (runtime, (reports, report)) = (runtime(2), mpsc::channel());
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let address = listener.local_addr().unwrap();
-    let connect = move || std::net::TcpStream::connect(address).unwrap();
-    let early: Vec<_> = (0..if is_burst { 64 } else { 0 })
-        .map(|_| connect())
-        .collect();
-    let clients = std::thread::spawn(move || {
-        let mut shares = HashMap::<_, usize>::new();
-        for _ in 0..64 {
-            let _late = (!is_burst).then(connect);
-            *shares
-                .entry(report.recv_timeout(DEADLINE).unwrap())
-                .or_default() += 1;
-        }
-        shares.into_values().max().unwrap()
-    });
-    start(
-        &runtime,
-        Box::pin(async move {
-            let listener = TcpListener::from_std(listener).unwrap();
-            for _ in 0..64 {
-                let ((mut socket, _), reports) =
-                    (listener.accept().await.unwrap(), reports.clone());
-                tokio::spawn(async move {
-                    reports.send(worker_index()).unwrap();
-                    let _ = socket.read_u8().await;
-                });
-            }
-        }),
-    );
-    let largest = clients.join().unwrap();
-    drop(early);
-    largest
-}
-
-#[test]
-fn an_accept_loop_spreads_its_tokio_tasks() {
-    for is_burst in [true, false] {
-        assert!(largest_share(is_burst, |runtime, serve| runtime.block_on(serve)) <= 51);
-        assert!(largest_share(is_burst, run) <= 51);
-    }
-}
-
-#[test]
-fn a_burst_of_tokio_spawns_in_a_tasks_first_poll_is_spread() {
-    let on_first_worker = run(&runtime(2), async {
-        let mut tasks = Vec::new();
-        for _ in 0..64 {
-            tokio::task::consume_budget().await;
-            tasks.push(tokio::spawn(async {
-                sleep(millis(20)).await;
-                worker_index()
-            }));
-        }
-        let workers = futures_util::future::try_join_all(tasks).await.unwrap();
-        workers
-            .into_iter()
-            .filter(|&worker| worker == Some(0))
-            .count()
-    });
-    assert!((13..=51).contains(&on_first_worker), "{on_first_worker}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::sync::{Arc, Condvar, Mutex, thread};
 
 #[derive(Default)]
-pub(super) struct Threads {
+pub(crate) struct Threads {
     state: Mutex<State>,
     ended: Condvar,
 }
@@ -19,15 +19,15 @@ struct State {
 }
 
 /// What a thread does when its work is over.
-#[derive(PartialEq, Eq)]
-pub(super) enum Afterwards {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Afterwards {
     Exit,
     /// It sleeps for ever, because something that was leaked may point to its thread-locals.
     Linger,
 }
 
 impl Threads {
-    pub(super) fn spawn(
+    pub(crate) fn spawn(
         self: &Arc<Self>,
         name: &str,
         stack_size: usize,
@@ -37,7 +37,7 @@ impl Threads {
             .name(name.to_owned())
             .stack_size(stack_size);
         let mut state = self.state.lock();
-        // Rescuers come and go, and an unjoined thread keeps its stack. This detaches them.
+        // Threads come and go, and an unjoined thread keeps its stack. This detaches them.
         state.exiting.clear();
         state.started += 1;
         let (threads, number) = (self.clone(), state.started);
@@ -70,7 +70,7 @@ impl Threads {
     }
 }
 
-pub(super) fn no_thread(cause: io::Error) -> io::Error {
+pub(crate) fn no_thread(cause: io::Error) -> io::Error {
     let limits = "see the limit on threads (`ulimit -u`, the cgroup's `pids.max`) and on memory";
     io::Error::new(
         cause.kind(),

@@ -1,57 +1,60 @@
-//! Keeps time on a hot path without reading the clock at every step.
+//! The scheduler's time, and how a hot path keeps it without reading the clock at every step.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::sync::LOOM;
 
-/// The aim for the time between two readings.
-const READING_GAP: Duration = Duration::from_micros(40);
+pub(crate) trait Clock: Send + Sync {
+    fn now(&self) -> Instant;
 
-/// A point in time. Under loom, which replays each run, time stands still.
-#[derive(Clone, Copy)]
-pub(super) struct Moment(Instant);
+    /// Returns at `deadline`. It is for waits that are shorter than a system call.
+    fn spin_until(&self, deadline: Instant);
+}
 
-impl Moment {
-    pub(super) fn now() -> Self {
+/// The system's clock. Under loom, which replays each run, it stands still.
+pub(crate) struct SystemClock(Instant);
+
+impl SystemClock {
+    pub(crate) fn new() -> Self {
         Self(Instant::now())
     }
+}
 
-    pub(super) fn since(self, earlier: Self) -> Duration {
-        if LOOM {
-            Duration::ZERO
-        } else {
-            self.0 - earlier.0
-        }
+impl Clock for SystemClock {
+    fn now(&self) -> Instant {
+        if LOOM { self.0 } else { Instant::now() }
     }
 
-    /// Spins until `gap` after this moment. It is for gaps that are shorter than a system call.
-    pub(super) fn spin_for(self, gap: Duration) {
-        while !LOOM && self.0.elapsed() < gap {
+    fn spin_until(&self, deadline: Instant) {
+        while !LOOM && Instant::now() < deadline {
             std::hint::spin_loop();
         }
     }
 }
+
+/// The aim for the time between two readings.
+const READING_GAP: Duration = Duration::from_micros(40);
 
 /// Counts steps, and says when to read the clock: after many short steps, or after one long one.
 pub(super) struct Pacer {
     left: Cell<u32>,
     stride: Cell<u32>,
     max_stride: u32,
-    last_reading: Cell<Moment>,
+    last_reading: Cell<Instant>,
 }
 
 impl Pacer {
-    pub(super) fn new(max_stride: u32) -> Self {
+    pub(super) fn new(now: Instant, max_stride: u32) -> Self {
         Self {
             left: Cell::new(max_stride),
             stride: Cell::new(max_stride),
             max_stride,
-            last_reading: Cell::new(Moment::now()),
+            last_reading: Cell::new(now),
         }
     }
 
-    /// Counts a step. If this returns true, call `read`.
+    /// Counts a step. If this returns true, call `adjust`.
     #[inline(always)]
     pub(super) fn step(&self) -> bool {
         let left = self.left.get().wrapping_sub(1);
@@ -65,25 +68,24 @@ impl Pacer {
         self.left.get()
     }
 
-    pub(super) fn read(&self) -> Moment {
-        let now = Moment::now();
-        let (stride, gap) = (self.stride.get(), now.since(self.last_reading.get()));
+    /// Fits the number of steps until the next reading to how long the last ones took.
+    pub(super) fn adjust(&self, now: Instant) {
+        let (stride, gap) = (self.stride.get(), now - self.last_reading.get());
         let stride = match gap.as_nanos() / READING_GAP.as_nanos() {
             0 => (stride * 2).min(self.max_stride),
             excess => (u128::from(stride) / excess).max(1) as u32,
         };
         self.restart(now, stride);
-        now
     }
 
-    pub(super) fn restart(&self, now: Moment, stride: u32) {
+    pub(super) fn restart(&self, now: Instant, stride: u32) {
         self.last_reading.set(now);
         self.stride.set(stride);
         self.left.set(stride);
     }
 
     /// Does not count the time up to `now` as time spent on steps.
-    pub(super) fn skip_to(&self, now: Moment) {
+    pub(super) fn skip_to(&self, now: Instant) {
         self.last_reading.set(now);
     }
 

@@ -1,0 +1,85 @@
+//! Finds live jobs from any thread: all of them, or the one that some thread is polling.
+
+use std::ops::ControlFlow;
+use std::ptr::{NonNull, null_mut};
+
+use super::heap::Heap;
+use super::page::Slot;
+use super::{Allocator, Host, Job, JobRef, Sighted};
+use crate::sync::atomic::AtomicPtr;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{Arc, Mutex};
+
+/// The heaps of one host, until they are closed.
+pub(crate) struct Heaps(Mutex<Option<Vec<Arc<Heap>>>>);
+
+/// The job that one thread is polling. It holds no reference, so it costs a poll two plain stores.
+#[derive(Default)]
+pub(crate) struct Polled(AtomicPtr<Slot>);
+
+impl Polled {
+    /// # Safety
+    ///
+    /// The job is in one of the [`Heaps`] that are asked about `self`, and `clear` is called on this
+    /// thread before the job ends or is passed on.
+    #[inline(always)]
+    pub(crate) unsafe fn set(&self, job: &Job) {
+        self.0.store(job.0.0.as_ptr().cast(), Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn clear(&self) {
+        self.0.store(null_mut(), Relaxed);
+    }
+}
+
+impl Heaps {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Some(Vec::new())))
+    }
+
+    /// An allocator whose jobs the other methods find.
+    pub(crate) fn allocator(&self, host: Host) -> Allocator {
+        let allocator = Allocator::new(host);
+        if let Some(heaps) = &mut *self.0.lock() {
+            heaps.push(allocator.heap().clone());
+        }
+        allocator
+    }
+
+    /// Lets go of the heaps, which keep their host alive. No job is found after this.
+    pub(crate) fn close(&self) {
+        let heaps = self.0.lock().take();
+        drop(heaps);
+    }
+
+    /// Shows each live job to `visit`, under the rules of `Heap::scan`.
+    pub(crate) fn scan<B>(
+        &self,
+        mut visit: impl FnMut(Sighted<'_>) -> ControlFlow<B>,
+    ) -> Option<B> {
+        let heaps = self.0.lock().clone()?;
+        heaps
+            .iter()
+            .find_map(|heap| heap.scan(&mut visit).break_value())
+    }
+
+    pub(crate) fn live_jobs(&self) -> Vec<JobRef> {
+        let mut jobs = Vec::new();
+        self.scan(|sighted| {
+            jobs.extend(sighted.upgrade());
+            ControlFlow::<()>::Continue(())
+        });
+        jobs
+    }
+
+    /// The job that a thread is polling, at a cost that does not depend on how many jobs there are.
+    pub(crate) fn find(&self, polled: &Polled) -> Option<JobRef> {
+        let heaps = self.0.lock();
+        let _frozen = Vec::from_iter(heaps.as_ref()?.iter().map(|heap| heap.freeze()));
+        let slot = NonNull::new(polled.0.load(Acquire))?;
+        // SAFETY: a page is freed under its heap's lock, and after the `clear` of each of its jobs.
+        // Had that happened, the locks above would have shown the `clear` to the load.
+        unsafe { JobRef::sight(slot) }?.upgrade()
+    }
+}

@@ -1,0 +1,72 @@
+//! All that touches tokio's cooperative budget.
+//!
+//! tokio gives each poll 128 operations, after which its sockets, timers and channels return
+//! `Pending`. It documents neither that figure nor some of what is used here, so each such
+//! assumption has a test in `tests/tokio_assumptions`.
+
+use std::future::poll_fn;
+use std::mem::ManuallyDrop;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::task::coop::{self, RestoreOnPending};
+
+const WHOLE: usize = 128;
+
+/// The budget of one moment, which can be brought back any number of times.
+pub(super) struct Snapshot(ManuallyDrop<RestoreOnPending>);
+
+impl Snapshot {
+    /// `None` if the budget is spent.
+    pub(super) fn take() -> Option<Self> {
+        let snapshot = Self(ManuallyDrop::new(try_spend()?));
+        snapshot.restore();
+        Some(snapshot)
+    }
+
+    /// tokio's guard restores the budget only as it drops, and making another spends a unit. So
+    /// this drops a copy.
+    #[inline(always)]
+    pub(super) fn restore(&self) {
+        const { assert!(size_of::<RestoreOnPending>() < size_of::<u32>()) };
+        // SAFETY: the guard is too small to own memory or a descriptor. It is a saved number.
+        drop(unsafe { std::ptr::read::<RestoreOnPending>(&*self.0) });
+    }
+}
+
+fn try_spend() -> Option<RestoreOnPending> {
+    match coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(guard) => Some(guard),
+        Poll::Pending => None,
+    }
+}
+
+/// Makes `poll` cost one operation if it is ready, and yields instead if none is left.
+#[inline]
+pub(crate) fn spend<T>(
+    cx: &mut Context<'_>,
+    poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    let refund = ready!(coop::poll_proceed(cx));
+    let output = ready!(poll(cx));
+    refund.made_progress();
+    Poll::Ready(output)
+}
+
+/// Runs `call` with no limit, and then brings the budget back.
+pub(crate) fn unlimited<R>(call: impl FnOnce() -> R) -> R {
+    let mut call = Some(call);
+    let once = poll_fn(|_| Poll::Ready(call.take().map(|call| call())));
+    match pin!(coop::unconstrained(once)).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(result)) => result,
+        _ => unreachable!("the first poll makes the call"),
+    }
+}
+
+/// Whether there is a limit, as there is in a poll and is not inside `block_in_place`.
+pub(crate) fn is_limited() -> bool {
+    let Some(_refund) = try_spend() else {
+        return true;
+    };
+    (0..WHOLE).any(|_| try_spend().map(|guard| guard.made_progress()).is_none())
+}

@@ -1,0 +1,167 @@
+//! Gives the pool to work that has been seen to call `tokio::spawn`.
+//!
+//! Work is known by the line that spawned it. So when one of many like tasks is seen, say one for
+//! each connection, the rest follow.
+
+use std::cell::{Cell, RefCell};
+use std::panic::Location;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::runtime::Handle;
+
+use super::census::Mark;
+use super::{Entered, Reactor, Reactors};
+use crate::job::ignore_panic;
+use crate::sync::Mutex;
+
+type Line = &'static Location<'static>;
+
+fn key(line: Line) -> usize {
+    std::ptr::from_ref(line).addr()
+}
+
+#[derive(Default)]
+pub(super) struct Spawners {
+    /// Sorted. It only grows.
+    lines: Mutex<Vec<usize>>,
+    /// Their number, which tells a thread that its copy is old.
+    count: AtomicUsize,
+}
+
+impl Reactors {
+    #[cold]
+    fn note_spawner(&self, line: Line) {
+        let mut lines = self.spawners.lines.lock();
+        if let Err(position) = lines.binary_search(&key(line)) {
+            lines.insert(position, key(line));
+            self.spawners.count.store(lines.len(), Relaxed);
+        }
+        drop(lines);
+        self.start_pool();
+    }
+
+    fn pool_for(&self, line: Line) -> Option<&Handle> {
+        let spawners = &self.spawners;
+        let is_spawner = spawners.count.load(Relaxed) > 0
+            && spawners.lines.lock().binary_search(&key(line)).is_ok();
+        is_spawner.then(|| self.start_pool())?
+    }
+
+    /// Runs `call`, which comes from `line`, on a thread where the first reactor is current.
+    pub(crate) fn run_watched(&self, line: Line, call: impl FnOnce()) {
+        let _pool = self.pool_for(line).map(Entered::new);
+        self.watch(line, call);
+    }
+
+    fn watch<R>(&self, line: Line, call: impl FnOnce() -> R) -> R {
+        let Some(first) = self.watched(0) else {
+            return call();
+        };
+        let (before, result) = (first.census.mark(), call());
+        if first.census.mark().shows_spawn_since(before) {
+            self.note_spawner(line);
+        }
+        result
+    }
+
+    /// Runs `future`, which comes from `line`, on this thread. It moves to the pool only while `may_switch` says so.
+    #[cfg(not(dunlin_loom))]
+    pub(crate) fn block_on<F: Future>(
+        &self,
+        mut future: std::pin::Pin<&mut F>,
+        line: Line,
+        may_switch: impl Fn() -> bool,
+    ) -> F::Output {
+        let usual = self.usual(0).expect("only loom has no tokio");
+        if let Some(pool) = self.current_pool().or_else(|| self.pool_for(line)) {
+            return pool.block_on(future);
+        }
+        usual.block_on(async {
+            // The guard stays between polls, because the future may hold one of its own on top.
+            let mut pool = None;
+            std::future::poll_fn(|cx| {
+                if pool.is_none()
+                    && let Some(handle) = self.pool_for(line)
+                    && may_switch()
+                    && Handle::current().id() == usual.id()
+                {
+                    pool = Some(Entered::new(handle));
+                }
+                match pool {
+                    Some(_) => future.as_mut().poll(cx),
+                    None => self.watch(line, || future.as_mut().poll(cx)),
+                }
+            })
+            .await
+        })
+    }
+
+    #[cfg(dunlin_loom)]
+    pub(crate) fn block_on<F: Future>(
+        &self,
+        future: F,
+        _: Line,
+        _: impl Fn() -> bool,
+    ) -> F::Output {
+        loom::future::block_on(future)
+    }
+}
+
+/// Chooses between a worker's reactor and the pool for each poll on one thread.
+pub(crate) struct Chooser<'a> {
+    reactors: &'a Reactors,
+    /// `None` if there is no choice.
+    reactor: Option<&'a Reactor>,
+    mark: Cell<Mark>,
+    /// A copy, so that a poll takes no lock.
+    lines: RefCell<Vec<usize>>,
+    /// It stays between polls, because entering writes to a count that all threads share.
+    pool: RefCell<Option<Entered>>,
+}
+
+impl<'a> Chooser<'a> {
+    pub(super) fn new(reactors: &'a Reactors, worker: usize) -> Self {
+        let reactor = reactors.watched(worker);
+        Self {
+            reactors,
+            reactor,
+            mark: Cell::new(reactor.map(|it| it.census.mark()).unwrap_or_default()),
+            lines: RefCell::default(),
+            pool: RefCell::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn before_poll(&self, line: impl FnOnce() -> Line) {
+        let count = self.reactors.spawners.count.load(Relaxed);
+        if count != 0 {
+            self.choose(line(), count);
+        }
+    }
+
+    #[inline(never)]
+    fn choose(&self, line: Line, count: usize) {
+        let (mut lines, mut pool) = (self.lines.borrow_mut(), self.pool.borrow_mut());
+        if lines.len() != count {
+            lines.clone_from(&self.reactors.spawners.lines.lock());
+        }
+        match (lines.binary_search(&key(line)), &*pool) {
+            (Ok(_), None) => *pool = self.reactors.start_pool().map(Entered::new),
+            // It panics if a pinned task has kept a guard of its own on top.
+            (Err(_), Some(_)) => ignore_panic(|| *pool = None),
+            _ => {}
+        }
+    }
+
+    /// A reactor's tasks do not run during a poll, so any new one is that poll's.
+    #[inline(always)]
+    pub(crate) fn after_poll(&self, line: impl FnOnce() -> Line) {
+        if let Some(reactor) = self.reactor
+            && let mark = reactor.census.mark()
+            && mark != self.mark.get()
+            && mark.shows_spawn_since(self.mark.replace(mark))
+        {
+            self.reactors.note_spawner(line());
+        }
+    }
+}

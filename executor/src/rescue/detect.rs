@@ -1,0 +1,133 @@
+//! Tells from samples of one thread whether it has stalled. It reads no clock and no thread itself.
+
+use std::time::Duration;
+
+use crate::scheduler::{Phase, Wait};
+
+/// The time between two samples.
+pub(super) const TICK: Duration = Duration::from_millis(3);
+/// A poll this long is a stall even if it computes, and is reported.
+const STALL: Duration = Duration::from_millis(9);
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) progress: u64,
+    pub(super) phase: Phase,
+    pub(super) wait: Option<Wait>,
+}
+
+/// What the system knows of a thread. Asking costs a system call.
+pub(super) trait SystemView {
+    fn cpu_time(&self) -> Option<Duration>;
+    /// Whether it is on a CPU or waits for one.
+    fn is_runnable(&self) -> Option<bool>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Condition {
+    /// Ever since the last sample.
+    #[default]
+    Asleep,
+    Running,
+    /// It is in the same poll as at the last sample.
+    Slow,
+    /// With the time that the poll has taken, not counting its waits for a CPU.
+    Stalled(Cause, Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// Or the system does not say.
+    Computing,
+    Blocked,
+    Announced(Wait),
+}
+
+impl Condition {
+    pub(super) fn stall(self) -> Option<(Cause, Duration)> {
+        match self {
+            Self::Stalled(cause, length) => Some((cause, length)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StallTracker {
+    condition: Condition,
+    progress: u64,
+    sampled_at: Duration,
+    cpu_time: Option<Duration>,
+    length: Duration,
+    is_reported: bool,
+}
+
+impl StallTracker {
+    pub(super) fn observe(
+        &mut self,
+        now: Duration,
+        sample: Sample,
+        system: &impl SystemView,
+    ) -> Condition {
+        let has_moved = sample.progress != self.progress;
+        let is_awake = sample.phase != Phase::Asleep;
+        if has_moved || !is_awake {
+            *self = Self {
+                condition: match sample.wait {
+                    Some(wait) => Condition::Stalled(Cause::Announced(wait), Duration::ZERO),
+                    None if has_moved => Condition::Running,
+                    None => Condition::Asleep,
+                },
+                progress: sample.progress,
+                sampled_at: now,
+                cpu_time: is_awake.then(|| system.cpu_time()).flatten(),
+                ..Self::default()
+            };
+        } else if now - self.sampled_at >= TICK {
+            self.condition = self.examine(now, sample.wait, system);
+        }
+        self.condition
+    }
+
+    /// For a thread that has been in one poll since the last sample.
+    fn examine(
+        &mut self,
+        now: Duration,
+        wait: Option<Wait>,
+        system: &impl SystemView,
+    ) -> Condition {
+        let elapsed = now - std::mem::replace(&mut self.sampled_at, now);
+        if let Some(wait) = wait {
+            self.length += elapsed;
+            return Condition::Stalled(Cause::Announced(wait), self.length);
+        }
+        let before = std::mem::replace(&mut self.cpu_time, system.cpu_time());
+        let used = (self.cpu_time.zip(before)).map(|(after, before)| after.saturating_sub(before));
+        let is_runnable = match used {
+            Some(used) if used >= elapsed / 2 => Some(true),
+            _ => system.is_runnable(),
+        };
+        // Covering for a thread that waits for a CPU would add one to a machine that has too many.
+        self.length += used
+            .filter(|_| is_runnable == Some(true))
+            .unwrap_or(elapsed);
+        match is_runnable {
+            Some(false) => Condition::Stalled(Cause::Blocked, self.length),
+            _ if self.length >= STALL => Condition::Stalled(Cause::Computing, self.length),
+            _ => Condition::Slow,
+        }
+    }
+
+    pub(super) fn condition(&self) -> Condition {
+        self.condition
+    }
+
+    /// True once for each stall that is long enough, and was not announced.
+    pub(super) fn take_report(&mut self) -> bool {
+        let is_due = matches!(self.condition, Condition::Stalled(Cause::Computing | Cause::Blocked, length) if length >= STALL);
+        is_due && !std::mem::replace(&mut self.is_reported, true)
+    }
+}
+
+#[cfg(test)]
+mod tests;

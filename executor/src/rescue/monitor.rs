@@ -1,0 +1,257 @@
+//! The thread that samples the runners and carries out the plan. It runs no job, and no subscriber
+//! if it can help it.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::Spawner;
+use super::backup::Backup;
+use super::detect::{Condition, Sample, StallTracker, TICK};
+use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
+use super::probe::Probe;
+use super::report::{Report, Reporter, STACK_SIZE};
+use crate::reactor::PoolSample;
+use crate::scheduler::threads::Afterwards;
+use crate::scheduler::{Duty, Phase, RunnerShared, Scheduler, Stage};
+use crate::sync::Arc;
+
+struct Monitor {
+    watcher: Watcher,
+    probes: Arc<[Probe]>,
+    trackers: Vec<StallTracker>,
+    backups: Vec<Backup>,
+    spawn: Spawner,
+    max_in_place: usize,
+    pool: PoolSample,
+    cancelling_since: Option<Duration>,
+    has_stopped_tokio: bool,
+    /// Whether the last attempt to start a thread failed, and so has been reported.
+    lacks_threads: bool,
+}
+
+/// What is done for each runner by itself.
+struct Watcher {
+    scheduler: Arc<Scheduler>,
+    reporter: Reporter,
+}
+
+/// `probes` are the workers'. Up to `max_in_place` backups may be in `block_in_place` uncounted.
+pub(crate) fn start(
+    scheduler: &Arc<Scheduler>,
+    probes: Arc<[Probe]>,
+    max_in_place: usize,
+    spawn: Spawner,
+) -> io::Result<()> {
+    let monitor = Monitor {
+        watcher: Watcher {
+            scheduler: scheduler.clone(),
+            reporter: Reporter::new(scheduler.threads.clone()),
+        },
+        trackers: probes.iter().map(|_| StallTracker::default()).collect(),
+        probes,
+        backups: Vec::new(),
+        spawn,
+        max_in_place,
+        pool: PoolSample::default(),
+        cancelling_since: None,
+        has_stopped_tokio: false,
+        lacks_threads: false,
+    };
+    let scheduler = scheduler.clone();
+    (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
+        monitor.run();
+        scheduler.stop_pool();
+        Afterwards::Exit
+    })
+}
+
+impl Monitor {
+    fn run(mut self) {
+        let (scheduler, start) = (self.watcher.scheduler.clone(), Instant::now());
+        let mut next_tick = Duration::ZERO;
+        while scheduler.stage() != Stage::Drained {
+            let now = start.elapsed();
+            let seen = self.observe(now);
+            let plan = plan(&seen);
+            for (worker, order) in plan.orders.into_iter().enumerate() {
+                self.carry_out(worker, order);
+            }
+            self.queue_offers(&seen);
+            if plan.stop_tokio && !self.has_stopped_tokio {
+                let stopped = scheduler.stop_tokio_early(&self.spawn);
+                self.has_stopped_tokio = self.note_start(stopped).is_some();
+            }
+
+            let is_tick = now >= next_tick;
+            if is_tick {
+                next_tick = now + TICK;
+                let before = std::mem::replace(&mut self.pool, scheduler.reactors.sample_pool());
+                if !plan.may_doze || !self.pool.is_asleep() {
+                    scheduler.reactors.thaw(before, self.pool);
+                }
+            }
+            let left = next_tick.saturating_sub(start.elapsed());
+            if plan.may_doze && self.pool.is_asleep() {
+                scheduler.alarm.doze(|| self.is_unchanged(&seen));
+                next_tick = Duration::ZERO;
+            } else if is_tick || seen.has_announced_wait() || scheduler.is_closed() {
+                scheduler.alarm.nap(left);
+            } else {
+                // The wait that rang is over already, and a stream of those must not keep this busy.
+                std::thread::sleep(left);
+            }
+        }
+    }
+
+    fn observe(&mut self, now: Duration) -> Observations {
+        let scheduler = self.watcher.scheduler.clone();
+        let mut seen = Observations {
+            max_in_place: self.max_in_place,
+            has_reactors: scheduler.reactors.of(0).is_some() && !self.has_stopped_tokio,
+            ..Observations::default()
+        };
+        if scheduler.stage() != Stage::Polling {
+            seen.shutdown = Some(Shutdown {
+                age: now - *self.cancelling_since.get_or_insert(now),
+                is_awaited: scheduler.is_shutdown_awaited(),
+            });
+        }
+        for (index, worker) in scheduler.workers.iter().enumerate() {
+            let parts = (
+                &*worker.runner,
+                &self.probes[index],
+                &mut self.trackers[index],
+            );
+            seen.workers.push(Worker {
+                thread: self.watcher.watch(now, index, parts, true),
+                backup: None,
+                has_pinned_jobs: worker.pinned.get() > 0,
+            });
+        }
+        self.backups.retain(|backup| !backup.state().is_retired);
+        for backup in &mut self.backups {
+            let state = backup.state();
+            let thread = match state.covering {
+                Some(worker) => self.watcher.watch(now, worker, backup.parts(), false),
+                None => Thread::STARTING,
+            };
+            match (state.assignment, state.covering) {
+                (Some((worker, _)), _) => seen.workers[worker].backup = Some(thread),
+                (None, Some(_)) => seen.dismissed.push(thread),
+                (None, None) => {}
+            }
+        }
+        seen.work_waits = scheduler.work_waits();
+        seen
+    }
+
+    fn carry_out(&mut self, worker: usize, order: Order) {
+        let is_its = |it: &Backup| it.state().assignment.is_some_and(|(its, _)| its == worker);
+        let present = self.backups.iter().position(is_its);
+        let assignment = match order {
+            Order::Appoint(duty) if self.appoint(worker, duty) => None,
+            Order::Appoint(duty) | Order::Keep(duty) => Some((worker, duty)),
+            Order::Dismiss => None,
+        };
+        present.inspect(|&present| _ = self.backups[present].assign(assignment));
+    }
+
+    fn appoint(&mut self, worker: usize, duty: Duty) -> bool {
+        let assignment = Some((worker, duty));
+        // The first few get all the work, so that the others can retire.
+        for has_started in [true, false] {
+            let is_idle = |backup: &&Backup| {
+                let state = backup.state();
+                state.has_started == has_started
+                    && state.assignment.is_none()
+                    && state.covering.is_none()
+            };
+            if (self.backups.iter().filter(is_idle)).any(|backup| backup.assign(assignment)) {
+                return true;
+            }
+        }
+        let started = Backup::start(&self.watcher.scheduler, &self.spawn);
+        let backup = self.note_start(started).filter(|it| it.assign(assignment));
+        backup.map(|backup| self.backups.push(backup)).is_some()
+    }
+
+    /// A busy worker does not steal offers, nor does a backup, so those of a stalled thread are queued.
+    fn queue_offers(&mut self, seen: &Observations) {
+        let scheduler = &self.watcher.scheduler;
+        let runs_jobs = |it: &Backup| matches!(it.state().assignment, Some((_, Duty::Jobs)));
+        if seen.workers.iter().all(|it| it.thread.is_stalled())
+            && !self.backups.iter().any(runs_jobs)
+        {
+            return;
+        }
+        for (index, worker) in scheduler.workers.iter().enumerate() {
+            if worker.is_stalled() {
+                scheduler.queue_offer(index, &worker.runner);
+            }
+        }
+        for backup in &mut self.backups {
+            if let (Some(worker), (runner, _, tracker)) = (backup.state().covering, backup.parts())
+                && tracker.condition().stall().is_some()
+            {
+                scheduler.queue_offer(worker, runner);
+            }
+        }
+    }
+
+    /// The second look that `Alarm::doze` asks for.
+    fn is_unchanged(&self, seen: &Observations) -> bool {
+        let scheduler = &self.watcher.scheduler;
+        let mut workers = scheduler.workers.iter().zip(&seen.workers);
+        workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
+            && scheduler.reactors.sample_pool().is_asleep()
+    }
+
+    fn note_start<T>(&mut self, started: io::Result<T>) -> Option<T> {
+        let was_reported = std::mem::replace(&mut self.lacks_threads, started.is_err());
+        let report =
+            |error| (!was_reported).then(|| self.watcher.reporter.send(Report::NoThread(error)));
+        started.map_err(report).ok()
+    }
+}
+
+impl Watcher {
+    /// `worker` is the one that the runner is, or covers for.
+    fn watch(
+        &mut self,
+        now: Duration,
+        worker: usize,
+        (runner, probe, tracker): (&RunnerShared, &Probe, &mut StallTracker),
+        is_worker: bool,
+    ) -> Thread {
+        let (scheduler, vitals) = (&self.scheduler, &runner.vitals);
+        let sample = Sample {
+            progress: vitals.progress(),
+            phase: vitals.phase(),
+            wait: vitals.wait(),
+        };
+        let (condition, phase) = (tracker.observe(now, sample, probe), sample.phase);
+        if is_worker {
+            scheduler.set_stalled(worker, condition.stall().is_some());
+        }
+        if condition != Condition::Asleep {
+            runner.remind();
+        }
+        if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
+            scheduler.relieve(worker, runner);
+        }
+        if tracker.take_report() {
+            scheduler.workers[worker].stalls.add(1);
+            let job = scheduler.heaps.find(&vitals.polled);
+            self.reporter.send(Report::Stall { worker, phase, job });
+        }
+        Thread { condition, phase }
+    }
+}
+
+impl Thread {
+    /// A backup that has yet to take up its assignment.
+    const STARTING: Self = Self {
+        condition: Condition::Running,
+        phase: Phase::Jobs,
+    };
+}

@@ -1,0 +1,232 @@
+//! Decides who covers for whom. It is a pure function of what the monitor saw.
+//!
+//! 1. A stalled worker gets a backup that drives its reactor.
+//! 2. While every worker is stalled, backups also run jobs: one for each CPU that is left over, where
+//!    each worker stands for one CPU, and each stalled thread that computes takes one.
+//! 3. If none is left over, one backup runs jobs all the same once the computing has lasted long.
+//! 4. A backup that stalls is replaced. Threads are limited, and come slowly beyond the first few.
+
+use std::time::Duration;
+
+use super::detect::{Cause, Condition};
+use crate::scheduler::{Duty, Phase, Wait};
+
+/// How long every worker's CPU is taken before one more is used.
+const LONG_COMPUTATION: Duration = Duration::from_millis(100);
+/// After this, a poll is taken to wait for something that only more threads, or a shutdown, can bring.
+const DEADLOCK: Duration = Duration::from_secs(1);
+const MAX_BACKUPS_PER_WORKER: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Thread {
+    pub(super) condition: Condition,
+    pub(super) phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Worker {
+    pub(super) thread: Thread,
+    pub(super) backup: Option<Thread>,
+    pub(super) has_pinned_jobs: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shutdown {
+    /// How long jobs have been being cancelled.
+    pub(super) age: Duration,
+    pub(super) is_awaited: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Observations {
+    pub(super) workers: Vec<Worker>,
+    /// Backups that cover for nobody any more, and have yet to finish a poll.
+    pub(super) dismissed: Vec<Thread>,
+    /// How many backups may be in `block_in_place` without counting toward the limits.
+    pub(super) max_in_place: usize,
+    pub(super) work_waits: bool,
+    /// False if the application drives the events, or once tokio has been stopped.
+    pub(super) has_reactors: bool,
+    pub(super) shutdown: Option<Shutdown>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Dismiss,
+    Keep(Duty),
+    /// In place of the present backup, if there is one.
+    Appoint(Duty),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    /// For each worker's backup.
+    pub(super) orders: Vec<Order>,
+    pub(super) stop_tokio: bool,
+    /// Nothing will need doing until some thread wakes.
+    pub(super) may_doze: bool,
+}
+
+pub(super) fn plan(seen: &Observations) -> Plan {
+    let is_given_up = seen.is_given_up();
+    let is_asleep = |it: &Worker| it.thread.condition == Condition::Asleep && it.backup.is_none();
+    Plan {
+        orders: match is_given_up {
+            true => vec![Order::Dismiss; seen.workers.len()],
+            false => seen.orders(),
+        },
+        stop_tokio: seen.only_tokio_holds_up_shutdown(),
+        may_doze: is_given_up || seen.workers.iter().all(is_asleep) && seen.dismissed.is_empty(),
+    }
+}
+
+impl Thread {
+    pub(super) fn is_stalled(self) -> bool {
+        self.condition.stall().is_some()
+    }
+
+    fn cause(self) -> Option<Cause> {
+        self.condition.stall().map(|(cause, _)| cause)
+    }
+
+    fn has_announced(self) -> bool {
+        matches!(self.cause(), Some(Cause::Announced(_)))
+    }
+
+    fn is_blocked(self) -> bool {
+        self.cause().is_some_and(|cause| cause != Cause::Computing)
+    }
+
+    fn seems_deadlocked(self) -> bool {
+        self.condition
+            .stall()
+            .is_some_and(|(_, length)| length >= DEADLOCK)
+    }
+
+    /// It is stuck in one of the reactor's own tasks, so no other thread can drive that.
+    fn holds_reactor(self) -> bool {
+        self.is_stalled() && self.phase == Phase::Reactor
+    }
+}
+
+impl Observations {
+    fn orders(&self) -> Vec<Order> {
+        let (mut cpus, mut threads) = (self.cpus_for_jobs(), self.available_threads());
+        // A worker that cancels leaves its reactor alone, but a blocked poll may be waiting on it.
+        let covers_all = self.shutdown.is_some() && self.threads().any(Thread::is_blocked);
+        let order = |worker: &Worker| {
+            let duty = if cpus > 0 { Duty::Jobs } else { Duty::Reactor };
+            let is_held =
+                worker.thread.holds_reactor() || worker.backup.is_some_and(Thread::holds_reactor);
+            let lacks_driver = self.has_reactors && !is_held;
+            let order = match worker.backup {
+                _ if !worker.thread.is_stalled() && !covers_all => Order::Dismiss,
+                Some(backup) if !backup.is_stalled() => Order::Keep(duty),
+                _ if threads > 0 && (lacks_driver || cpus > 0 && self.work_waits) => {
+                    Order::Appoint(duty)
+                }
+                // It goes on when its poll returns, and until then it needs no CPU.
+                Some(_) => return Order::Keep(duty),
+                None => Order::Dismiss,
+            };
+            threads -= usize::from(matches!(order, Order::Appoint(_)));
+            cpus -= usize::from(cpus > 0 && order != Order::Dismiss);
+            order
+        };
+        self.workers.iter().map(order).collect()
+    }
+
+    /// How many backups may run jobs.
+    fn cpus_for_jobs(&self) -> usize {
+        if !self.workers.iter().all(|worker| worker.thread.is_stalled()) {
+            return 0;
+        }
+        let computing_for = |thread: Thread| match thread.condition {
+            Condition::Stalled(Cause::Computing, length) => Some(length),
+            _ => None,
+        };
+        let computing = self.threads().filter_map(computing_for).count();
+        let shortest = self
+            .threads()
+            .filter_map(computing_for)
+            .min()
+            .unwrap_or_default();
+        match self.workers.len().checked_sub(computing) {
+            Some(0) => (shortest >= LONG_COMPUTATION).into(),
+            Some(left_over) => left_over,
+            None => (shortest >= DEADLOCK).into(),
+        }
+    }
+
+    /// How many more backups may be appointed.
+    fn available_threads(&self) -> usize {
+        let (mut excused, mut counted, mut recent) = (0, 0, 0);
+        for backup in self.backups() {
+            if backup.has_announced() && excused < self.max_in_place {
+                excused += 1;
+            } else {
+                counted += 1;
+                recent += usize::from(!backup.seems_deadlocked());
+            }
+        }
+        let workers = self.workers.len();
+        let prompt = (workers + 2).max(4).saturating_sub(recent);
+        prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
+    }
+
+    /// Whether nothing is left of a shutdown but polls that may be waiting on tokio's drivers.
+    fn only_tokio_holds_up_shutdown(&self) -> bool {
+        let Some(shutdown) = self.shutdown else {
+            return false;
+        };
+        // Such a poll may have called tokio's own `block_in_place`, which shows nothing.
+        let is_overdue = |it: Thread| it.seems_deadlocked() && shutdown.age >= DEADLOCK;
+        let may_fail = |thread: Thread, has_pinned_jobs: bool| match thread.cause() {
+            // The pinned jobs are dropped afterwards, and their destructors may need the drivers.
+            Some(Cause::Announced(Wait::InPlace)) => !has_pinned_jobs || is_overdue(thread),
+            Some(Cause::Blocked) => shutdown.is_awaited && is_overdue(thread),
+            _ => false,
+        };
+        let worker_is_done = |it: &Worker| {
+            it.thread.condition == Condition::Asleep || may_fail(it.thread, it.has_pinned_jobs)
+        };
+        let backup_is_done = |it: Thread| it.phase != Phase::Jobs || may_fail(it, false);
+        let can_be_cancelled = self.work_waits && self.available_threads() > 0;
+        !can_be_cancelled
+            && self.threads().any(Thread::is_blocked)
+            && self.workers.iter().all(worker_is_done)
+            && self.backups().all(backup_is_done)
+    }
+
+    /// Whether nobody waits for the shutdown, and only polls that may never return are left.
+    fn is_given_up(&self) -> bool {
+        let is_hopeless = |it: Thread| {
+            it.seems_deadlocked() && it.cause() != Some(Cause::Announced(Wait::CleanUp))
+        };
+        let is_over = |it: Thread| it.condition == Condition::Asleep || is_hopeless(it);
+        self.shutdown
+            .is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
+            && !(self.work_waits && self.available_threads() > 0)
+            && self.workers.iter().all(|worker| is_over(worker.thread))
+            && self
+                .backups()
+                .all(|it| it.phase != Phase::Jobs || is_hopeless(it))
+    }
+
+    pub(super) fn has_announced_wait(&self) -> bool {
+        self.threads().any(Thread::has_announced)
+    }
+
+    fn backups(&self) -> impl Iterator<Item = Thread> {
+        let covering = self.workers.iter().filter_map(|worker| worker.backup);
+        covering.chain(self.dismissed.iter().copied())
+    }
+
+    fn threads(&self) -> impl Iterator<Item = Thread> {
+        let workers = self.workers.iter().map(|worker| worker.thread);
+        workers.chain(self.backups())
+    }
+}
+
+#[cfg(test)]
+mod tests;

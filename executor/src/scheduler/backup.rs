@@ -1,0 +1,165 @@
+//! How other threads cover for a worker that is stuck in a poll. Higher floors decide when.
+//!
+//! Nothing is moved. The worker's jobs stay in its queues, and whoever covers takes the first and
+//! polls it at once. A backup also queues jobs where the worker would have, at the back of its
+//! queues. So the jobs keep their order, whichever thread serves them and however often that changes.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use super::queues::in_turn;
+use super::role::Role;
+use super::runner::{Pause, Runner};
+use super::{Phase, RunnerShared, Scheduler, Stage, Tally};
+use crate::reactor::Chooser;
+use crate::sync::Arc;
+
+/// How often a backup tries for a reactor that another thread still has.
+const RETRY: Duration = Duration::from_millis(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Duty {
+    /// Drive the worker's reactor, and leave the jobs to other workers.
+    Reactor,
+    /// Drive the reactor, and run jobs.
+    Jobs,
+}
+
+impl Scheduler {
+    /// Has even busy workers serve the queues of `worker`, or no longer. One thread calls this.
+    pub(crate) fn set_stalled(&self, worker: usize, is_stalled: bool) {
+        let worker = &self.workers[worker];
+        if worker.is_stalled() != is_stalled {
+            worker.stalled.set(is_stalled.into());
+            self.stalled_workers.add(if is_stalled { 1 } else { -1 });
+        }
+    }
+
+    pub(super) fn has_stalled_worker(&self) -> bool {
+        self.stalled_workers.get() != 0
+    }
+
+    /// For a runner that has been in one poll for a while, in the place of `worker`: wakes a sleeper
+    /// for the work that the runner had meant to do itself.
+    pub(crate) fn relieve(&self, worker: usize, runner: &RunnerShared) {
+        if runner.vitals.phase() == Phase::Reactor {
+            // In one of the reactor's tasks it may count as a sleeper, and swallow a notification.
+            // If it is only busy with many, or has just parked, the signal has it come round.
+            self.excuse_sleeper(runner);
+            runner.signal.notify();
+        }
+        if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
+            self.sleepers.notify();
+        }
+    }
+
+    /// Makes a task of the oldest branch that a stalled runner offers, for threads that do not steal.
+    pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
+        // A shutdown would not see the new task. The branch is dropped with its parent.
+        if !self.is_closed()
+            && let Some(job) = (runner.offers.oldest()).and_then(|it| runner.offers.steal(it, self))
+        {
+            let worker = &self.workers[worker];
+            worker.branches.edit(|jobs| jobs.push_front(job));
+            worker.runner.signal.notify();
+            self.sleepers.notify();
+        }
+    }
+
+    /// The backups that are covering for a worker.
+    pub(crate) fn backups(&self) -> Vec<Arc<RunnerShared>> {
+        self.backups.lock().clone()
+    }
+
+    /// Covers for `worker` on this thread, until `duty` gives none. Whoever changes its answer must
+    /// notify the signal of `shared`. It breaks if the scheduler will never need a backup again.
+    pub(crate) fn cover(
+        self: &Arc<Self>,
+        worker: usize,
+        shared: &Arc<RunnerShared>,
+        duty: impl Fn() -> Option<Duty>,
+    ) -> ControlFlow<()> {
+        let backup = Backup {
+            runner: Runner::new(self.clone(), shared.clone(), worker),
+            next_source: Tally::default(),
+        };
+        self.backups.lock().push(shared.clone());
+        if backup.runner.join() {
+            Role::Backup(&backup.runner).during(|| backup.run(duty));
+            backup.runner.leave();
+        }
+        self.backups.lock().retain(|it| !Arc::ptr_eq(it, shared));
+        // The worker may be back, and asleep outside its reactor.
+        self.workers[worker].runner.signal.notify();
+        match self.stage() {
+            Stage::Drained => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+}
+
+struct Backup {
+    runner: Runner,
+    next_source: Tally,
+}
+
+impl Backup {
+    fn run(&self, duty: impl Fn() -> Option<Duty>) {
+        let runner = &self.runner;
+        runner.wake_up(Phase::Jobs);
+        loop {
+            let pause = runner.run_steps(|tokio| self.step(duty(), tokio));
+            match (pause, duty()) {
+                (Pause::Close, _) => runner.close(),
+                (_, None) => break,
+                (Pause::PollReactor, _) => _ = runner.poll_reactor(),
+                (Pause::Park, _) if runner.is_finished() => break,
+                (Pause::Park, Some(Duty::Jobs)) => _ = runner.park(|| self.sleep()),
+                (Pause::Park, Some(Duty::Reactor)) => {
+                    runner.end_search();
+                    self.sleep();
+                }
+            }
+        }
+        runner.end_search();
+        runner.shared.vitals.set_phase(Phase::Asleep);
+    }
+
+    fn step(&self, duty: Option<Duty>, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
+        let (runner, now) = (&self.runner, self.runner.now());
+        runner.shared.begin_maintenance();
+        if runner.must_close() {
+            return ControlFlow::Break(Pause::Close);
+        }
+        if duty != Some(Duty::Jobs) {
+            return ControlFlow::Break(Pause::Park);
+        }
+        if runner.parker.is_reactor_due(now) {
+            return ControlFlow::Break(Pause::PollReactor);
+        }
+        runner.renew_allowances(now);
+        let scheduler = &runner.scheduler;
+        let take = |source: usize| match scheduler.workers.get(source) {
+            // Work that needs a worker to run on may need none to be cancelled.
+            Some(worker) => worker.take_in_place(runner.is_cancelling.get()),
+            None => scheduler.shared.pop(),
+        };
+        let Some(job) = in_turn(&self.next_source, scheduler.workers.len() + 1, take) else {
+            return ControlFlow::Break(Pause::Park);
+        };
+        if let Some(job) = runner.poll(job, tokio) {
+            runner.queue_as_backup(job);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn sleep(&self) {
+        let runner = &self.runner;
+        let sleep = || runner.sleep_in_reactor(Some(RETRY));
+        match runner.is_cancelling.get() {
+            false => sleep(),
+            // The last job may end meanwhile, so what the reactor's tasks spawn must be refused.
+            true => Role::Blocked(runner).during(sleep),
+        }
+    }
+}

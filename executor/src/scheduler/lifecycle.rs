@@ -1,0 +1,281 @@
+//! The whole of a shutdown, in the order in which it happens.
+//!
+//! 1. **Close.** Spawns from outside are refused, and each runner gets a while to finish its poll.
+//! 2. **Cancel.** Every live job is aborted. Runners go on as before, except that they cancel each
+//!    job that they take, where it is allowed to run. So do the jobs that destructors spawn.
+//! 3. **Drain.** Whoever runs out of jobs looks for a live one, under a lock, so the last to look
+//!    finds none. The runners then leave.
+//! 4. **Stop tokio.** The reactors and the pool drop their tasks and drivers. This comes before the
+//!    drain if the last polls are blocked, for they may be waiting on those drivers.
+//! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::Scheduler;
+use super::runner::Runner;
+use crate::job::{Job, JobRef};
+use crate::sync::atomic::AtomicBool;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::{Arc, Condvar, Mutex};
+
+/// How long polls in progress get before any job is dropped. Waiting for ever would hang on a poll
+/// that blocks until some other task is dropped.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub(super) struct Lifecycle {
+    closed: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    stage: Stage,
+    /// Runners that may still be resuming jobs.
+    polling: usize,
+    is_awaited: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    /// The scheduler is open, or polls in progress have their grace.
+    Polling,
+    Cancelling,
+    Drained,
+}
+
+impl Lifecycle {
+    pub(super) fn new(workers: usize) -> Self {
+        Self {
+            closed: AtomicBool::new(false),
+            state: Mutex::new(State {
+                stage: Stage::Polling,
+                polling: workers,
+                is_awaited: true,
+            }),
+            changed: Condvar::default(),
+        }
+    }
+}
+
+impl Scheduler {
+    /// Shuts down, and waits for that no longer than `patience`.
+    pub(crate) fn shut_down(&self, patience: Option<Duration>) {
+        // A thread cannot wait for its own end.
+        let patience = self.owns_thread().then_some(Duration::ZERO).or(patience);
+        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        self.close();
+        self.cancel_after(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
+        // There may be no worker left to find that out.
+        self.try_drain();
+        if !self.threads.join(deadline) {
+            self.lifecycle.state.lock().is_awaited = false;
+        }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.lifecycle.closed.load(Relaxed)
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        self.lifecycle.state.lock().stage
+    }
+
+    /// False once `shut_down` has given up waiting.
+    pub(crate) fn is_shutdown_awaited(&self) -> bool {
+        self.lifecycle.state.lock().is_awaited
+    }
+
+    /// Counts out workers whose threads could not be started.
+    pub(crate) fn forget_workers(&self, count: usize) {
+        self.lifecycle.state.lock().polling -= count;
+    }
+}
+
+// 1. Close.
+
+impl Scheduler {
+    fn close(&self) {
+        (self.shared).edit(|_| self.lifecycle.closed.store(true, Relaxed));
+        self.interrupt_runners();
+    }
+
+    fn interrupt_runners(&self) {
+        self.workers.iter().for_each(|it| it.runner.interrupt());
+        self.backups().iter().for_each(|it| it.interrupt());
+    }
+
+    #[inline(never)]
+    pub(super) fn submit_from_outside(&self, job: Job) {
+        // Under the queue's lock, so that the job is queued before the close or not at all.
+        let refused = self.shared.edit(|jobs| {
+            if self.is_closed() {
+                return Some(job);
+            }
+            jobs.push_back(job);
+            None
+        });
+        match refused {
+            None => self.sleepers.notify(),
+            Some(job) => self.refuse(job),
+        }
+    }
+
+    /// Cancels a job that came too late, as tokio does: within the spawn.
+    #[cold]
+    pub(crate) fn refuse(&self, job: Job) {
+        let _current = self.reactors.enter(0);
+        job.run_to_end(true);
+        // A runner may have seen the job alive, and gone to sleep.
+        self.try_drain();
+    }
+}
+
+impl Runner {
+    /// For a backup: counts it among the runners, unless there is nothing left to run.
+    #[must_use]
+    pub(super) fn join(&self) -> bool {
+        let mut state = self.scheduler.lifecycle.state.lock();
+        match state.stage {
+            Stage::Polling => state.polling += 1,
+            Stage::Cancelling => self.is_cancelling.set(true),
+            Stage::Drained => return false,
+        }
+        true
+    }
+
+    pub(super) fn must_close(&self) -> bool {
+        !self.is_cancelling.get() && self.scheduler.is_closed()
+    }
+
+    /// Stops resuming jobs, and returns when they may be cancelled.
+    pub(super) fn close(&self) {
+        let lifecycle = &self.scheduler.lifecycle;
+        self.end_search();
+        self.while_asleep(|| {
+            self.stop_polling();
+            let mut state = lifecycle.state.lock();
+            while state.stage == Stage::Polling {
+                state = lifecycle.changed.wait(state, None);
+            }
+        });
+    }
+
+    fn stop_polling(&self) {
+        let lifecycle = &self.scheduler.lifecycle;
+        self.is_cancelling.set(true);
+        let mut state = lifecycle.state.lock();
+        state.polling -= 1;
+        if state.polling == 0 {
+            lifecycle.changed.notify_all();
+        }
+        // A poll that outlasted the grace may have made jobs that the first sweep missed.
+        if state.stage != Stage::Polling {
+            drop(state);
+            self.scheduler.abort_all();
+        }
+    }
+}
+
+// 2. Cancel.
+
+impl Scheduler {
+    fn cancel_after(&self, grace: Duration) {
+        let (lifecycle, clock) = (&self.lifecycle, &self.config.clock);
+        let (end, mut state) = (clock.now() + grace, lifecycle.state.lock());
+        while state.polling > 0
+            && let left = end.saturating_duration_since(clock.now())
+            && !left.is_zero()
+        {
+            state = lifecycle.changed.wait(state, Some(left));
+        }
+        state.stage = Stage::Cancelling;
+        drop(state);
+        lifecycle.changed.notify_all();
+        self.abort_all();
+    }
+
+    fn abort_all(&self) {
+        self.heaps.live_jobs().iter().for_each(JobRef::abort);
+    }
+}
+
+// 3. Drain.
+
+impl Runner {
+    /// For a runner that has run out of jobs.
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_cancelling.get() && self.scheduler.try_drain()
+    }
+
+    /// Undoes `join`.
+    pub(super) fn leave(&self) {
+        if !self.is_cancelling.get() {
+            self.stop_polling();
+        }
+        // This thread may have ended the last job.
+        self.scheduler.try_drain();
+    }
+}
+
+impl Scheduler {
+    /// Whether every job has ended. The first call to find that wakes the other threads.
+    ///
+    /// Blocking jobs do not count: they may be waiting for something that tokio's end will drop.
+    fn try_drain(&self) -> bool {
+        let mut state = self.lifecycle.state.lock();
+        let has_live_job = || {
+            let found = self.heaps.scan(|job| match job.seems_blocking() {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            });
+            found.is_some()
+        };
+        if state.stage == Stage::Cancelling && state.polling == 0 && !has_live_job() {
+            state.stage = Stage::Drained;
+            // No sooner: until now a thief may make a task of a branch, which scans must find.
+            *self.outside.lock() = None;
+            self.heaps.close();
+            self.interrupt_runners();
+            self.alarm.ring();
+        }
+        state.stage == Stage::Drained
+    }
+}
+
+// 4. Stop tokio. Each part stops on a thread of its own, and all at the same time: a blocking job
+// of one may be waiting for a task of another to be dropped.
+
+impl Runner {
+    /// For a worker, after the drain.
+    pub(super) fn stop_reactor(&self) {
+        self.scheduler.stop_reactor(self.index);
+    }
+}
+
+impl Scheduler {
+    /// For a thread that is no worker, after the drain.
+    pub(crate) fn stop_pool(&self) {
+        self.reactors.pool().inspect(|pool| pool.stop());
+    }
+
+    /// Stops tokio before the drain, on threads from `spawn`, so that waits on its drivers fail.
+    pub(crate) fn stop_tokio_early(
+        self: &Arc<Self>,
+        spawn: impl Fn(Box<dyn FnOnce() + Send>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.reactors.begin_stop();
+        self.interrupt_runners();
+        for worker in (0..self.workers.len()).filter(|&it| self.reactors.of(it).is_some()) {
+            let scheduler = self.clone();
+            spawn(Box::new(move || scheduler.stop_reactor(worker)))?;
+        }
+        let scheduler = self.clone();
+        spawn(Box::new(move || scheduler.stop_pool()))
+    }
+
+    fn stop_reactor(&self, worker: usize) {
+        self.reactors.of(worker).inspect(|reactor| reactor.stop());
+    }
+}

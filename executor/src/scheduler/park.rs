@@ -1,0 +1,196 @@
+//! A runner's time away from jobs: polling its reactor, sleeping, and waking others.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::Phase;
+use super::role::Role;
+use super::runner::Runner;
+use crate::reactor::Signal;
+use crate::sync::LOOM;
+
+/// How often a busy runner polls for I/O and timers.
+const REACTOR_GAP: Duration = Duration::from_micros(100);
+/// How often a runner that goes to sleep gives its cached frames back.
+const TRIM_GAP: Duration = Duration::from_millis(100);
+/// How often a runner may wake a sleeper in vain. See `Runner::hint`.
+const HINT_GAP: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
+
+pub(super) struct Parker {
+    is_searching: Cell<bool>,
+    /// It is on the list of sleepers, though it may be running the reactor's tasks.
+    is_sleeper: Cell<bool>,
+    in_reactor: Cell<bool>,
+    reactor_due: Cell<Instant>,
+    hint_due: Cell<Instant>,
+    trim_due: Cell<Instant>,
+}
+
+impl Parker {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            is_searching: Cell::new(false),
+            is_sleeper: Cell::new(false),
+            in_reactor: Cell::new(false),
+            reactor_due: Cell::new(now + REACTOR_GAP),
+            hint_due: Cell::new(now),
+            trim_due: Cell::new(now + TRIM_GAP),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn in_reactor(&self) -> bool {
+        self.in_reactor.get()
+    }
+
+    pub(super) fn is_searching(&self) -> bool {
+        self.is_searching.get()
+    }
+
+    pub(super) fn is_reactor_due(&self, now: Instant) -> bool {
+        now >= self.reactor_due.get()
+    }
+
+    pub(super) fn make_reactor_due(&self) {
+        self.reactor_due.update(|due| due - REACTOR_GAP);
+    }
+}
+
+impl Runner {
+    pub(super) fn try_start_search(&self) -> bool {
+        let may = self.parker.is_searching() || self.scheduler.sleepers.try_start_search();
+        self.parker.is_searching.set(may);
+        may
+    }
+
+    #[inline(always)]
+    pub(super) fn end_search(&self) {
+        if self.parker.is_searching() {
+            self.parker.is_searching.set(false);
+            self.scheduler.end_search();
+        }
+    }
+
+    /// Runs a batch of the reactor's tasks and polls for events, without waiting for any.
+    pub(super) fn poll_reactor(&self) -> Instant {
+        if !self.is_cancelling.get() {
+            self.end_search();
+            self.try_drive(None);
+            self.shared.vitals.set_phase(Phase::Jobs);
+        }
+        self.back_to_jobs()
+    }
+
+    /// Sleeps in `sleep` until there may be a job. That must return once the signal is notified.
+    pub(super) fn park(&self, sleep: impl FnOnce()) -> Instant {
+        let (scheduler, parker) = (&self.scheduler, &self.parker);
+        scheduler.add_sleeper(&self.shared, parker.is_searching.take());
+        parker.is_sleeper.set(true);
+        self.shared.vitals.parks.add(1);
+        if parker.reactor_due.get() >= parker.trim_due.get() {
+            parker.trim_due.set(parker.reactor_due.get() + TRIM_GAP);
+            crate::frame::trim_pool();
+        }
+        sleep();
+        if parker.is_sleeper.take() {
+            let was_notified = scheduler.sleepers.remove(&self.shared);
+            parker.is_searching.set(was_notified);
+        }
+        self.back_to_jobs()
+    }
+
+    /// Drives the reactor until the signal is notified. If the reactor cannot be had, this waits
+    /// for the signal alone, and for no longer than `retry`.
+    pub(super) fn sleep_in_reactor(&self, retry: Option<Duration>) {
+        match self.try_drive(Some(&self.shared.signal)) {
+            true => self.wake_up(Phase::Jobs),
+            false => self.sleep(retry),
+        }
+    }
+
+    pub(super) fn sleep(&self, limit: Option<Duration>) {
+        self.while_asleep(|| self.shared.signal.wait(limit));
+    }
+
+    pub(super) fn while_asleep(&self, wait: impl FnOnce()) {
+        self.shared.vitals.set_phase(Phase::Asleep);
+        wait();
+        self.wake_up(Phase::Jobs);
+    }
+
+    pub(super) fn wake_up(&self, phase: Phase) {
+        self.shared.vitals.set_phase(phase);
+        self.scheduler.alarm.end_doze();
+    }
+
+    /// Ends the runner's sleep, if what it does inside its reactor has just given it a job.
+    #[inline(always)]
+    pub(super) fn unpark(&self) {
+        if self.parker.is_sleeper.get() {
+            self.parker.is_sleeper.set(false);
+            self.scheduler.excuse_sleeper(&self.shared);
+            self.shared.signal.notify();
+        }
+    }
+
+    /// Wakes a sleeper for work that this runner will probably get to first: its run-next job, or a
+    /// forked branch. Waking costs more than most such work, so after one hint there are no more
+    /// until a thief has got something or a millisecond has passed. Should the runner block in the
+    /// meantime, `Scheduler::relieve` makes up for it.
+    #[inline(always)]
+    pub(super) fn hint(&self) {
+        if self.scheduler.sleepers.lack_searcher() && self.shared.hint_spent.get() == 0 {
+            self.spend_hint();
+        }
+    }
+
+    #[cold]
+    fn spend_hint(&self) {
+        self.shared.hint_spent.set(1);
+        self.parker.hint_due.set(self.now() + HINT_GAP);
+        self.scheduler.sleepers.notify();
+    }
+
+    pub(super) fn renew_hint(&self, now: Instant) {
+        if now >= self.parker.hint_due.get() {
+            self.shared.hint_spent.set(0);
+        }
+    }
+
+    fn try_drive(&self, until: Option<&Signal>) -> bool {
+        self.shared.vitals.set_phase(Phase::Reactor);
+        self.parker.in_reactor.set(true);
+        let has_driven = self.scheduler.reactors.try_drive(self.index, until);
+        self.parker.in_reactor.set(false);
+        has_driven
+    }
+
+    fn back_to_jobs(&self) -> Instant {
+        let now = self.now();
+        self.parker.reactor_due.set(now + REACTOR_GAP);
+        self.renew_allowances(now);
+        now
+    }
+}
+
+/// For tokio to call when the reactor on this thread has nothing left to do.
+pub(crate) fn reactor_parks() {
+    with_runner(|runner| {
+        runner.shared.vitals.set_phase(Phase::Asleep);
+        if runner.scheduler.reactors.on_park(runner.index) {
+            runner.shared.signal.notify();
+        }
+    });
+}
+
+/// For tokio to call when the reactor on this thread wakes.
+pub(crate) fn reactor_wakes() {
+    with_runner(|runner| {
+        runner.wake_up(Phase::Reactor);
+        runner.scheduler.reactors.on_unpark(runner.index);
+    });
+}
+
+fn with_runner(action: impl FnOnce(&Runner)) {
+    Role::with(|role| role.runner().map(action));
+}

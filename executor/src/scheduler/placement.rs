@@ -1,0 +1,150 @@
+//! Which queue a new or woken job goes to.
+
+use super::Scheduler;
+use super::role::Role;
+use super::runner::Runner;
+use super::worker::Worker;
+use crate::job::{
+    Allocator, Job, JoinHandle, Origin, Place, Reservation, ReservedSlot, Schedule, Shape, Work,
+};
+use crate::sync::Arc;
+use crate::tls::barrier;
+
+// SAFETY: `schedule_locally` queues only through this thread's runner, which has an `Arc` of `self`.
+unsafe impl Schedule for Scheduler {
+    #[inline(never)]
+    fn schedule_locally(&self, job: Job) -> Result<(), Job> {
+        Role::with_plain(barrier(), |role| {
+            match role {
+                Role::Worker(worker) if worker.runner.serves(self) => worker.queue_woken(job),
+                Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
+                _ => return Err(job),
+            }
+            Ok(())
+        })
+    }
+
+    fn schedule_remotely(self: Arc<Self>, job: Job) {
+        match self.destination(&job, || 0) {
+            Some(worker) => self.workers[worker].send(job),
+            None => self.inject([job]),
+        }
+    }
+}
+
+impl Scheduler {
+    #[inline(always)]
+    pub(crate) fn spawn<W: Work>(
+        self: &Arc<Self>,
+        work: W,
+        origin: Origin,
+    ) -> JoinHandle<W::Output> {
+        let (job, handle) = self.create(work, origin);
+        self.submit(job);
+        handle
+    }
+
+    /// Makes a job that the caller must queue or run.
+    #[inline(always)]
+    pub(crate) fn create<W: Work>(
+        self: &Arc<Self>,
+        work: W,
+        origin: Origin,
+    ) -> (Job, JoinHandle<W::Output>) {
+        // SAFETY: `reserve` passes the shape on to an allocator.
+        unsafe { ReservedSlot::new(|shape| self.reserve(shape)) }.fill(work, origin)
+    }
+
+    #[inline(never)]
+    fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
+        Role::with_plain(barrier(), |role| match role {
+            Role::Worker(worker) if worker.runner.serves(self) => {
+                worker.allocator.borrow_mut().reserve(shape)
+            }
+            _ => self.reserve_from_outside(shape),
+        })
+    }
+
+    #[inline(never)]
+    fn reserve_from_outside(self: &Arc<Self>, shape: &Shape) -> Reservation {
+        let reserved = self.outside.lock().as_mut().map(|it| it.reserve(shape));
+        reserved.unwrap_or_else(|| Allocator::new(self.host()).reserve(shape))
+    }
+
+    #[inline(never)]
+    fn submit(&self, job: Job) {
+        Role::with_plain(barrier(), |role| match role {
+            Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
+            Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
+            _ => self.submit_from_outside(job),
+        });
+    }
+
+    /// Puts jobs in the shared queue.
+    pub(super) fn inject(&self, jobs: impl IntoIterator<Item = Job>) {
+        self.shared.edit(|shared| shared.extend(jobs));
+        self.sleepers.notify();
+    }
+
+    /// The worker that must run the job, if it is not free to go anywhere.
+    #[inline(always)]
+    fn destination(&self, job: &Job, random: impl FnOnce() -> usize) -> Option<usize> {
+        let route = job.route();
+        match route.place() {
+            Place::Anywhere if !self.config.shuffle => None,
+            Place::Anywhere => self.another_worker(route.worker()?, random()),
+            Place::Preferably | Place::Once | Place::Pinned => route.worker(),
+        }
+    }
+
+    /// A worker other than `this` that has not stalled.
+    pub(super) fn another_worker(&self, this: usize, random: usize) -> Option<usize> {
+        let others = self.workers.len() - 1;
+        let mut candidates = (0..others).map(|n| (this + 1 + (random + n) % others) % (others + 1));
+        candidates.find(|&worker| !self.workers[worker].is_stalled())
+    }
+}
+
+impl Worker {
+    #[inline(always)]
+    fn queue_woken(&self, job: Job) {
+        match self.runner.destination(&job) {
+            Some(worker) => self.send(worker, job),
+            None => self.push_next(job),
+        }
+    }
+
+    /// Queues a job that woke during its own poll.
+    #[inline(always)]
+    pub(super) fn requeue(&self, job: Job) {
+        match self.runner.destination(&job) {
+            Some(worker) => self.send(worker, job),
+            None => self.push_last(job),
+        }
+    }
+
+    #[inline(always)]
+    fn send(&self, worker: usize, job: Job) {
+        if worker == self.runner.index && job.route().place() == Place::Pinned {
+            self.push_pinned(job);
+        } else {
+            self.runner.scheduler.workers[worker].send(job);
+        }
+    }
+}
+
+impl Runner {
+    /// Queues any job behind those of the worker that this thread covers for.
+    #[inline(never)]
+    pub(super) fn queue_as_backup(&self, job: Job) {
+        let worker = self.destination(&job).unwrap_or(self.index);
+        self.scheduler.workers[worker].send(job);
+        self.unpark();
+        self.scheduler.sleepers.notify();
+    }
+
+    #[inline(always)]
+    fn destination(&self, job: &Job) -> Option<usize> {
+        self.scheduler.destination(job, || self.random_worker())
+    }
+}

@@ -1,0 +1,163 @@
+//! The part of a worker that other threads may touch: above all, its queues.
+
+use std::collections::VecDeque;
+
+use super::queue::Queue;
+use super::ring::{Ring, RunNext};
+use super::{RunnerShared, Tally};
+use crate::job::{Job, Place};
+use crate::sync::{Arc, CachePadded};
+
+/// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
+/// begins, or a tree whose leaves wait would unfold whole.
+const BRANCH_EVERY: u64 = 8;
+/// Branches are taken newest first, except for one in this many, so that none starves.
+const OLDEST_BRANCH_EVERY: u64 = 1024;
+
+pub(crate) struct WorkerShared {
+    pub(crate) runner: Arc<RunnerShared>,
+    pub(super) ring: Arc<Ring>,
+    pub(super) next: CachePadded<RunNext>,
+    pub(super) branches: CachePadded<Queue>,
+    pub(super) inbox: CachePadded<Inbox>,
+    /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
+    pub(crate) pinned: Tally,
+    pub(super) pinned_ready: Tally,
+    rotation: Rotation,
+    /// Not zero while others should serve these queues. See `Scheduler::set_stalled`.
+    pub(super) stalled: Tally,
+    /// How often it, or a backup for it, was reported as stalled.
+    pub(crate) stalls: Tally,
+}
+
+/// Jobs that other threads have queued for the worker, by who else may run them if it stalls.
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// Any runner may. This continues the ring, to which only the worker can append.
+    pub(super) backlog: Queue,
+    /// Other workers may.
+    preferred: Queue,
+    /// Nobody may.
+    bound: Queue,
+}
+
+/// Whose turn it is. It is shared, so that the order is the same whoever takes the jobs.
+#[derive(Default)]
+struct Rotation {
+    picks: Tally,
+    source: Tally,
+    inbox: Tally,
+    branches: Tally,
+}
+
+impl Inbox {
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.backlog.len() + self.preferred.len() + self.bound.len()
+    }
+}
+
+impl WorkerShared {
+    pub(super) fn new(ring: Arc<Ring>) -> Self {
+        Self {
+            runner: Arc::default(),
+            ring,
+            next: CachePadded::default(),
+            branches: CachePadded::default(),
+            inbox: CachePadded::default(),
+            pinned: Tally::default(),
+            pinned_ready: Tally::default(),
+            rotation: Rotation::default(),
+            stalled: Tally::default(),
+            stalls: Tally::default(),
+        }
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stalled.get() != 0
+    }
+
+    pub(crate) fn queue_depth(&self) -> usize {
+        let queued = self.ring.len() + self.branches.len() + self.inbox.len();
+        queued + usize::from(self.next.is_filled()) + self.pinned_ready.get() as usize
+    }
+
+    /// Whether any runner that looked would find a job here.
+    pub(super) fn has_free_job(&self) -> bool {
+        self.ring.len() + self.branches.len() > 0
+            || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
+    }
+
+    /// Puts a job in the inbox. The worker empties that before it sleeps, so only the first job of
+    /// a queue needs to wake it.
+    pub(super) fn send(&self, job: Job) {
+        let queue = match job.route().place() {
+            Place::Anywhere => &self.inbox.backlog,
+            Place::Preferably => &self.inbox.preferred,
+            Place::Once | Place::Pinned => &self.inbox.bound,
+        };
+        let is_first = queue.edit(|jobs| {
+            jobs.push_back(job);
+            jobs.len() == 1
+        });
+        if is_first {
+            self.runner.signal.notify();
+        }
+    }
+
+    pub(super) fn pop_inbox(&self) -> Option<Job> {
+        let queues = [
+            &self.inbox.backlog,
+            &self.inbox.preferred,
+            &self.inbox.bound,
+        ];
+        in_turn(&self.rotation.inbox, queues.len(), |n| queues[n].pop())
+    }
+
+    /// Takes from the branches and from `sources` other places, so that each gets its share.
+    pub(super) fn pick(&self, sources: usize, take: impl Fn(usize) -> Option<Job>) -> Option<Job> {
+        let is_branches_turn = self.rotation.picks.advance().is_multiple_of(BRANCH_EVERY);
+        (is_branches_turn.then(|| self.pop_branch()).flatten())
+            .or_else(|| in_turn(&self.rotation.source, sources, take))
+            .or_else(|| self.pop_branch())
+    }
+
+    /// The job that the worker would have run next, of those that any runner may, or else any worker.
+    ///
+    /// The taker polls it at once. So no job ever loses its place through a rescue, and it does no
+    /// harm if the worker comes back at any moment.
+    pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
+        self.pick(2, |source| match source {
+            0 => (self.next.take())
+                .or_else(|| self.ring.steal_up_to(1).next())
+                .or_else(|| self.inbox.backlog.pop()),
+            _ => as_worker.then(|| self.inbox.preferred.pop())?,
+        })
+    }
+
+    /// Whether `take_in_place` or a thief has anything to get.
+    pub(super) fn has_movable_work(&self) -> bool {
+        self.has_free_job() || self.next.is_filled() || self.inbox.preferred.len() > 0
+    }
+
+    fn pop_branch(&self) -> Option<Job> {
+        self.branches.take(|jobs| {
+            match (self.rotation.branches.advance() + 1) % OLDEST_BRANCH_EVERY {
+                0 => VecDeque::pop_front(jobs),
+                _ => VecDeque::pop_back(jobs),
+            }
+        })
+    }
+}
+
+/// Tries each of `sources`, and begins after the one that gave the last job.
+pub(super) fn in_turn(
+    cursor: &Tally,
+    sources: usize,
+    take: impl Fn(usize) -> Option<Job>,
+) -> Option<Job> {
+    let first = cursor.get() as usize;
+    (first..sources)
+        .chain(0..first)
+        .find_map(|source| take(source).inspect(|_| cursor.set(((source + 1) % sources) as u64)))
+}

@@ -1,0 +1,86 @@
+//! A worker: a runner with queues of its own, and the loop that its thread spends its life in.
+
+mod run_queue;
+mod steal;
+mod step;
+#[cfg(all(test, not(dunlin_loom)))]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+
+use self::run_queue::RunQueue;
+use self::steal::Thief;
+use self::step::Maintenance;
+use super::ring::Producer;
+use super::role::Role;
+use super::runner::{Pause, Runner};
+use super::threads::Afterwards;
+use super::{Phase, Scheduler};
+use crate::job::Allocator;
+use crate::sync::Arc;
+
+/// What a thread needs to become one of a scheduler's workers.
+pub(crate) struct WorkerInit {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(crate) index: usize,
+    pub(super) ring: Producer,
+}
+
+pub(super) struct Worker {
+    pub(super) runner: Runner,
+    pub(super) allocator: RefCell<Allocator>,
+    pub(super) afterwards: Cell<Afterwards>,
+    queue: RunQueue,
+    thief: Thief,
+    maintenance: Maintenance,
+}
+
+impl WorkerInit {
+    /// Works until the runtime has shut down and every job has ended.
+    pub(crate) fn run(self) -> Afterwards {
+        let worker = Worker::new(self);
+        Role::Worker(&worker).during(|| worker.run());
+        worker.runner.stop_reactor();
+        worker.afterwards.get()
+    }
+}
+
+impl Worker {
+    fn new(init: WorkerInit) -> Self {
+        let shared = init.scheduler.workers[init.index].runner.clone();
+        let runner = Runner::new(init.scheduler, shared, init.index);
+        Self {
+            allocator: runner.scheduler.new_allocator().into(),
+            afterwards: Cell::new(Afterwards::Exit),
+            queue: RunQueue::new(init.ring),
+            thief: Thief::default(),
+            maintenance: Maintenance::new(runner.now()),
+            runner,
+        }
+    }
+
+    fn run(&self) {
+        let runner = &self.runner;
+        runner.wake_up(Phase::Jobs);
+        loop {
+            match runner.run_steps(|tokio| self.step(tokio)) {
+                Pause::PollReactor => self.maintenance.resume_at(runner.poll_reactor()),
+                Pause::Park if runner.is_finished() => break,
+                Pause::Park => self.park(),
+                Pause::Close => runner.close(),
+            }
+        }
+        runner.shared.vitals.set_phase(Phase::Asleep);
+    }
+
+    fn park(&self) {
+        let runner = &self.runner;
+        self.thief.forget_thefts();
+        // A backup that has the reactor wakes this thread as it leaves.
+        let now = runner.park(|| match runner.is_cancelling.get() {
+            false => runner.sleep_in_reactor(None),
+            true => runner.sleep(None),
+        });
+        self.maintenance.resume_at(now);
+    }
+}

@@ -1,0 +1,141 @@
+//! How a worker takes jobs from the others.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use crate::job::Job;
+use crate::scheduler::offers::Seen;
+use crate::scheduler::queues::in_turn;
+use crate::scheduler::{Tally, WorkerShared};
+use crate::sync::LOOM;
+
+/// The pause between two looks at other workers. Each look costs the victim a cache miss, so a
+/// thief that is faster than a spawner waits for a batch rather than take jobs one by one.
+const GAP: Duration = Duration::from_micros(3);
+/// How many looks a worker takes before it sleeps, if it has reason to expect work.
+const ROUNDS: u32 = if LOOM { 2 } else { 8 };
+/// How many it takes otherwise. Under loom it is enough for any steal, so that small models move jobs.
+const HASTY_ROUNDS: u32 = if LOOM { ROUNDS } else { 1 };
+
+#[derive(Default)]
+pub(super) struct Thief {
+    /// When the worker last stole, unless it has slept since.
+    last_theft: Cell<Option<Instant>>,
+    next_stalled: Tally,
+}
+
+impl Thief {
+    pub(super) fn forget_thefts(&self) {
+        self.last_theft.set(None);
+    }
+}
+
+/// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lingering {
+    Offer(Seen),
+    RunNext { progress: u64 },
+}
+
+impl Lingering {
+    fn on(worker: &WorkerShared) -> Option<Self> {
+        let run_next = || Self::RunNext {
+            progress: worker.runner.vitals.progress(),
+        };
+        let offer = worker.runner.offers.oldest().map(Self::Offer);
+        offer.or_else(|| worker.next.is_filled().then(run_next))
+    }
+}
+
+impl Worker {
+    /// For a worker whose own queues are empty. It stays counted as searching, if it searched.
+    #[inline(never)]
+    pub(super) fn search(&self) -> Option<Job> {
+        if let Some(job) = self.pop_shared().or_else(|| self.take_from_stalled()) {
+            return Some(job);
+        }
+        let (runner, last_theft) = (&self.runner, &self.thief.last_theft);
+        // A worker that lives on its own reactor's events should get back to them.
+        let rounds = match runner.parker.is_searching() || last_theft.get().is_some() {
+            true => ROUNDS,
+            false => HASTY_ROUNDS,
+        };
+        if !runner.try_start_search() {
+            return None;
+        }
+        let (mut last_look, mut sighting) = (last_theft.get(), None);
+        for round in 1..=rounds {
+            last_look.inspect(|&look| runner.scheduler.config.clock.spin_until(look + GAP));
+            if let Some(job) = self.steal(&mut sighting).or_else(|| self.pop_shared()) {
+                last_theft.set(Some(runner.now()));
+                return Some(job);
+            }
+            if round == rounds || runner.worker.inbox.len() > 0 {
+                break;
+            }
+            last_look = Some(runner.now());
+        }
+        runner.worker.pop_inbox()
+    }
+
+    /// One job of a stalled worker, to poll at once.
+    pub(super) fn take_from_stalled(&self) -> Option<Job> {
+        let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
+        if !runner.scheduler.has_stalled_worker() {
+            return None;
+        }
+        let job = in_turn(&self.thief.next_stalled, workers.len(), |victim| {
+            let is_stalled = victim != runner.index && workers[victim].is_stalled();
+            is_stalled.then(|| workers[victim].take_in_place(true))?
+        })?;
+        runner.shared.vitals.steals.add(1);
+        Some(job)
+    }
+
+    /// Looks at each other worker once.
+    fn steal(&self, sighting: &mut Option<(usize, Lingering)>) -> Option<Job> {
+        let workers = &self.runner.scheduler.workers;
+        if let Some((victim, seen)) = sighting.take()
+            && let Some(job) = self.steal_lingering(&workers[victim], seen)
+        {
+            return Some(job);
+        }
+        let first = self.runner.random_worker();
+        (first..workers.len())
+            .chain(0..first)
+            .filter(|&victim| victim != self.runner.index)
+            .find_map(|victim| {
+                let job = self.steal_queued(&workers[victim]);
+                if job.is_none() && sighting.is_none() {
+                    *sighting = Lingering::on(&workers[victim]).map(|seen| (victim, seen));
+                }
+                job
+            })
+    }
+
+    fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {
+        let mut batch = victim.ring.steal();
+        let job = batch.next().or_else(|| victim.branches.pop())?;
+        self.runner.shared.vitals.steals.add(1 + batch.len() as i64);
+        batch.for_each(|job| self.push_ring(job));
+        Some(job)
+    }
+
+    fn steal_lingering(&self, victim: &WorkerShared, seen: Lingering) -> Option<Job> {
+        let (runner, offers) = (&self.runner, &victim.runner.offers);
+        let job = match Lingering::on(victim).filter(|&now| now == seen)? {
+            Lingering::Offer(offer) => offers.steal(offer, &runner.scheduler),
+            Lingering::RunNext { .. } => victim.next.take(),
+        }?;
+        runner.shared.vitals.steals.add(1);
+        // The hint paid off. More may follow, from the victim and from what was stolen.
+        victim.runner.hint_spent.set(0);
+        runner.shared.hint_spent.set(0);
+        if offers.oldest().is_some() {
+            runner.end_search();
+            runner.scheduler.sleepers.notify();
+        }
+        Some(job)
+    }
+}

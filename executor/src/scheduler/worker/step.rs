@@ -1,0 +1,112 @@
+//! One step of a worker: choose a job and poll it. A step never blocks.
+
+use std::cell::Cell;
+use std::ops::ControlFlow;
+use std::time::Instant;
+
+use super::Worker;
+use crate::job::Job;
+use crate::reactor::Chooser;
+use crate::scheduler::clock::Pacer;
+use crate::scheduler::runner::Pause;
+use crate::sync::LOOM;
+
+/// The most polls between two maintenances.
+const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
+
+pub(super) struct Maintenance {
+    pacer: Pacer,
+    /// The number of the last poll that went to work from elsewhere, and where that came from.
+    last_guest: Cell<Option<(u64, Source)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    SharedQueue,
+    StalledWorker,
+}
+
+impl Maintenance {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            pacer: Pacer::new(now, MAX_POLLS_UNCHECKED),
+            last_guest: Cell::new(None),
+        }
+    }
+
+    pub(super) fn resume_at(&self, now: Instant) {
+        self.pacer.skip_to(now);
+    }
+}
+
+impl Worker {
+    #[inline(always)]
+    pub(super) fn step(&self, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
+        let mut job = None;
+        if self.maintenance.pacer.step() || self.runner.shared.needs_maintenance() {
+            job = self.maintain()?;
+        }
+        let Some(job) = job.or_else(|| self.pop()).or_else(|| self.search()) else {
+            return ControlFlow::Break(Pause::Park);
+        };
+        if let Some(job) = self.runner.poll(job, tokio) {
+            self.requeue(job);
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub(in crate::scheduler) fn maintain_before_next_poll(&self) {
+        self.maintenance.pacer.expire();
+    }
+
+    /// For a job that yields. If no other is ready, what it waits for is in the reactor.
+    #[inline(always)]
+    pub(in crate::scheduler) fn poll_reactor_if_idle(&self) {
+        if self.has_no_job() {
+            self.runner.parker.make_reactor_due();
+            self.maintain_before_next_poll();
+        }
+    }
+
+    /// Attends to what the worker's own queues would otherwise starve.
+    #[cold]
+    fn maintain(&self) -> ControlFlow<Pause, Option<Job>> {
+        let (runner, now) = (&self.runner, self.runner.now());
+        self.maintenance.pacer.adjust(now);
+        self.queue.end_streak();
+        runner.shared.begin_maintenance();
+        if runner.must_close() {
+            return ControlFlow::Break(Pause::Close);
+        }
+        if runner.parker.is_reactor_due(now) {
+            // Come back here afterwards, for the rest.
+            self.maintain_before_next_poll();
+            return ControlFlow::Break(Pause::PollReactor);
+        }
+        runner.renew_allowances(now);
+        ControlFlow::Continue(self.take_guest())
+    }
+
+    /// Between two polls of its own jobs, the worker gives at most one to the shared queue, and
+    /// then at most one to stalled workers.
+    fn take_guest(&self) -> Option<Job> {
+        let (polls, last_guest) = (
+            self.runner.shared.vitals.polls.get(),
+            &self.maintenance.last_guest,
+        );
+        let previous = last_guest.take().filter(|&(poll, _)| poll == polls);
+        let shared = || Some((self.pop_shared()?, Source::SharedQueue));
+        let stalled = || Some((self.take_from_stalled()?, Source::StalledWorker));
+        let guest = match previous {
+            None => shared().or_else(stalled),
+            Some((_, Source::SharedQueue)) => stalled(),
+            Some((_, Source::StalledWorker)) => None,
+        };
+        if previous.is_some() || guest.is_some() && self.runner.scheduler.has_stalled_worker() {
+            self.maintain_before_next_poll();
+        }
+        let (job, source) = guest?;
+        last_guest.set(Some((polls + 1, source)));
+        Some(job)
+    }
+}

@@ -1,0 +1,16 @@
+//! Awaiting a task.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::job::{Interest, JoinError, JoinHandle};
+use crate::reactor::budget;
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        budget::spend(cx, |cx| self.get_mut().poll_for(Interest::AnyEnd, cx))
+    }
+}
