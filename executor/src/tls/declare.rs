@@ -24,67 +24,97 @@ use super::stack::{self, NoSuspending};
 macro_rules! thread_local {
     () => {};
 
+    // A key is a `const`, as std's is, so that its accessors are known at each use in any crate.
     ($(#[$attr:meta])* $vis:vis static $name:ident: $t:ty = const $init:block $(; $($rest:tt)*)?) => {
-        $crate::__thread_local_key!($(#[$attr])* $vis $name, $t, const $init);
+        $(#[$attr])*
+        $vis const $name: $crate::tls::LocalKey<$t> = $crate::__thread_local_key!(const $t, $init);
         $($crate::thread_local!($($rest)*);)?
     };
 
     ($(#[$attr:meta])* $vis:vis static $name:ident: $t:ty = $init:expr $(; $($rest:tt)*)?) => {
-        $crate::__thread_local_key!(
-            $(#[$attr])* $vis $name, $t, $crate::tls::__declare::initialize(|| -> $t { $init })
-        );
+        $(#[$attr])*
+        $vis const $name: $crate::tls::LocalKey<$t> = $crate::__thread_local_key!(lazy $t, $init);
         $($crate::thread_local!($($rest)*);)?
     };
 }
 
-/// One key: std's own, wrapped. It is a `const`, as std's is, so that its accessors are known at
-/// each use in any crate.
+/// One key: std's own, wrapped.
+///
+/// Items in a macro are not hygienic, and code that could name a key's flag could set it. So the
+/// first two rules only give names to the caller's type and initialiser, and the third declares the
+/// key's own items in a block further in, which no token of the caller's enters. Every path begins at
+/// `$crate`, because a crate can give the names `std` and `core` to anything.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __thread_local_key {
-    ($(#[$attr:meta])* $vis:vis $name:ident, $t:ty, $($init:tt)*) => {
-        $(#[$attr])*
-        $vis const $name: $crate::tls::LocalKey<$t> = {
-            $crate::__thread_local_plain!(__DUNLIN_PLAIN, $t, $($init)*);
+    (const $t:ty, $init:block) => {{
+        type __DunlinValue = $t;
+        #[allow(clippy::declare_interior_mutable_const)]
+        const __DUNLIN_INITIAL: __DunlinValue = $init;
+        $crate::__thread_local_key!(@wrap const)
+    }};
 
-            ::std::thread_local! {
-                static __DUNLIN_FLAG: ::core::cell::Cell<bool> =
-                    const { ::core::cell::Cell::new(false) };
-            }
-            static __DUNLIN_SHORTCUT: $crate::tls::__declare::Shortcut =
-                $crate::tls::__declare::Shortcut::closed();
+    (lazy $t:ty, $init:expr) => {{
+        type __DunlinValue = $t;
+        fn __dunlin_initial() -> __DunlinValue {
+            $init
+        }
+        $crate::__thread_local_key!(@wrap lazy)
+    }};
 
-            struct __DunlinKey;
+    (@wrap $kind:ident) => {{
+        $crate::__thread_local_plain!($kind);
+        $crate::tls::__declare::std_thread_local! {
+            static __DUNLIN_FLAG: $crate::tls::__declare::Flag =
+                const { $crate::tls::__declare::Flag::new(false) };
+        }
+        static __DUNLIN_SHORTCUT: $crate::tls::__declare::Shortcut =
+            $crate::tls::__declare::Shortcut::closed();
 
-            // SAFETY: all three are declared just above, for this key alone.
-            unsafe impl $crate::tls::__declare::Declaration<$t> for __DunlinKey {
-                const PLAIN: &'static $crate::tls::__declare::PlainKey<$t> = &__DUNLIN_PLAIN;
-                const FLAG: &'static ::std::thread::LocalKey<::core::cell::Cell<bool>> =
-                    &__DUNLIN_FLAG;
-                const SHORTCUT: &'static $crate::tls::__declare::Shortcut = &__DUNLIN_SHORTCUT;
-            }
+        struct __DunlinKey;
 
-            $crate::tls::LocalKey::declared::<__DunlinKey>()
-        };
-    };
+        // SAFETY: all three are declared just above, where no other code can name them.
+        unsafe impl $crate::tls::__declare::Declaration<__DunlinValue> for __DunlinKey {
+            const PLAIN: &'static $crate::tls::__declare::PlainKey<__DunlinValue> = &__DUNLIN_PLAIN;
+            const FLAG: &'static $crate::tls::__declare::FlagKey = &__DUNLIN_FLAG;
+            const SHORTCUT: &'static $crate::tls::__declare::Shortcut = &__DUNLIN_SHORTCUT;
+        }
+
+        $crate::tls::LocalKey::declared::<__DunlinKey>()
+    }};
 }
 
+/// Declares the std key that holds the values.
 #[cfg(not(dunlin_loom))]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __thread_local_plain {
-    ($name:ident, $t:ty, $($init:tt)*) => {
-        $crate::tls::__declare::plain!(static $name: $t = $($init)*);
+    (const) => {
+        $crate::tls::__declare::plain! {
+            static __DUNLIN_PLAIN: __DunlinValue = const { __DUNLIN_INITIAL };
+        }
+    };
+    (lazy) => {
+        $crate::tls::__declare::plain! {
+            static __DUNLIN_PLAIN: __DunlinValue =
+                $crate::tls::__declare::initialize(__dunlin_initial);
+        }
     };
 }
 
-// loom's macro takes `const { .. }` only once it has been parsed as an expression.
+// loom's macro has no `const` form.
 #[cfg(dunlin_loom)]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __thread_local_plain {
-    ($name:ident, $t:ty, $init:expr) => {
-        $crate::tls::__declare::plain!(static $name: $t = $init);
+    (const) => {
+        $crate::tls::__declare::plain!(static __DUNLIN_PLAIN: __DunlinValue = __DUNLIN_INITIAL);
+    };
+    (lazy) => {
+        $crate::tls::__declare::plain! {
+            static __DUNLIN_PLAIN: __DunlinValue =
+                $crate::tls::__declare::initialize(__dunlin_initial);
+        }
     };
 }
 

@@ -1,10 +1,9 @@
 //! The key to a thread-local, and the out-of-line accessors behind it.
 
-use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::shortcut::Shortcut;
+use super::shortcut::{FlagKey, Shortcut};
 use super::stack::{self, Restriction, StackState};
 use super::{AccessError, Barrier, barrier};
 use crate::sync::thread::LocalKey as PlainKey;
@@ -18,8 +17,8 @@ use crate::sync::thread::LocalKey as PlainKey;
 pub unsafe trait Declaration<T: 'static> {
     /// The std key that holds the values.
     const PLAIN: &'static PlainKey<T>;
-    /// Whether this thread has made its value, and tried to open the shortcut.
-    const FLAG: &'static std::thread::LocalKey<Cell<bool>>;
+    /// Says on which threads the shortcut may be followed.
+    const FLAG: &'static FlagKey;
     /// The way to the values that needs no call.
     const SHORTCUT: &'static Shortcut;
 }

@@ -41,9 +41,11 @@ pub mod __address {
 /// What `thread_local!` expands to.
 #[doc(hidden)]
 pub mod __declare {
+    pub use std::thread_local as std_thread_local;
+
     pub use super::declare::initialize;
     pub use super::key::Declaration;
-    pub use super::shortcut::Shortcut;
+    pub use super::shortcut::{Flag, FlagKey, Shortcut};
     pub use crate::sync::thread::LocalKey as PlainKey;
     pub use crate::sync::thread_local as plain;
 }

@@ -11,10 +11,14 @@ use std::mem::needs_drop;
 use std::ptr::{self, NonNull};
 // Statics, which loom's atomics cannot be. There are no shortcuts under loom.
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::LocalKey;
 
 use super::Barrier;
 use super::stack::{RUNNING, StackState};
+
+/// Whether a thread has made its value, and tried to open the shortcut.
+pub type Flag = Cell<bool>;
+/// The key to each thread's [`Flag`].
+pub type FlagKey = std::thread::LocalKey<Flag>;
 
 /// Offsets from the thread pointer, or zeroes.
 ///
@@ -64,7 +68,7 @@ impl Shortcut {
 
     /// Makes this thread's later accesses short, if they can be.
     #[inline(always)]
-    pub(super) fn open<T>(&self, barrier: Barrier, flag: &'static LocalKey<Cell<bool>>, value: &T) {
+    pub(super) fn open<T>(&self, barrier: Barrier, flag: &'static FlagKey, value: &T) {
         if Self::is_possible::<T>() && !flag.get() {
             self.measure([
                 flag.with(|flag| ptr::from_ref(flag).expose_provenance()),

@@ -154,3 +154,19 @@ fn shutdown_unwinds_a_borrow_before_its_value_drops() {
     drop(runtime);
     assert_eq!((seen.recv().unwrap(), drops.count()), ((0, true), 1));
 }
+
+#[test]
+fn an_initialiser_that_reads_its_own_key_gets_a_value_that_has_been_made() {
+    dunlin::thread_local! {
+        static ENTERED: Cell<bool> = const { Cell::new(false) };
+        static TEXT: &'static str = match ENTERED.replace(true) {
+            false => TEXT.with(|inner| &inner[1..]),
+            true => "inner",
+        };
+    }
+    // Later threads find the shortcut open before they have a value.
+    for _ in 0..3 {
+        let reads = thread::spawn(|| [TEXT.with(|text| *text), TEXT.with(|text| *text)]);
+        assert_eq!(reads.join().unwrap(), ["nner"; 2]);
+    }
+}
