@@ -10,6 +10,10 @@ mod frames;
 mod misuse;
 mod scope;
 #[cfg(target_os = "linux")]
+mod signals;
+#[cfg(target_os = "linux")]
+mod stacker;
+#[cfg(target_os = "linux")]
 mod stacks;
 mod task_locals;
 mod thread_locals;

@@ -59,20 +59,24 @@ fn status_bytes(key: &str) -> usize {
     kibibytes.parse::<usize>().unwrap() << 10
 }
 
-fn set_limit(resource: c_int, value: libc::rlim_t) {
+fn limit_on(resource: c_int) -> libc::rlimit {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
-    // SAFETY: both pointers are to a local.
-    unsafe {
-        assert_eq!(libc::getrlimit(resource as _, &raw mut limit), 0);
-        limit.rlim_cur = value.min(limit.rlim_max);
-        assert_eq!(libc::setrlimit(resource as _, &raw const limit), 0);
-    }
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { libc::getrlimit(resource as _, &raw mut limit) }, 0);
+    limit
 }
 
-fn without_core_dumps() {
+fn set_limit(resource: c_int, value: libc::rlim_t) {
+    let mut limit = limit_on(resource);
+    limit.rlim_cur = value.min(limit.rlim_max);
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
+}
+
+pub(crate) fn without_core_dumps() {
     set_limit(libc::RLIMIT_CORE as _, 0);
 }
 
@@ -95,7 +99,7 @@ fn cancel_all(runtime: &Runtime, threads: Vec<JoinHandle<()>>) {
     });
 }
 
-fn recurse_for_ever() {
+pub(crate) fn recurse_for_ever() {
     if black_box(true) {
         recurse_for_ever();
     }
@@ -251,6 +255,77 @@ fn running_out_of_address_space_names_the_limit_and_passes() {
         let error = exhaust(&runtime, &Builder::new().stack_size(1 << 30), 3);
         assert!(error.to_string().contains("RLIMIT_AS"), "{error}");
     });
+}
+
+#[test]
+fn running_out_of_data_names_the_limit_and_passes() {
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator ignores this limit");
+    }
+    isolated(|| {
+        let runtime = runtime(1);
+        finish(&runtime, staying(&runtime, || ())).unwrap();
+        let room = status_bytes("VmData:") + (7 << 29);
+        set_limit(libc::RLIMIT_DATA as _, room as _);
+        let error = exhaust(&runtime, &Builder::new().stack_size(1 << 30), 3);
+        assert!(error.to_string().contains("RLIMIT_DATA"), "{error}");
+    });
+}
+
+/// Room for a mapping of the smallest stacks, and not for one of the default size.
+const LOCKABLE: libc::rlim_t = 4 << 20;
+
+fn can_lock_memory() -> bool {
+    !crate::support::is_emulated() && limit_on(libc::RLIMIT_MEMLOCK as _).rlim_max >= LOCKABLE
+}
+
+/// Locks every later mapping, under a limit that binds root too.
+fn lock_future_memory() {
+    const NOBODY: libc::uid_t = 65534;
+    set_limit(libc::RLIMIT_MEMLOCK as _, LOCKABLE);
+    // SAFETY: none of these calls takes a pointer.
+    unsafe {
+        assert!(libc::geteuid() != 0 || libc::setuid(NOBODY) == 0);
+        assert_eq!(libc::mlockall(libc::MCL_FUTURE), 0);
+    }
+}
+
+#[test]
+fn running_out_of_locked_memory_names_that_limit_alone_and_passes() {
+    if !can_lock_memory() {
+        return eprintln!("skipped: too little memory may be locked");
+    }
+    isolated(|| {
+        let runtime = runtime(1);
+        finish(&runtime, runtime.spawn(async {})).unwrap();
+        lock_future_memory();
+        let error = try_spawn(&runtime, Builder::new(), || ()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::OutOfMemory);
+        let message = error.to_string();
+        assert!(message.contains("RLIMIT_MEMLOCK"), "{message}");
+        assert!(!message.contains("RLIMIT_AS"), "{message}");
+
+        // SAFETY: it has no preconditions.
+        assert_eq!(unsafe { libc::munlockall() }, 0);
+        finish(&runtime, staying(&runtime, green::yield_now)).unwrap();
+    });
+}
+
+#[test]
+fn a_locked_stack_has_a_guard_too() {
+    if !can_lock_memory() {
+        return eprintln!("skipped: too little memory may be locked");
+    }
+    let ended = in_child(|| {
+        without_core_dumps();
+        let runtime = runtime(1);
+        finish(&runtime, staying(&runtime, || ())).unwrap();
+        lock_future_memory();
+        let smallest = Builder::new().stack_size(16 << 10);
+        let doomed = try_spawn(&runtime, smallest, recurse_for_ever).unwrap();
+        finish(&runtime, doomed).unwrap();
+    });
+    assert_stopped(&ended, libc::SIGABRT, "overflowed its stack of 16384 bytes");
 }
 
 fn park_many(runtime: &Runtime, count: usize, body: fn(&Checkpoint)) -> Vec<JoinHandle<()>> {

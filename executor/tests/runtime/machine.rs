@@ -1,6 +1,7 @@
 //! CPUs, threads and descriptors, as Linux reports them.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use dunlin::runtime::{Builder, Runtime};
@@ -52,6 +53,30 @@ fn pinning_takes_the_allowed_cpus_in_turn_and_leaves_other_threads_alone() {
         }
         assert_eq!(allowed_cpus(), allowed);
     }
+}
+
+#[test]
+fn a_child_process_inherits_a_pinned_workers_cpu_unless_a_blocking_job_starts_it() {
+    fn cpus_of_a_child() -> usize {
+        let status = Command::new("cat").arg("/proc/self/status").output();
+        let status = String::from_utf8(status.unwrap().stdout).unwrap();
+        let mask = status
+            .lines()
+            .find_map(|it| it.strip_prefix("Cpus_allowed:"));
+        let digits = mask.unwrap().chars().filter_map(|it| it.to_digit(16));
+        digits.map(|digit| digit.count_ones() as usize).sum()
+    }
+
+    let mut builder = Builder::new();
+    let runtime = builder.worker_threads(1).pin_workers(true).build().unwrap();
+    let counts = run(&runtime, async {
+        migrate_to(0).await;
+        let in_a_task = cpus_of_a_child();
+        let in_place = dunlin::task::block_in_place(cpus_of_a_child);
+        let in_a_job = dunlin::task::spawn_blocking(cpus_of_a_child).await;
+        (in_a_task, in_place, in_a_job.unwrap())
+    });
+    assert_eq!(counts, (1, 1, allowed_cpus().len()));
 }
 
 #[test]

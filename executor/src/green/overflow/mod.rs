@@ -1,6 +1,6 @@
 //! Stops the process, with a message, when a green thread runs into its guard.
 
-#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
 

@@ -20,9 +20,13 @@ const FOR_STACKS: libc::c_int = 0;
 const FLAGS: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANON | FOR_STACKS;
 
 const MAPPING_LIMIT: &str = "its limit on mappings, vm.max_map_count, of which each stack takes \
-                             two where the kernel has no guard regions (Linux 6.13)";
-const MEMORY_LIMIT: &str = "its limit on address space (RLIMIT_AS), on committed memory \
-                            (vm.overcommit_memory) or on mappings (vm.max_map_count)";
+                             two where memory is locked or the kernel has no guard regions \
+                             (Linux 6.13)";
+const MEMORY_LIMIT: &str = "its limit on address space (RLIMIT_AS), on data (RLIMIT_DATA), on \
+                            committed memory (vm.overcommit_memory) or on mappings \
+                            (vm.max_map_count)";
+const LOCKED_LIMIT: &str = "its limit on locked memory (RLIMIT_MEMLOCK, `ulimit -l`), which the \
+                            whole of each stack counts against after `mlockall`";
 
 /// How many guards in the process are made with `mprotect`.
 static PROTECTED_GUARDS: AtomicUsize = AtomicUsize::new(0);
@@ -56,7 +60,12 @@ impl Mapping {
         // SAFETY: the kernel chooses addresses that nothing else uses.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, FLAGS, -1, 0) };
         if start == libc::MAP_FAILED {
-            return Err(exhausted(MEMORY_LIMIT, io::Error::last_os_error()));
+            let cause = io::Error::last_os_error();
+            let limit = match cause.raw_os_error() {
+                Some(libc::EAGAIN) => LOCKED_LIMIT,
+                _ => MEMORY_LIMIT,
+            };
+            return Err(exhausted(limit, cause));
         }
         // One huge page would commit eight stacks at a touch. `MAP_STACK` says this from Linux 6.7.
         #[cfg(target_os = "linux")]
