@@ -2,12 +2,13 @@
 //!
 //! It runs itself under valgrind's callgrind on one worker, at two sizes, and divides the difference.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+#[path = "../../../executor/tests/support/heap.rs"]
+mod heap;
+
 use std::error::Error;
 use std::future::poll_fn;
 use std::hint::black_box;
 use std::process::Command;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::{env, fs};
@@ -18,8 +19,12 @@ const SIZE: u64 = 100_000;
 fn main() -> Result<(), Box<dyn Error>> {
     if let [_, operation, times] = &env::args().collect::<Vec<_>>()[..] {
         let runtime = dunlin::runtime::Builder::new().worker_threads(1).build()?;
-        runtime.block_on(runtime.spawn(repeat(operation.clone(), times.parse()?)))?;
-        println!("{}", ALLOCATIONS.load(Relaxed));
+        let work = repeat(operation.clone(), times.parse()?);
+        let on_the_worker = runtime.spawn(async {
+            work.await;
+            heap::allocations_so_far()
+        });
+        println!("{}", runtime.block_on(on_the_worker)?);
         return Ok(());
     }
     println!("operation  instructions  atomic writes  allocations");
@@ -144,26 +149,5 @@ unsafe extern "C" fn clock_gettime(
         (*time).tv_sec = nanoseconds / SECOND + SECOND;
         (*time).tv_nsec = nanoseconds % SECOND;
         result as libc::c_int
-    }
-}
-
-static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
     }
 }

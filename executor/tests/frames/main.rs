@@ -1,6 +1,8 @@
 //! `#[coroutine]` and its frames, from the outside.
 #![cfg(not(dunlin_loom))]
 
+#[path = "../support/heap.rs"]
+mod heap;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -11,7 +13,6 @@ mod call_trees;
 mod chain;
 mod exits;
 mod harness;
-mod heap;
 #[cfg(feature = "runtime")]
 mod moves;
 mod signatures;

@@ -1,59 +1,18 @@
 //! What tasks and forks take from the global allocator. Each test has a process to itself.
 #![cfg_attr(dunlin_unpooled, allow(unused))]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-use std::future::pending;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+#[path = "../support/heap.rs"]
+mod heap;
 
+use std::future::pending;
+
+pub(crate) use self::heap::{allocations_so_far as allocations, live_bytes};
 use crate::support::{eventually, isolated};
 use crate::{run, runtime};
 
-thread_local! {
-    static CALLS: Cell<usize> = const { Cell::new(0) };
-}
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        CALLS.set(CALLS.get() + 1);
-        PEAK.fetch_max(
-            LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
-            Relaxed,
-        );
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-pub(crate) fn live_bytes() -> usize {
-    LIVE.load(Relaxed)
-}
-
-/// How often this thread has allocated.
-pub(crate) fn allocations() -> usize {
-    CALLS.get()
-}
-
 /// How far the process's memory rose during `work`.
 pub(crate) fn peak_of(work: impl FnOnce()) -> usize {
-    let live = live_bytes();
-    PEAK.store(live, Relaxed);
-    work();
-    PEAK.load(Relaxed) - live
+    heap::growth(work).at_peak
 }
 
 fn allocations_per_spawn<F: Future<Output = ()> + Send + 'static>(make: fn() -> F) -> f64 {

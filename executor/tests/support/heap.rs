@@ -1,4 +1,5 @@
-//! A global allocator that counts.
+//! A global allocator that counts. A program that includes this file, with `#[path]`, runs on it.
+#![allow(dead_code, reason = "each program uses its own subset")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -37,6 +38,11 @@ pub(crate) struct Growth {
     pub(crate) at_end: usize,
 }
 
+/// What the process has allocated and not freed.
+pub(crate) fn live_bytes() -> usize {
+    LIVE.load(Relaxed)
+}
+
 /// Measures the whole process, so call it in an isolated test.
 pub(crate) fn growth(work: impl FnOnce()) -> Growth {
     let before = LIVE.load(Relaxed);
@@ -48,7 +54,12 @@ pub(crate) fn growth(work: impl FnOnce()) -> Growth {
     }
 }
 
-/// Counts this thread's calls of the allocator.
+/// How often this thread has allocated.
+pub(crate) fn allocations_so_far() -> usize {
+    ALLOCATIONS.get()
+}
+
+/// How often this thread allocates during `work`.
 pub(crate) fn allocations(work: impl FnOnce()) -> usize {
     let before = ALLOCATIONS.get();
     work();
