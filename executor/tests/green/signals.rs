@@ -14,7 +14,7 @@ use libc::{
 
 use crate::in_green;
 use crate::stacks::{recurse_for_ever, without_core_dumps};
-use crate::support::{Ended, eventually, in_children};
+use crate::support::{Ended, eventually, in_children, is_emulated};
 
 type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -181,6 +181,10 @@ fn the_default_action_ends_the_process_and_only_a_sent_signal_can_be_ignored() {
             cases.extend([true, false].map(|is_sent| (signal, action, flags, is_sent)));
         }
     }
+    if is_emulated() {
+        // qemu repeats an ignored bus error for ever, with or without dunlin.
+        cases.retain(|&(signal, action, ..)| (signal, action) != (SIGBUS, SIG_IGN));
+    }
     let endings = compare(
         &cases,
         |(signal, action, flags, _)| _ = install(signal, action, flags, &[]),
@@ -218,7 +222,7 @@ fn a_read_is_restarted_only_if_the_action_says_so() {
         say(format_args!("{:?}", result.map_err(|error| error.kind())));
     }
 
-    if crate::support::is_emulated() {
+    if is_emulated() {
         return eprintln!("skipped: the system calls are the emulator's");
     }
     let endings = compare(
