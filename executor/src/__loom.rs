@@ -4,18 +4,18 @@
 //! wrappers add no synchronisation that loom can see.
 
 use std::cell::RefCell;
-use std::ops::ControlFlow;
 use std::panic::Location;
-use std::time::Duration;
 
 use crate::job::{
-    self, Allocator, Heap, Host, Id, JoinHandle, Origin, Place, Ran, ReservedSlot, Task,
+    self, Allocator, Heaps, Host, Id, JoinHandle, Origin, Place, Polled, Ran, ReservedSlot,
+    Schedule, Task,
 };
 use crate::runtime::Handle;
-use crate::scheduler::Vitals;
 pub use crate::scheduler::parts::*;
-use crate::sync::Arc;
+use crate::scheduler::{Duty, RunnerShared};
 pub use crate::sync::atomic::explore_stale_loads;
+use crate::sync::{Arc, Mutex};
+use crate::tls::barrier;
 
 crate::thread_local! {
     static WOKEN: RefCell<Vec<job::Job>> = const { RefCell::new(Vec::new()) };
@@ -23,23 +23,31 @@ crate::thread_local! {
 
 /// Makes tasks that have no scheduler: a woken one waits for its waker's thread to call
 /// [`run_woken`]. A page has three cells, and loom reports one that is never freed.
-pub struct Cells(Allocator);
+pub struct Cells(Allocator, Scanner);
+
+struct ToWaker(#[expect(dead_code, reason = "it is there to be dropped")] loom::alloc::Track<()>);
+
+// SAFETY: `schedule_locally` queues nothing.
+unsafe impl Schedule for ToWaker {
+    fn schedule_locally(&self, job: job::Job) -> Result<(), job::Job> {
+        Err(job)
+    }
+
+    fn schedule_remotely(self: Arc<Self>, job: job::Job) {
+        let worker = job.route().worker();
+        assert_eq!(worker, Some(0), "a wake missed the last poll's route");
+        WOKEN.with_borrow_mut(|woken| woken.push(job));
+    }
+}
 
 impl Default for Cells {
     fn default() -> Self {
-        Self(Allocator::new(Host {
-            scheduler: Arc::new(loom::alloc::Track::new(())),
-            schedule: |job| {
-                let route = job.route();
-                assert_eq!(
-                    route.worker(),
-                    Some(0),
-                    "a wake missed the last poll's route"
-                );
-                WOKEN.with_borrow_mut(|woken| woken.push(job));
-            },
+        let heaps = Heaps::new();
+        let allocator = heaps.allocator(Host {
+            scheduler: Arc::new(ToWaker(loom::alloc::Track::new(()))),
             on_unjoined_panic: None,
-        }))
+        });
+        Self(allocator, Scanner(Arc::new((heaps, Polled::default()))))
     }
 }
 
@@ -49,28 +57,32 @@ impl Cells {
         F: Future<Output: Send + 'static> + Send + 'static,
     {
         // SAFETY: the reservation comes straight from an allocator, for the same shape.
-        let vacancy = unsafe { ReservedSlot::new(|shape| self.0.reserve(shape)) };
-        let (job, handle) = vacancy.fill(Task { future }, Origin::new(None, Location::caller()));
+        let slot = unsafe { ReservedSlot::new(|shape| self.0.reserve(shape)) };
+        let (job, handle) = slot.fill(Task { future }, Origin::new(None, Location::caller()));
         (Job(job), handle)
     }
 
     pub fn scanner(&self) -> Scanner {
-        Scanner(self.0.heap().clone())
+        self.1.clone()
     }
 }
 
 impl Job {
     /// Polls the work until it waits or ends, and changes its route as a worker does.
     #[inline(never)]
-    pub fn run(mut self) {
+    pub fn run(self) {
+        self.run_then(|| ());
+    }
+
+    fn run_then(mut self, after_poll: impl Fn()) {
         self.0.set_route(self.0.route().to(Place::Anywhere, 0));
-        while let Ran::Woken(job) = self.0.run(crate::tls::barrier(), false, |_, _| ()) {
+        while let Ran::Woken(job) = self.0.run(barrier(), false, |_, _| after_poll()) {
             self = Self(job);
         }
     }
 
     pub fn address(&self) -> usize {
-        self.0.address()
+        std::ptr::from_ref(self.0.origin()).addr()
     }
 }
 
@@ -82,19 +94,31 @@ pub fn run_woken() {
 }
 
 /// Finds tasks through their pages, as a shutdown or a dump does.
-pub struct Scanner(Arc<Heap>);
+#[derive(Clone)]
+pub struct Scanner(Arc<(Heaps, Polled)>);
 
 impl Scanner {
     /// Aborts the live tasks, and returns their ids.
     pub fn abort_all(&self) -> Vec<Id> {
-        let mut jobs = Vec::new();
-        let _: ControlFlow<()> = self.0.scan(|sighted| {
-            jobs.extend(sighted.upgrade());
-            ControlFlow::Continue(())
-        });
+        let jobs = self.0.0.live_jobs();
         let ids = jobs.iter().map(|job| job.id()).collect();
         jobs.iter().for_each(|job| job.abort());
         ids
+    }
+
+    /// Runs a job where [`polled`](Self::polled) can see its first poll.
+    ///
+    /// # Safety
+    ///
+    /// The job is from this scanner's cells.
+    pub unsafe fn run(&self, job: Job) {
+        // SAFETY: by the contract, and the closure runs before the job is given up.
+        unsafe { self.0.1.set(&job.0) };
+        job.run_then(|| self.0.1.clear());
+    }
+
+    pub fn polled(&self) -> Option<Id> {
+        self.0.0.find(&self.0.1).map(|job| job.id())
     }
 }
 
@@ -104,23 +128,53 @@ pub struct Monitor(pub Handle);
 
 impl Monitor {
     pub fn remind(&self, worker: usize) {
-        self.0.scheduler().remind(worker);
+        self.runner(worker).remind();
     }
 
     pub fn relieve(&self, worker: usize) {
-        self.0.scheduler().relieve(worker);
+        self.0.scheduler().relieve(worker, self.runner(worker));
     }
 
-    pub fn evacuate(&self, worker: usize) {
-        self.0.scheduler().evacuate(worker);
+    pub fn set_stalled(&self, worker: usize) {
+        self.0.scheduler().set_stalled(worker, true);
     }
 
-    pub fn appoint_stand_in(&self, number: u64) {
-        self.0.scheduler().appoint_stand_in(number);
+    pub fn queue_offer(&self, worker: usize) {
+        self.0.scheduler().queue_offer(worker, self.runner(worker));
     }
 
-    pub fn stand_in(&self, worker: usize, number: u64) {
-        let scheduler = self.0.scheduler();
-        scheduler.stand_in(worker, number, &Vitals::default(), Duration::MAX);
+    /// Starts a thread that runs jobs in the place of `worker`.
+    pub fn appoint(&self, worker: usize) -> Backup {
+        let (shared, duty) = (Arc::default(), Arc::new(Mutex::new(Some(Duty::Jobs))));
+        let theirs = (self.0.clone(), Arc::clone(&shared), duty.clone());
+        let thread = loom::thread::spawn(move || {
+            let (handle, shared, duty) = theirs;
+            let _current = handle.enter();
+            let _ = handle.scheduler().cover(worker, &shared, || *duty.lock());
+        });
+        Backup {
+            shared,
+            duty,
+            thread,
+        }
+    }
+
+    fn runner(&self, worker: usize) -> &RunnerShared {
+        &self.0.scheduler().workers[worker].runner
+    }
+}
+
+pub struct Backup {
+    shared: Arc<RunnerShared>,
+    duty: Arc<Mutex<Option<Duty>>>,
+    thread: loom::thread::JoinHandle<()>,
+}
+
+impl Backup {
+    /// Returns when the thread has ended.
+    pub fn dismiss(self) {
+        *self.duty.lock() = None;
+        self.shared.signal.notify();
+        self.thread.join().unwrap();
     }
 }

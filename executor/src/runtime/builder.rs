@@ -97,9 +97,9 @@ impl Builder {
         self
     }
 
-    /// Limits the threads that run [`spawn_blocking`](crate::task::spawn_blocking) jobs. Further
+    /// Limits the threads that run `task::spawn_blocking` jobs. Further
     /// jobs wait. The default is 512. As many backup threads again may be inside
-    /// [`block_in_place`](crate::task::block_in_place).
+    /// `task::block_in_place`.
     ///
     /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the current tokio runtime,
     /// and each of those has this limit too. Under [`tokio_pool`](Self::tokio_pool) there is just
@@ -117,9 +117,9 @@ impl Builder {
 
     /// Pins each worker to one of the CPUs that the building thread may use, in turn.
     ///
-    /// The runtime's other threads stay unpinned. A thread that a task starts by itself inherits
-    /// its worker's CPU, and so does one that the application's pool starts for a task under
-    /// [`tokio_handle`](Self::tokio_handle).
+    /// The runtime's other threads stay unpinned. On Linux, a thread or a child process that a task
+    /// starts inherits its worker's CPU, so start it in `spawn_blocking`. Under
+    /// [`tokio_handle`](Self::tokio_handle), the application's blocking threads may inherit it too.
     pub fn pin_workers(&mut self, pin: bool) -> &mut Self {
         self.pin_workers = pin;
         self
@@ -155,7 +155,7 @@ impl Builder {
     /// in place of a reactor for each worker.
     ///
     /// That runtime must be running, and must outlive this one. Its tasks can call
-    /// [`spawn`](crate::spawn), which goes to the dunlin runtime that was last built on it.
+    /// `dunlin::spawn`, which goes to the dunlin runtime that was last built on it.
     pub fn tokio_handle(&mut self, handle: tokio::runtime::Handle) -> &mut Self {
         self.tokio = Some(handle);
         self
@@ -173,7 +173,7 @@ impl Builder {
         self
     }
 
-    /// Calls `hook` with each panic that no [`JoinHandle`](crate::task::JoinHandle) received.
+    /// Calls `hook` with each panic that no `task::JoinHandle` received.
     ///
     /// It runs on the worker, or in the drop of the handle if the task panicked before that.
     pub fn on_unjoined_panic(

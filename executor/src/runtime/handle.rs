@@ -48,7 +48,7 @@ impl Handle {
             .ok_or(TryCurrentError(()))
     }
 
-    /// Makes this runtime current, so that synchronous code can call [`spawn`](crate::spawn) and
+    /// Makes this runtime current, so that synchronous code can call `dunlin::spawn` and
     /// make tokio's sockets and timers.
     ///
     /// Drop guards in the reverse order of their making, and before the next suspend point.
@@ -71,7 +71,7 @@ impl Handle {
     /// # Panics
     ///
     /// Inside a task or another `block_on`, of dunlin's or of tokio's. There, await the future, or
-    /// wrap the call in [`block_in_place`](crate::task::block_in_place).
+    /// wrap the call in `task::block_in_place`.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         assert!(
@@ -91,7 +91,7 @@ impl Handle {
         })
     }
 
-    /// As [`spawn`](crate::spawn), on this runtime.
+    /// As `dunlin::spawn`, on this runtime.
     #[inline]
     #[track_caller]
     pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
@@ -102,7 +102,7 @@ impl Handle {
         self.spawn_future(future, Origin::new(None, Location::caller()))
     }
 
-    /// As [`spawn_blocking`](crate::task::spawn_blocking), on this runtime.
+    /// As `task::spawn_blocking`, on this runtime.
     #[track_caller]
     pub fn spawn_blocking<F, R>(&self, function: F) -> JoinHandle<R>
     where

@@ -1,12 +1,12 @@
-//! The scheduler's private parts, one by one, for `crate::__loom`.
+//! The scheduler's private parts, one by one, for the loom models.
 #![expect(
     missing_docs,
     reason = "each method is that of the part, which explains it"
 )]
 
-use super::{Phase, Scheduler, Stealable, Vitals, offers, ring};
+use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, offers, ring};
 use crate::job;
-use crate::reactor::{Reactor, Reactors};
+use crate::reactor::{self, Reactors};
 use crate::sync::Arc;
 
 /// Work that is ready to run.
@@ -70,10 +70,17 @@ impl<F: FnMut() -> (Job, bool) + Send> Stealable for Split<F> {
 
 impl Default for Offers {
     fn default() -> Self {
-        let reactors = Reactors::new([Reactor::borrowed(None)].into());
-        let (scheduler, seats) = Scheduler::new(reactors, false, None);
-        scheduler.vacate_seats(seats.len());
-        scheduler.close(std::time::Duration::ZERO);
+        let config = Config {
+            workers: 1,
+            stack_size: 0,
+            shuffle: false,
+            clock: Arc::new(SystemClock::new()),
+            seed: 0,
+            on_unjoined_panic: None,
+        };
+        let (scheduler, workers) = Scheduler::new(config, Reactors::default(), Arc::default());
+        scheduler.forget_workers(workers.len());
+        scheduler.shut_down(None);
         Self(offers::Offers::default(), scheduler)
     }
 }
@@ -90,13 +97,14 @@ impl Offers {
     }
 }
 
-/// The monitor's alarm, and the one worker that it watches.
+/// An alarm, and the one worker that it watches.
 #[derive(Default)]
-pub struct Alarm(super::Alarm, Vitals);
+pub struct Alarm(reactor::Alarm, Vitals);
 
 impl Alarm {
     pub fn worker_wakes(&self) {
-        self.0.worker_woke(&self.1, Phase::Jobs);
+        self.1.set_phase(Phase::Jobs);
+        self.0.end_doze();
     }
 
     pub fn worker_sleeps(&self) {
@@ -104,7 +112,7 @@ impl Alarm {
     }
 
     pub fn doze(&self) {
-        self.0.doze([&self.1].into_iter());
+        self.0.doze(|| self.1.phase() == Phase::Asleep);
     }
 
     pub fn ring(&self) {

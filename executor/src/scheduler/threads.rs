@@ -71,7 +71,8 @@ impl Threads {
 }
 
 pub(crate) fn no_thread(cause: io::Error) -> io::Error {
-    let limits = "see the limit on threads (`ulimit -u`, the cgroup's `pids.max`) and on memory";
+    let limits = "see the limits on threads (`ulimit -u`, the cgroup's `pids.max`), on memory, and \
+                  after `mlockall` on locked memory (`ulimit -l`)";
     io::Error::new(
         cause.kind(),
         format!("cannot start a thread: {cause}; {limits}"),
