@@ -7,7 +7,7 @@ use super::heap::Heap;
 use super::page::Slot;
 use super::{Allocator, Host, Job, JobRef, Sighted};
 use crate::sync::atomic::AtomicPtr;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Arc, Mutex};
 
 /// The heaps of one host, until they are closed.
@@ -24,7 +24,7 @@ impl Polled {
     /// thread before the job ends or is passed on.
     #[inline(always)]
     pub(crate) unsafe fn set(&self, job: &Job) {
-        self.0.store(job.0.0.as_ptr().cast(), Release);
+        self.0.store(job.0.0.as_ptr().cast(), Relaxed);
     }
 
     #[inline(always)]
@@ -77,9 +77,9 @@ impl Heaps {
     pub(crate) fn find(&self, polled: &Polled) -> Option<JobRef> {
         let heaps = self.0.lock();
         let _frozen = Vec::from_iter(heaps.as_ref()?.iter().map(|heap| heap.freeze()));
-        let slot = NonNull::new(polled.0.load(Acquire))?;
-        // SAFETY: a page is freed under its heap's lock, and after the `clear` of each of its jobs.
-        // Had that happened, the locks above would have shown the `clear` to the load.
+        let slot = NonNull::new(polled.0.load(Relaxed))?;
+        // SAFETY: a page is listed under its heap's lock before it has a job, and freed under that
+        // lock after the `clear` of its last. The locks above show the load either event.
         unsafe { JobRef::sight(slot) }?.upgrade()
     }
 }

@@ -169,8 +169,10 @@ impl PagePtr {
         unsafe {
             // Has loom check that every use of a slot came before this.
             #[cfg(dunlin_loom)]
-            self.slots()
-                .for_each(|mut slot| slot.as_mut().word.with_mut(|_| ()));
+            for mut slot in self.slots() {
+                slot.as_mut().word.with_mut(|_| ());
+                slot.as_mut().state.0.with_mut(|_| ());
+            }
             let page = self.0.read();
             alloc::dealloc(self.0.as_ptr().cast(), page.layout);
         }

@@ -22,7 +22,7 @@ const JOIN_WAKER: u64 = 1 << 7;
 const REFERENCE: u64 = 1 << 8;
 const HOLDS: u64 = !(ALIVE - 1);
 
-pub(super) struct State(AtomicU64);
+pub(super) struct State(pub(super) AtomicU64);
 
 /// What keeps a slot occupied, besides the work itself.
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ use dunlin::runtime::Runtime;
 use dunlin::task::JoinHandle;
 use libc::{c_int, c_void};
 
+use crate::support::limits::{limit_on, set_limit, status_bytes};
 use crate::support::{Ended, in_child, in_children, isolated};
 use crate::{Checkpoint, checkpoint, finish, in_green, runtime, staying};
 
@@ -50,30 +51,6 @@ fn has_guard_regions() -> bool {
     // SAFETY: advice on no pages changes nothing; only whether it is known is checked.
     let knows = |advice| unsafe { madvise(ptr::null_mut(), 0, advice) } == 0;
     knows(MADV_GUARD_INSTALL) && !knows(c_int::MAX)
-}
-
-fn status_bytes(key: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(key));
-    let kibibytes = line.unwrap().trim_end_matches("kB").trim();
-    kibibytes.parse::<usize>().unwrap() << 10
-}
-
-fn limit_on(resource: c_int) -> libc::rlimit {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the pointer is to a local.
-    assert_eq!(unsafe { libc::getrlimit(resource as _, &raw mut limit) }, 0);
-    limit
-}
-
-fn set_limit(resource: c_int, value: libc::rlim_t) {
-    let mut limit = limit_on(resource);
-    limit.rlim_cur = value.min(limit.rlim_max);
-    // SAFETY: the pointer is to a local.
-    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
 }
 
 pub(crate) fn without_core_dumps() {

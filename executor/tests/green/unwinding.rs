@@ -34,7 +34,8 @@ fn a_yield_during_a_panic_shows_no_other_task_a_panic() {
 
 /// Waits for a timer, and for more channel operations than tokio's budget allows.
 fn wait_for_everything() -> u32 {
-    green::sleep(Duration::from_millis(2));
+    green::sleep(Duration::from_millis(1));
+    green::wait(async { tokio::time::sleep(Duration::from_millis(2)).await });
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
     (0..1000).for_each(|_| sender.send(1).unwrap());
     (0..1000)
@@ -77,6 +78,24 @@ fn a_wait_completes_during_an_abort_and_during_shutdown() {
             }
             drop(runtime);
             assert_eq!(reports.try_recv(), Ok(1000));
+        }
+    });
+}
+
+#[test]
+fn a_wait_completes_though_nobody_waits_for_the_shutdown() {
+    isolated(|| {
+        for workers in [1, 2] {
+            let runtime = runtime(workers);
+            let (checkpoint, arrivals) = checkpoint();
+            let (report, reports) = mpsc::channel();
+            staying(&runtime, move || {
+                let _local = OnDrop(|| report.send(wait_for_everything()).unwrap());
+                checkpoint.wait_for_ever();
+            });
+            arrivals.expect(1);
+            runtime.shutdown_background();
+            assert_eq!(reports.recv(), Ok(1000));
         }
     });
 }

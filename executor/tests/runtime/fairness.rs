@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::support::eventually;
 use crate::{millis, run, runtime};
 
-/// Nine polls, and as many again from the shared queue, where the monitor puts a slow hog's successor.
+/// Nine polls, and as many again on a backup, should the worker seem to block.
 const LOCAL_BOUND: u64 = 2 * 9 + 1;
 const OUTSIDE_BOUND: u64 = 65;
 

@@ -1,7 +1,7 @@
 //! Fork-join.
 
 use std::future::pending;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
 
 use dunlin::fork::{join, join_all};
@@ -11,11 +11,12 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::allocations::{allocations, peak_of};
+use crate::stalls::compute;
 use crate::support::{DEADLINE, Drops, eventually, isolated, panic_message};
 use crate::{block_worker, millis, run, runtime};
 
 #[dunlin::coroutine]
-async fn fib(n: u32) -> u64 {
+pub(crate) async fn fib(n: u32) -> u64 {
     if n < 2 {
         return n.into();
     }
@@ -252,6 +253,62 @@ fn a_long_computation_lets_timers_and_other_tasks_run() {
     endless.abort();
     assert!(runtime.block_on(endless).unwrap_err().is_cancelled());
     eventually(|| runtime.metrics().num_alive_tasks() == 0);
+}
+
+#[test]
+fn a_tree_of_any_shape_yields_within_a_few_of_its_leaves() {
+    static LEAVES: AtomicUsize = AtomicUsize::new(0);
+
+    async fn leaf() {
+        compute(millis(1));
+        LEAVES.fetch_add(1, SeqCst);
+    }
+
+    #[dunlin::coroutine]
+    async fn tree(shape: &'static str, depth: u32) {
+        let rest = || tree(shape, depth - 1);
+        match shape {
+            _ if depth == 0 => leaf().await,
+            "balanced" => _ = join(rest(), rest()).await,
+            "wide" => _ = join_all([rest(), rest(), rest()]).await,
+            "left" => _ = join(rest(), leaf()).await,
+            "right" => _ = join(leaf(), rest()).await,
+            "work before the fork" => _ = (leaf().await, join(rest(), async {}).await),
+            "work after the join" => _ = (join(async {}, rest()).await, leaf().await),
+            "work after join_all" => _ = (join_all([rest()]).await, leaf().await),
+            _ => _ = (fib(15).await, tree("balanced", 6).await, rest().await),
+        }
+    }
+
+    for (shape, depth) in [
+        ("balanced", 20),
+        ("wide", 20),
+        ("left", 300),
+        ("right", 300),
+        ("work before the fork", 300),
+        ("work after the join", 300),
+        ("work after join_all", 200),
+        ("short leaves, then long ones", 300),
+    ] {
+        let runtime = Builder::new()
+            .worker_threads(1)
+            .thread_stack_size(32 << 20)
+            .build()
+            .unwrap();
+        let mut gaps = run(&runtime, async move {
+            LEAVES.store(0, SeqCst);
+            dunlin::spawn(tree(shape, depth));
+            let mut gaps = Vec::new();
+            while gaps.iter().sum::<usize>() < 150 {
+                sleep(millis(1)).await;
+                gaps.push(LEAVES.swap(0, SeqCst));
+            }
+            gaps
+        });
+        // Most leaves are in short gaps, even if the monitor now and then has no CPU.
+        gaps.retain(|&leaves| leaves <= 12);
+        assert!(gaps.iter().sum::<usize>() >= 75, "{shape}: {gaps:?}");
+    }
 }
 
 #[test]

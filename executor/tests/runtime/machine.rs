@@ -7,6 +7,7 @@ use std::time::Duration;
 use dunlin::runtime::{Builder, Runtime};
 use dunlin::task::migrate_to;
 
+use crate::support::limits::set_limit;
 use crate::support::{eventually, isolated};
 use crate::{block_worker, millis, run, runtime};
 
@@ -152,12 +153,7 @@ fn a_thousand_runtimes_leave_no_thread_descriptor_or_memory_behind() {
 fn running_out_of_descriptors_is_an_error_that_names_the_limit() {
     isolated(|| {
         drop(runtime(1));
-        let limit = libc::rlimit {
-            rlim_cur: 64,
-            rlim_max: 64,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        set_limit(libc::RLIMIT_NOFILE as _, 64);
         let error = Builder::new().worker_threads(64).build().unwrap_err();
         assert!(error.to_string().contains("ulimit -n"), "{error}");
         assert_eq!(run(&runtime(2), async { 7 }), 7);
@@ -179,15 +175,6 @@ fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
 
 #[test]
 fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
-    fn limit_address_space(bytes: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    }
-
     if crate::support::is_emulated() {
         return eprintln!("skipped: an emulator ignores this limit");
     }
@@ -198,10 +185,10 @@ fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
             .build()
             .unwrap();
         let spawn = |n| dunlin::task::Builder::new().spawn_blocking_on(move || n, runtime.handle());
-        limit_address_space(3 << 30);
+        set_limit(libc::RLIMIT_AS as _, 3 << 30);
         let error = spawn(1).unwrap_err();
         assert!(error.to_string().contains("ulimit -u"), "{error}");
-        limit_address_space(libc::RLIM_INFINITY);
+        set_limit(libc::RLIMIT_AS as _, libc::RLIM_INFINITY);
         assert_eq!(runtime.block_on(spawn(2).unwrap()).unwrap(), 2);
     });
 }

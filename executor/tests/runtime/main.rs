@@ -15,6 +15,7 @@ mod moves;
 mod overload;
 mod rescue;
 mod shutdown;
+mod stalls;
 mod tasks;
 mod with_tokio;
 

@@ -48,7 +48,7 @@ fn slow_tasks_that_keep_coming_from_outside_starve_nobody() {
 }
 
 #[test]
-fn more_tasks_than_stand_ins_can_block_in_place_together() {
+fn more_tasks_than_backups_can_block_in_place_together() {
     const TASKS: usize = 60;
     isolated(|| {
         let (runtime, barrier) = (runtime(1), Arc::new(Barrier::new(TASKS)));
@@ -118,7 +118,7 @@ fn a_pinned_task_that_has_not_started_takes_whichever_worker_comes_back() {
 }
 
 #[test]
-fn a_computation_that_began_on_a_stand_in_goes_to_the_workers_when_they_come_back() {
+fn a_computation_that_began_on_a_backup_goes_to_the_workers_when_they_come_back() {
     let runtime = runtime(1);
     let worker = run(&runtime, async { thread::current().id() });
     let latch = block_worker(&runtime, 0);

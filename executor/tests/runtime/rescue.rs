@@ -89,7 +89,7 @@ fn a_stuck_workers_timers_sockets_and_tokio_tasks_are_served() {
 }
 
 #[test]
-fn a_stuck_stand_in_is_replaced_and_pinned_work_waits_for_its_worker() {
+fn a_stuck_backup_is_replaced_and_pinned_work_waits_for_its_worker() {
     let runtime = runtime(1);
     let worker = run(&runtime, async { std::thread::current().id() });
     let first = block_worker(&runtime, 0);

@@ -1,14 +1,19 @@
 //! The end of a runtime.
 
 use std::future::{pending, poll_fn};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Poll, Waker};
 use std::thread;
 
+use dunlin::runtime::{Handle, Runtime};
+use dunlin::task::block_in_place;
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use crate::support::{DEADLINE, Drops, OnDrop, eventually, isolated};
+use crate::fork::fib;
+use crate::support::{DEADLINE, Drops, Ended, OnDrop, eventually, in_children, isolated};
 use crate::{block_worker, gate, millis, run, runtime};
 
 /// A future that holds `value` and never ends.
@@ -197,6 +202,82 @@ fn reactors_stop_together_and_after_the_tasks() {
             runtime.spawn(holding(note("dunlin")));
             drop(runtime);
             assert_eq!(*order.lock().unwrap(), ["dunlin", "tokio"]);
+        }
+    });
+}
+
+#[test]
+fn a_computation_is_cancelled_wherever_it_runs() {
+    type Start = fn(&Runtime);
+    let places: [Start; 5] = [
+        // On a backup.
+        |runtime| drop(runtime.spawn(fib(90))),
+        |runtime| drop(runtime.spawn(async { tokio::spawn(fib(90)).await })),
+        |runtime| {
+            runtime.spawn(async { block_in_place(|| Handle::current().block_on(fib(90))) });
+        },
+        |runtime| drop(runtime.spawn_blocking(|| Handle::current().block_on(fib(90)))),
+        // It begins only once the shutdown has.
+        |runtime| {
+            runtime.spawn_blocking(|| {
+                let runtime = Handle::current();
+                while runtime.block_on(runtime.spawn(async {})).is_ok() {}
+                runtime.block_on(fib(90))
+            });
+        },
+    ];
+    let ended = in_children(&places, |start| {
+        let (runtime, (gate, latch)) = (runtime(1), gate());
+        runtime.spawn(async { gate.block() });
+        latch.await_arrival();
+        start(&runtime);
+        thread::sleep(millis(100));
+        runtime.spawn(holding(latch));
+        drop(runtime);
+    });
+    assert!(ended.iter().all(Ended::returned), "{ended:#?}");
+}
+
+#[test]
+fn waits_in_place_on_a_socket_fail_and_the_drop_returns() {
+    type InPlace = fn(Pin<Box<dyn Future<Output = ()> + Send>>);
+    let ways: [InPlace; 3] = [
+        |wait| block_in_place(|| Handle::current().block_on(wait)),
+        |wait| tokio::task::block_in_place(|| Handle::current().block_on(wait)),
+        |wait| tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(wait)),
+    ];
+    let cases = ways.map(|way| [(way, 1, 1), (way, 2, 1), (way, 2, 5)]);
+    let ended = in_children(cases.as_flattened(), |&(in_place, workers, tasks)| {
+        let (runtime, (events, event)) = (runtime(workers), mpsc::channel());
+        for _ in 0..tasks {
+            let events = events.clone();
+            runtime.spawn(async move {
+                let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+                in_place(Box::pin(async move {
+                    events.send("waits").unwrap();
+                    listener.accept().await.unwrap_err();
+                    events.send("failed").unwrap();
+                }));
+            });
+        }
+        assert!(event.iter().take(tasks).all(|event| event == "waits"));
+        drop(runtime);
+        assert_eq!(Vec::from_iter(event.try_iter()), vec!["failed"; tasks]);
+    });
+    assert!(ended.iter().all(Ended::returned), "{ended:#?}");
+}
+
+#[test]
+fn a_destructor_may_wait_in_place_on_a_timer() {
+    isolated(|| {
+        for workers in [1, 2] {
+            let (runtime, (reports, report)) = (runtime(workers), mpsc::channel());
+            runtime.spawn(holding(OnDrop(move || {
+                block_in_place(|| Handle::current().block_on(tokio::time::sleep(millis(30))));
+                reports.send(()).unwrap();
+            })));
+            drop(runtime);
+            assert_eq!(report.try_recv(), Ok(()));
         }
     });
 }

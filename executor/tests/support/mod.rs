@@ -1,6 +1,9 @@
 //! Helpers that the test binaries share. Include with `#[path = "../support/mod.rs"] mod support;`.
 #![allow(dead_code, reason = "each test binary uses its own subset")]
 
+#[cfg(unix)]
+pub(crate) mod limits;
+
 use std::any::Any;
 use std::io::Read;
 use std::process::{Command, ExitStatus, Stdio};

@@ -104,3 +104,17 @@ fn a_scan_aborts_a_task_as_it_suspends() {
         assert!(handle.is_finished());
     });
 }
+
+#[test]
+fn the_polled_task_is_looked_up_while_it_ends_and_frees_its_page() {
+    explore(3, &["found", "missed"], || {
+        let mut cells = Cells::default();
+        let (job, handle) = cells.spawn(ready(0_u8));
+        let (id, runner, monitor) = (handle.id(), cells.scanner(), cells.scanner());
+        drop((handle, cells));
+        // SAFETY: the job is from the same cells.
+        let ((), found) = race(move || unsafe { runner.run(job) }, move || monitor.polled());
+        saw(if found.is_some() { "found" } else { "missed" });
+        assert!(found.is_none_or(|found| found == id));
+    });
+}

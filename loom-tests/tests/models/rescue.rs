@@ -4,7 +4,7 @@ use std::future::pending;
 
 use dunlin::__loom::Monitor;
 use dunlin::runtime::Runtime;
-use dunlin::task::{JoinHandle, migrate_to, spawn_pinned, yield_now};
+use dunlin::task::{JoinHandle, spawn_pinned, yield_now};
 use dunlin::tls::thread_id;
 use dunlin_loom_tests::{
     Flag, Gate, Token, explore, explore_schedules, finish, parked, race, runtime, saw,
@@ -71,35 +71,6 @@ fn a_sleeper_takes_the_run_next_job_of_a_relieved_worker() {
 }
 
 #[test]
-fn a_worker_that_never_idles_serves_a_stalled_one() {
-    explore_schedules(1, &[], || {
-        let gate = Gate::default();
-        let (runtime, parent) = parked(|| {
-            let (runtime, gate) = (runtime(2), gate.clone());
-            let parent = runtime.spawn(async move {
-                migrate_to(0).await;
-                let opener = gate.clone();
-                // The first has the run-next slot, and so is out of a busy worker's sight.
-                dunlin::spawn(async move { opener.open() });
-                gate.pass();
-            });
-            (runtime, parent)
-        });
-        Monitor(runtime.handle().clone()).set_stalled(0);
-        runtime
-            .block_on(runtime.spawn(async move {
-                while !parent.is_finished() {
-                    // Tells loom that this loop waits for another thread.
-                    loom::thread::yield_now();
-                    dunlin::spawn(async {}).await.unwrap();
-                }
-            }))
-            .unwrap();
-        finish(runtime);
-    });
-}
-
-#[test]
 fn a_backup_races_with_the_worker_that_comes_back() {
     fn model(children: usize) {
         let gate = Gate::default();
@@ -130,12 +101,12 @@ fn a_spawn_reaches_a_backup_that_is_falling_asleep() {
 #[test]
 fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
     explore_schedules(2, &["by the worker", "by the backup"], || {
-        let (runtime, monitor, backup) = parked(|| {
+        let (runtime, backup) = parked(|| {
             let runtime = runtime(1);
             let monitor = Monitor(runtime.handle().clone());
             loom::thread::yield_now();
             let backup = monitor.appoint(0);
-            (runtime, monitor, backup)
+            (runtime, backup)
         });
         let token = Token::default();
         let task = runtime.spawn(async move {
@@ -148,7 +119,6 @@ fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
             true => "by the worker",
             false => "by the backup",
         });
-        drop(monitor);
         finish(runtime);
     });
 }

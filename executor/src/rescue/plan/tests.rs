@@ -1,1 +1,180 @@
+use super::Order::{Appoint, Dismiss, Keep};
+use super::*;
+use crate::scheduler::Duty::{Jobs, Reactor};
 
+const ASLEEP: Thread = Thread {
+    condition: Condition::Asleep,
+    phase: Phase::Asleep,
+};
+const RUNNING: Thread = in_jobs(Condition::Running);
+const SLOW: Thread = in_jobs(Condition::Slow);
+const BLOCKED: Thread = stalled(Cause::Blocked, 3);
+const BLOCKED_LONG: Thread = stalled(Cause::Blocked, 1000);
+const IN_PLACE: Thread = stalled(Cause::Announced(Wait::InPlace), 0);
+const IN_PLACE_LONG: Thread = stalled(Cause::Announced(Wait::InPlace), 1000);
+const CLEANING_UP: Thread = stalled(Cause::Announced(Wait::CleanUp), 5000);
+const IN_TOKIO_TASK: Thread = Thread {
+    phase: Phase::Reactor,
+    ..BLOCKED
+};
+
+const fn in_jobs(condition: Condition) -> Thread {
+    let phase = Phase::Jobs;
+    Thread { condition, phase }
+}
+
+const fn stalled(cause: Cause, millis: u64) -> Thread {
+    in_jobs(Condition::Stalled(cause, Duration::from_millis(millis)))
+}
+
+const fn computing(millis: u64) -> Thread {
+    stalled(Cause::Computing, millis)
+}
+
+/// Jobs wait for these workers.
+fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
+    let worker = |thread| Worker {
+        thread,
+        backup: None,
+        has_pinned_jobs: false,
+    };
+    Observations {
+        workers: threads.map(worker).into(),
+        max_in_place: 20,
+        work_waits: true,
+        has_reactors: true,
+        ..Observations::default()
+    }
+}
+
+impl Observations {
+    fn first_covered_by(mut self, backup: Thread) -> Self {
+        self.workers[0].backup = Some(backup);
+        self
+    }
+
+    fn dismissed(mut self, count: usize, backup: Thread) -> Self {
+        self.dismissed.extend(vec![backup; count]);
+        self
+    }
+
+    fn no_work(mut self) -> Self {
+        self.work_waits = false;
+        self
+    }
+
+    fn no_reactors(mut self) -> Self {
+        self.has_reactors = false;
+        self
+    }
+
+    fn first_has_pinned_jobs(mut self) -> Self {
+        self.workers[0].has_pinned_jobs = true;
+        self
+    }
+
+    fn shutting_down(mut self, millis: u64, is_awaited: bool) -> Self {
+        let age = Duration::from_millis(millis);
+        self.shutdown = Some(Shutdown { age, is_awaited });
+        self
+    }
+}
+
+#[test]
+fn backups_are_appointed_by_the_rules() {
+    #[rustfmt::skip]
+    let table: [(Observations, &[Order]); _] = [
+        (workers([RUNNING, SLOW, ASLEEP]), &[Dismiss; 3]),
+        (workers([RUNNING]).first_covered_by(BLOCKED), &[Dismiss]),
+        // Another worker runs the jobs.
+        (workers([BLOCKED, RUNNING]), &[Appoint(Reactor), Dismiss]),
+        (workers([computing(5000), ASLEEP]), &[Appoint(Reactor), Dismiss]),
+        (workers([BLOCKED, RUNNING]).first_covered_by(RUNNING), &[Keep(Reactor), Dismiss]),
+        (workers([BLOCKED, RUNNING]).no_reactors(), &[Dismiss; 2]),
+        (workers([IN_TOKIO_TASK, RUNNING]), &[Dismiss; 2]),
+        (workers([BLOCKED, RUNNING]).first_covered_by(IN_TOKIO_TASK), &[Keep(Reactor), Dismiss]),
+        // None can.
+        (workers([BLOCKED]), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).no_work(), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).no_reactors(), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).no_reactors().no_work(), &[Dismiss]),
+        (workers([IN_TOKIO_TASK]), &[Appoint(Jobs)]),
+        (workers([BLOCKED, IN_PLACE]), &[Appoint(Jobs); 2]),
+        (workers([BLOCKED]).first_covered_by(SLOW), &[Keep(Jobs)]),
+        (workers([BLOCKED]).first_covered_by(BLOCKED), &[Appoint(Jobs)]),
+        // Computing threads keep their CPUs.
+        (workers([BLOCKED, computing(9)]), &[Appoint(Jobs), Appoint(Reactor)]),
+        (workers([computing(99)]), &[Appoint(Reactor)]),
+        (workers([computing(100)]).first_covered_by(ASLEEP), &[Keep(Jobs)]),
+        (workers([computing(500), computing(99)]), &[Appoint(Reactor); 2]),
+        (workers([computing(500), computing(100)]), &[Appoint(Jobs), Appoint(Reactor)]),
+        (workers([BLOCKED]).first_covered_by(computing(9)), &[Appoint(Reactor)]),
+        (workers([computing(5000)]).dismissed(1, computing(999)), &[Appoint(Reactor)]),
+        (workers([computing(5000)]).dismissed(1, computing(1000)), &[Appoint(Jobs)]),
+        // The limits on threads.
+        (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(4, BLOCKED), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(4, RUNNING), &[Dismiss]),
+        (workers([BLOCKED]).first_covered_by(BLOCKED).dismissed(3, BLOCKED), &[Keep(Jobs)]),
+        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint(Jobs), Dismiss]),
+        (workers([BLOCKED; 4]).dismissed(2, BLOCKED), &[Appoint(Jobs); 4]),
+        (workers([BLOCKED]).dismissed(15, BLOCKED_LONG), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Dismiss]),
+        // A blocked poll may wait on any reactor.
+        (workers([CLEANING_UP, ASLEEP]).shutting_down(0, false), &[Appoint(Reactor); 2]),
+        (workers([RUNNING, ASLEEP]).shutting_down(0, true), &[Dismiss; 2]),
+    ];
+    for (seen, orders) in table {
+        assert_eq!(plan(&seen).orders, orders, "{seen:#?}");
+    }
+}
+
+#[test]
+fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
+    #[rustfmt::skip]
+    let table = [
+        (workers([IN_PLACE, ASLEEP]).no_work(), false),
+        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true), true),
+        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, false), true),
+        (workers([ASLEEP]).dismissed(1, IN_PLACE).no_work().shutting_down(0, true), true),
+        (workers([ASLEEP]).no_work().shutting_down(0, true), false),
+        // Jobs are still being dropped.
+        (workers([IN_PLACE, RUNNING]).no_work().shutting_down(0, true), false),
+        (workers([IN_PLACE]).first_covered_by(RUNNING).no_work().shutting_down(0, true), false),
+        (workers([IN_PLACE]).shutting_down(0, true), false),
+        (workers([IN_PLACE]).dismissed(24, IN_PLACE).shutting_down(0, true), true),
+        (workers([IN_PLACE, CLEANING_UP]).no_work().shutting_down(5000, true), false),
+        (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(999, true), false),
+        (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(1000, true), true),
+        // The wait was not announced.
+        (workers([BLOCKED_LONG]).no_work().shutting_down(999, true), false),
+        (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
+        (workers([BLOCKED_LONG]).no_work().shutting_down(1000, false), false),
+        (workers([computing(5000)]).no_work().shutting_down(5000, true), false),
+    ];
+    for (seen, stops) in table {
+        assert_eq!(plan(&seen).stop_tokio, stops, "{seen:#?}");
+    }
+}
+
+#[test]
+fn the_monitor_dozes_only_when_nothing_can_need_it() {
+    #[rustfmt::skip]
+    let table = [
+        (workers([ASLEEP; 2]).no_work(), true),
+        (workers([ASLEEP, RUNNING]).no_work(), false),
+        (workers([ASLEEP]).dismissed(1, BLOCKED).no_work(), false),
+        (workers([BLOCKED_LONG]).no_work(), false),
+        (workers([BLOCKED_LONG, ASLEEP]).no_work().shutting_down(1000, true), false),
+        (workers([BLOCKED_LONG, ASLEEP]).no_work().shutting_down(1000, false), true),
+        (workers([BLOCKED_LONG]).shutting_down(1000, false), false),
+        (workers([CLEANING_UP]).no_work().shutting_down(5000, false), false),
+    ];
+    for (seen, may_doze) in table {
+        assert_eq!(plan(&seen).may_doze, may_doze, "{seen:#?}");
+    }
+}

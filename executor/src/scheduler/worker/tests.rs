@@ -1,1 +1,123 @@
+//! Workers that are stepped by hand on one thread, with a clock that moves only when it is read.
 
+use std::future::poll_fn;
+use std::ops::ControlFlow;
+use std::panic::Location;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use crate::job::{Origin, Task};
+use crate::reactor::{Chooser, Reactors};
+use crate::scheduler::role::Role;
+use crate::scheduler::runner::Pause;
+use crate::scheduler::{Clock, Config, Scheduler, current};
+use crate::sync::{Arc, Mutex};
+
+struct Ticking(Mutex<Instant>);
+
+impl Clock for Ticking {
+    fn now(&self) -> Instant {
+        let mut now = self.0.lock();
+        *now += Duration::from_micros(1);
+        *now
+    }
+
+    fn spin_until(&self, deadline: Instant) {
+        let mut now = self.0.lock();
+        *now = deadline.max(*now);
+    }
+}
+
+/// Which task was polled, and on which worker.
+type Log = Arc<Mutex<Vec<(usize, usize)>>>;
+
+struct Rig {
+    scheduler: Arc<Scheduler>,
+    workers: Vec<Worker>,
+    log: Log,
+}
+
+impl Rig {
+    fn new(workers: usize, shuffle: bool, seed: u64) -> Self {
+        let config = Config {
+            workers,
+            stack_size: 0,
+            shuffle,
+            clock: Arc::new(Ticking(Mutex::new(Instant::now()))),
+            seed,
+            on_unjoined_panic: None,
+        };
+        let (scheduler, inits) = Scheduler::new(config, Reactors::default(), Arc::default());
+        Self {
+            scheduler,
+            workers: inits.into_iter().map(Worker::new).collect(),
+            log: Log::default(),
+        }
+    }
+
+    /// Has `worker` spawn tasks that yield for ever.
+    fn spawn(&self, worker: usize, names: std::ops::Range<usize>) {
+        for name in names {
+            let log = self.log.clone();
+            let future = poll_fn(move |cx| {
+                log.lock().push((name, current::worker_index().unwrap()));
+                cx.waker().wake_by_ref();
+                Poll::<()>::Pending
+            });
+            let origin = Origin::new(None, Location::caller());
+            Role::Worker(&self.workers[worker])
+                .during(|| self.scheduler.spawn(Task { future }, origin));
+        }
+    }
+
+    /// Steps `worker` until it has polled one job, or has found none.
+    fn poll(&self, worker: usize) {
+        let worker = &self.workers[worker];
+        let once = |tokio: &Chooser<'_>| ControlFlow::Break(worker.step(tokio));
+        let step = || self.scheduler.reactors.repeat(0, once);
+        while Role::Worker(worker).during(step) == ControlFlow::Break(Pause::PollReactor) {
+            worker.runner.poll_reactor();
+        }
+    }
+
+    fn polled(&self) -> Vec<usize> {
+        self.log.lock().iter().map(|&(name, _)| name).collect()
+    }
+}
+
+#[test]
+fn the_seed_and_the_clock_fix_the_whole_run() {
+    let run = |seed| {
+        let rig = Rig::new(4, true, seed);
+        rig.spawn(0, 0..10);
+        (0..2000).for_each(|step| rig.poll(step % 4));
+        std::mem::take(&mut *rig.log.lock())
+    };
+    assert!(run(1).len() > 1000);
+    assert_eq!(run(1), run(1));
+    assert_ne!(run(1), run(100));
+}
+
+#[test]
+fn a_busy_worker_gives_every_other_poll_to_a_stalled_one_in_its_order() {
+    let rig = Rig::new(2, false, 0);
+    rig.spawn(0, 0..20);
+    rig.spawn(1, 100..200);
+    rig.scheduler.set_stalled(0, true);
+    rig.workers[1].runner.shared.remind();
+    (0..40).for_each(|_| rig.poll(1));
+    let every_other = Vec::from_iter(rig.polled().into_iter().step_by(2));
+    assert_eq!(every_other, Vec::from_iter(0..20));
+}
+
+#[test]
+fn a_worker_that_comes_back_goes_on_where_its_rescuer_left_off() {
+    let rig = Rig::new(2, false, 0);
+    rig.spawn(0, 0..20);
+    rig.scheduler.set_stalled(0, true);
+    rig.poll(1);
+    rig.scheduler.set_stalled(0, false);
+    (1..20).for_each(|_| rig.poll(0));
+    assert_eq!(rig.polled(), Vec::from_iter(0..20));
+}
