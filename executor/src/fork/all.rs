@@ -148,7 +148,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     #[inline]
     fn advance(self: Pin<&mut Self>, opening: &Opening<'_>, cx: &mut Context<'_>) -> Poll<()> {
         let (mut this, forker) = (self.project(), opening.forker());
-        let mut must_yield = this.current.is_none() && forker.slice_is_over();
+        let mut must_yield = this.current.is_none() && opening.slice_is_over();
         while !must_yield {
             if this.current.is_none() {
                 this.current.set(this.rest.unstarted.next());
@@ -168,7 +168,7 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
             };
             this.current.set(None);
             this.outputs.push(output);
-            must_yield = forker.slice_is_over_between_branches();
+            must_yield = opening.slice_is_over_between_branches();
         }
         cx.waker().wake_by_ref();
         Poll::Pending

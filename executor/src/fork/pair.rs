@@ -215,12 +215,11 @@ where
         opening: &Opening<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
-        let forker = opening.forker();
         if self.stage != Stage::New {
             if self.stage != Stage::FirstStarted {
-                return self.poll_both(Some(forker), cx);
+                return self.poll_both(Some(opening), cx);
             }
-        } else if forker.slice_is_over() {
+        } else if opening.slice_is_over() {
             self.stage = Stage::FirstStarted;
             cx.waker().wake_by_ref();
             return Poll::Pending;
@@ -232,14 +231,14 @@ where
         let first = opening.offer(&mut *self.second, || unsafe { self.first.poll_future(cx) });
         match first {
             Poll::Ready(first) if self.second.branch.is_future() => {
-                if forker.slice_is_over_between_branches() {
+                if opening.slice_is_over_between_branches() {
                     return self.yield_with(Poll::Ready(first), Poll::Pending, cx);
                 }
                 // SAFETY: it is a future, and the stage is `BothStarted`.
                 let second = unsafe { self.second.branch.poll_future(cx) };
-                self.pair(Poll::Ready(first), second, Some(forker), cx)
+                self.pair(Poll::Ready(first), second, Some(opening), cx)
             }
-            _ => self.after_steal_or_wait(first, forker, cx),
+            _ => self.after_steal_or_wait(first, opening.forker(), cx),
         }
     }
 
@@ -262,7 +261,7 @@ where
             .second
             .branch
             .poll_other(interest(first.is_ready()), cx);
-        self.pair(first, second, Some(forker), cx)
+        self.pair(first, second, None, cx)
     }
 
     /// Goes on in new tasks, which start again from the bottom of a native stack.
@@ -283,7 +282,7 @@ where
         if matches!(stage, Stage::New | Stage::FirstStarted) {
             self.defer_second(forker);
         }
-        self.poll_both(Some(forker), cx)
+        self.poll_both(None, cx)
     }
 
     #[cold]
@@ -308,7 +307,7 @@ where
     #[inline(never)]
     fn poll_both(
         &mut self,
-        forker: Option<Forker<'_>>,
+        opening: Option<&Opening<'_>>,
         cx: &mut Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
         self.stage = Stage::BothStarted;
@@ -316,7 +315,7 @@ where
         let first = unsafe { self.first.poll(Interest::AnyEnd, cx) };
         // SAFETY: as above.
         let second = unsafe { self.second.branch.poll(interest(first.is_ready()), cx) };
-        self.pair(first, second, forker, cx)
+        self.pair(first, second, opening, cx)
     }
 
     /// What follows the join may compute too, so its end is a place to yield.
@@ -325,12 +324,12 @@ where
         &mut self,
         first: Poll<A::Output>,
         second: Poll<B::Output>,
-        forker: Option<Forker<'_>>,
+        opening: Option<&Opening<'_>>,
         cx: &Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
         match (first, second) {
             (Poll::Ready(first), Poll::Ready(second)) => {
-                if forker.is_some_and(Forker::slice_is_over) {
+                if opening.is_some_and(Opening::slice_is_over) {
                     return self.yield_with(Poll::Ready(first), Poll::Ready(second), cx);
                 }
                 self.stage = Stage::Ended;

@@ -109,8 +109,11 @@ impl Job {
             let mut cx = Context::from_waker(&waker);
             let cancel = cancel || start.aborted;
             // The arms share no `Option<Vec<_>>`: copying one just after writing its tag stalls.
-            let (poll, woke_itself) =
-                Running::during(barrier, cell, |running| match start.traced {
+            let (poll, woke_itself) = Running::during(
+                barrier,
+                cell,
+                #[inline(always)]
+                |running| match start.traced {
                     false => {
                         let poll = cell.advance(&mut cx, cancel);
                         after_poll(running, None);
@@ -121,7 +124,8 @@ impl Job {
                         after_poll(running, chains);
                         poll
                     }
-                });
+                },
+            );
             match poll {
                 Poll::Ready(verdict) => {
                     let was_pinned = self.route().place() == Place::Pinned;

@@ -51,7 +51,7 @@ impl Runner {
     pub(super) fn start_slice(&self, now: Instant) {
         self.forks.pacer.restart(now, 1);
         self.forks.slice_start.set(None);
-        self.shared.fork_reminder.set(1);
+        self.shared.offers.reminder.set(1);
     }
 }
 
@@ -82,24 +82,11 @@ impl<'a> Forker<'a> {
         &self.0.scheduler
     }
 
-    /// Whether the computation should yield now. It must then go on from past this question.
-    #[inline(always)]
-    pub(crate) fn slice_is_over(self) -> bool {
-        self.0.shared.fork_reminder.get() != 0 && self.check_slice(false)
-    }
-
-    /// As `slice_is_over`, where one branch has ended and the next is about to begin.
-    #[inline(always)]
-    pub(crate) fn slice_is_over_between_branches(self) -> bool {
-        (self.0.forks.pacer.step() || self.0.shared.fork_reminder.get() != 0)
-            && self.check_slice(true)
-    }
-
     #[cold]
     #[inline(never)]
     fn check_slice(self, has_counted: bool) -> bool {
         let (runner, forks, now) = (self.0, &self.0.forks, self.0.now());
-        runner.shared.fork_reminder.set(0);
+        runner.shared.offers.reminder.set(0);
         if has_counted {
             runner.hint();
             forks.pacer.adjust(now);
@@ -164,6 +151,18 @@ impl<'a> Opening<'a> {
     #[inline(always)]
     pub(crate) fn forker(&self) -> Forker<'a> {
         Forker(self.0)
+    }
+
+    /// Whether the computation should yield now. The answer is never yes twice in a row.
+    #[inline(always)]
+    pub(crate) fn slice_is_over(&self) -> bool {
+        self.1.has_reminder() && self.forker().check_slice(false)
+    }
+
+    /// As `slice_is_over`, where one branch has ended and the next is about to begin.
+    #[inline(always)]
+    pub(crate) fn slice_is_over_between_branches(&self) -> bool {
+        (self.0.forks.pacer.step() || self.1.has_reminder()) && self.forker().check_slice(true)
     }
 
     /// Lets other threads take `branch` while `meanwhile` runs.

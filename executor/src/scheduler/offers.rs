@@ -7,7 +7,7 @@
 
 use std::ptr::{null_mut, without_provenance_mut};
 
-use super::Scheduler;
+use super::{Scheduler, Tally};
 use crate::job::Job;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -25,6 +25,8 @@ pub(crate) trait Stealable: Send {
 
 pub(super) struct Offers {
     depth: AtomicUsize,
+    /// Not zero if the next fork should read the clock. It is here because each fork comes here.
+    pub(super) reminder: Tally,
     /// They only tell one offer from the next, so loom need not explore them.
     stamps: [std::sync::atomic::AtomicU32; DEPTH],
     slots: [AtomicPtr<()>; DEPTH],
@@ -42,6 +44,7 @@ impl Default for Offers {
     fn default() -> Self {
         Self {
             depth: Default::default(),
+            reminder: Tally::default(),
             stamps: std::array::from_fn(|_| Default::default()),
             slots: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
             lock: Mutex::new(()),
@@ -106,6 +109,11 @@ impl Level<'_> {
     #[inline(always)]
     pub(super) fn is_outermost(&self) -> bool {
         self.slot == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has_reminder(&self) -> bool {
+        self.offers.reminder.get() != 0
     }
 
     /// Lets thieves at `branch` for as long as `meanwhile` runs.

@@ -23,13 +23,18 @@ impl Runner {
             vitals.polled.set(&job);
             Barrier::assumed()
         };
-        let ran = job.run(barrier, self.is_cancelling.get(), |running, chains| {
-            vitals.polled.clear();
-            tokio.after_poll(|| running.origin().location());
-            if let Some(chains) = chains {
-                self.record_trace(running.id(), chains);
-            }
-        });
+        let ran = job.run(
+            barrier,
+            self.is_cancelling.get(),
+            #[inline(always)]
+            |running, chains| {
+                vitals.polled.clear();
+                tokio.after_poll(|| running.origin().location());
+                if let Some(chains) = chains {
+                    self.record_trace(running.id(), chains);
+                }
+            },
+        );
         match ran {
             Ran::Woken(job) => return Some(job),
             Ran::Ended { was_pinned: true } => self.worker.pinned.add(-1),

@@ -22,8 +22,6 @@ pub(crate) struct RunnerShared {
     /// What the thread sleeps on.
     pub(crate) signal: Signal,
     pub(super) offers: CachePadded<Offers>,
-    /// Not zero if the next fork should read the clock.
-    pub(super) fork_reminder: Tally,
     /// Not zero if the runner has woken a sleeper in vain. See `Runner::hint`.
     pub(super) hint_spent: Tally,
     needs_maintenance: AtomicBool,
@@ -33,14 +31,14 @@ impl RunnerShared {
     /// Has the runner read the clock before its next poll, or at its next fork. Counting steps
     /// cannot tell it that they have suddenly become long.
     pub(crate) fn remind(&self) {
-        self.fork_reminder.set(1);
+        self.offers.reminder.set(1);
         // Not a plain store, which could hide the release of `interrupt` from the runner.
         self.needs_maintenance.swap(true, Relaxed);
     }
 
     /// Has the runner see what this thread has written, before its next poll.
     pub(super) fn interrupt(&self) {
-        self.fork_reminder.set(1);
+        self.offers.reminder.set(1);
         // Not a store, which loom cannot order against the swaps of other threads.
         self.needs_maintenance.swap(true, Release);
         self.signal.notify();

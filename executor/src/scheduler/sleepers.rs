@@ -19,8 +19,8 @@ use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU64, fence};
 use crate::sync::{Arc, Mutex};
 
-const SEARCHING: u64 = 1;
-const SLEEPING: u64 = 1 << 32;
+const SLEEPING: u64 = 1;
+const SEARCHING: u64 = 1 << 32;
 
 pub(super) struct Sleepers {
     counts: AtomicU64,
@@ -50,8 +50,7 @@ impl Sleepers {
     /// Whether somebody sleeps and nobody searches. Without a fence, this is only a hint.
     #[inline]
     pub(super) fn lack_searcher(&self) -> bool {
-        let counts = self.counts.load(Relaxed);
-        counts != 0 && counts.is_multiple_of(SLEEPING)
+        (SLEEPING..=SEARCHING / 2).contains(&self.counts.load(Relaxed))
     }
 
     /// The producer's side: makes sure that a job which was just queued is found.
@@ -70,7 +69,7 @@ impl Sleepers {
             && let Some(sleeper) = lists.asleep.pop()
         {
             lists.notified.push(sleeper.clone());
-            self.counts.fetch_sub(SLEEPING - SEARCHING, Relaxed);
+            self.counts.fetch_add(SEARCHING - SLEEPING, Relaxed);
             drop(lists);
             sleeper.signal.notify();
         }
@@ -78,7 +77,7 @@ impl Sleepers {
 
     /// Refuses when half of the workers search already. The limit need not be exact.
     pub(super) fn try_start_search(&self) -> bool {
-        let allowed = self.counts.load(Relaxed) % SLEEPING < self.max_searching;
+        let allowed = self.counts.load(Relaxed) / SEARCHING < self.max_searching;
         if allowed {
             self.counts.fetch_add(SEARCHING, Relaxed);
         }
@@ -104,7 +103,7 @@ impl Sleepers {
 /// The runner's side.
 impl Scheduler {
     pub(super) fn add_sleeper(&self, runner: &Arc<RunnerShared>, was_searching: bool) {
-        let change = SLEEPING - u64::from(was_searching) * SEARCHING;
+        let change = SLEEPING.wrapping_sub(u64::from(was_searching) * SEARCHING);
         let mut lists = self.sleepers.lists.lock();
         lists.asleep.push(runner.clone());
         self.sleepers.counts.fetch_add(change, Relaxed);

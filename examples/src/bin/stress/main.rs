@@ -1,14 +1,16 @@
 //! Runs seeded random programs that mix everything dunlin does, and checks that every result
-//! arrives and every value drops once.
+//! arrives and every value drops once. A third of the time goes to tasks that block their threads,
+//! with checks of fairness, order and the number of threads.
 //!
 //! `cargo run --release --bin stress -- [SECONDS] [SEED] [FAULT]`
 //!
 //! A seed fixes the programs, but not how the threads interleave. `FAULT` plants a fault, to show
-//! that it is caught: `leak` and `lost-result` by this program, `use-after-free` by a memory checker.
+//! that it is caught: `use-after-free` by a memory checker, and the rest of `FAULTS` by this program.
 
 mod ledger;
 mod perform;
 mod plan;
+mod stalls;
 
 use std::error::Error;
 use std::future::pending;
@@ -26,6 +28,15 @@ use plan::Plan;
 /// How long a round may take before it counts as a hang.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+const FAULTS: [&str; 6] = [
+    "use-after-free",
+    "leak",
+    "lost-result",
+    "starvation",
+    "disorder",
+    "threads",
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let mut args = env::args().skip(1);
     let seconds = args.next().map_or(Ok(5), |text| text.parse());
@@ -35,7 +46,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .map_or(Ok(1), |text| text.parse())
         .map_err(|error| format!("SEED must be a whole number: {error}"))?;
     let fault = args.next().unwrap_or_default();
-    if !["", "leak", "lost-result", "use-after-free"].contains(&&*fault) {
+    if !fault.is_empty() && !FAULTS.contains(&&*fault) {
         return Err(format!("there is no fault named {fault:?}").into());
     }
 
@@ -50,8 +61,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (rounds_ended, watchdog) = watch_for_hangs();
 
     let (start, mut seed, mut warm_memory) = (Instant::now(), first_seed, None);
+    let mut stalled_for = Duration::ZERO;
     loop {
         round(seed, &ledger, &fault)?;
+        if seed == first_seed || stalled_for < start.elapsed() / 3 {
+            let begun = Instant::now();
+            stalls::round(seed, &ledger, &fault)?;
+            stalled_for += begun.elapsed();
+        }
         ledger.audit();
         rounds_ended.send(seed)?;
         seed += 1;
@@ -83,6 +100,7 @@ fn round(seed: u64, ledger: &Arc<Ledger>, fault: &str) -> Result<(), Box<dyn Err
     let runtime = Builder::new()
         .worker_threads(workers)
         .shuffle(random.u8(..3) == 0)
+        .tokio_pool(random.u8(..8) == 0)
         .build()?;
     let plans: Vec<_> = (0..random.usize(1..40))
         .map(|_| Plan::random(&mut random, workers))

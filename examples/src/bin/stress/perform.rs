@@ -92,7 +92,13 @@ async fn forked(plan: &Plan, token: &Token) -> Vec<u64> {
 #[dunlin::coroutine]
 async fn elsewhere(plan: Arc<Plan>, token: Token) -> Vec<u64> {
     let task = match plan.step {
-        Step::SpawnOnTokio => return tokio::spawn(in_order(plan, token)).await.unwrap(),
+        Step::SpawnOnTokio => {
+            return match tokio::spawn(in_order(plan, token)).await {
+                // The shutdown will get to the caller too.
+                Err(error) if error.is_cancelled() => pending().await,
+                result => result.unwrap(),
+            };
+        }
         Step::SpawnPinned => task::spawn_pinned(|| async {
             let home = std::rc::Rc::new(tls::thread_id());
             let results = in_order(plan, token).await;
@@ -145,7 +151,10 @@ async fn interlude(plan: &Plan, token: &Token) {
     };
     match plan.step {
         Step::Sleep => tokio::time::sleep(Duration::from_millis(1)).await,
-        Step::Stall => thread::sleep(Duration::from_millis(20)),
+        Step::Stall { length, in_place } if in_place => {
+            task::block_in_place(|| thread::sleep(length))
+        }
+        Step::Stall { length, .. } => thread::sleep(length),
         Step::Migrate(worker) => {
             task::migrate_to(worker).await;
             assert_eq!(dunlin::runtime::worker_index(), Some(worker));

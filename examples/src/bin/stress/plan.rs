@@ -1,8 +1,11 @@
 //! Random programs, and the results that they must give.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
+
+use crate::stalls::length_of_block;
 
 /// One step, and the programs that it runs. Its result depends on all of theirs, and on their order.
 pub(crate) struct Plan {
@@ -15,8 +18,11 @@ pub(crate) struct Plan {
 pub(crate) enum Step {
     Yield,
     Sleep,
-    /// Blocks the thread for long enough to be rescued.
-    Stall,
+    /// Blocks the thread, which may be rescued.
+    Stall {
+        length: Duration,
+        in_place: bool,
+    },
     Migrate(usize),
     Echo,
     Descend(u32),
@@ -47,7 +53,10 @@ impl Plan {
 
     fn grow(random: &mut Rng, workers: usize, depth: u32, may_move: bool) -> Arc<Self> {
         let step = match random.u32(..40) {
-            _ if random.u32(..20_000) == 0 => Step::Stall,
+            _ if random.u32(..3000) == 0 => Step::Stall {
+                length: length_of_block(random),
+                in_place: random.bool(),
+            },
             0 => Step::Sleep,
             1 => Step::Echo,
             2..7 if may_move => Step::Migrate(random.usize(..workers)),
