@@ -13,6 +13,7 @@ mod http;
 mod reactor;
 mod runtimes;
 mod scheduler;
+mod stalls;
 mod thread_local;
 
 use harness::Comparison;
@@ -22,6 +23,7 @@ pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
         scheduler::comparisons,
         reactor::comparisons,
+        stalls::comparisons,
         fork::comparisons,
         frames::comparisons,
         compile_time::comparisons,

@@ -34,7 +34,7 @@ fn one_that_has_not_started_never_runs() {
     let drops = Drops::new();
     let token = drops.token();
     let cancelled = in_green(1, move || {
-        // Only a stand-in could take it while this worker is busy, and those start no green thread.
+        // Only a backup could take it while this worker is busy, and those start no green thread.
         // SAFETY: the closure never suspends.
         let unstarted = unsafe { green::spawn(move || std::mem::forget(token)) };
         unstarted.abort();
