@@ -2,12 +2,13 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, ItemFn, Lit, Result, Token};
+use syn::parse::Parse;
+use syn::{Error, Expr, ItemFn, Lit, Result};
 
 use crate::coroutine::{result_hint, result_type};
-use crate::fragments::Fragments;
-use crate::options::{self, generated};
+use crate::fragments;
+use crate::options;
+use crate::span::generated;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -22,16 +23,16 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
         "`worker_threads = N` and `crate = path`",
         |name, _, input| {
             if name == "worker_threads" {
-                input.parse::<Token![=]>()?;
-                workers = Some(worker_count(input.parse()?)?);
+                workers = Some(worker_count(options::value(input)?)?);
             }
             Ok(name == "worker_threads")
         },
     )?;
 
-    let mut function: ItemFn = syn::parse2(item)?;
+    let mut function = fragments::parse(item, ItemFn::parse, |visitor, function| {
+        visitor.visit_item_fn_mut(function);
+    })?;
     check(kind, &function)?;
-    Fragments.visit_item_fn_mut(&mut function);
     function.sig.asyncness = None;
     crate::coroutine::make_outer(&mut function.attrs);
     let ItemFn {
@@ -45,7 +46,11 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     let span = generated(sig.ident.span());
     let dunlin = dunlin.at(span);
     let test = (kind == Kind::Test).then(|| quote!(#[::core::prelude::v1::test]));
-    let workers = workers.map(|count| quote_spanned!(span=> .worker_threads(#count)));
+    let mut builder = quote_spanned!(span=> &mut #dunlin::runtime::Builder::new());
+    if let Some(count) = workers {
+        builder =
+            quote_spanned!(span=> #dunlin::runtime::Builder::worker_threads(#builder, #count));
+    }
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
     let body = quote_spanned! {span=>
@@ -56,11 +61,11 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
             #[allow(unreachable_code)]
             return __result;
         };
-        #dunlin::runtime::Builder::new()
-            #workers
-            .build()
-            .expect("failed to start the dunlin runtime")
-            .block_on(__body)
+        let __runtime = ::core::result::Result::expect(
+            #dunlin::runtime::Builder::build(#builder),
+            "failed to start the dunlin runtime",
+        );
+        #dunlin::runtime::Runtime::block_on(&__runtime, __body)
     };
     Ok(quote!(#test #(#attrs)* #vis #sig { #body }))
 }

@@ -4,6 +4,7 @@ mod coroutine;
 mod entry;
 mod fragments;
 mod options;
+mod span;
 
 use proc_macro::TokenStream;
 

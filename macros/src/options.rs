@@ -4,8 +4,10 @@ use proc_macro_crate::FoundCrate;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::parse::{ParseStream, Parser};
-use syn::{Error, Ident, LitStr, Path, Result, Token};
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::{Error, Expr, Ident, LitStr, Path, Result, Token};
+
+use crate::fragments;
 
 /// Parses `name`, `?name` and `name = value`, separated by commas, and returns the path of dunlin.
 ///
@@ -49,6 +51,15 @@ pub(crate) fn parse(
     Ok(dunlin.map_or_else(DunlinPath::from_manifest, DunlinPath::Given))
 }
 
+/// Parses `= value`.
+pub(crate) fn value(input: ParseStream<'_>) -> Result<Expr> {
+    input.parse::<Token![=]>()?;
+    let value = input.parse::<Expr>()?.into_token_stream();
+    fragments::parse(value, Expr::parse, |visitor, expr| {
+        visitor.visit_expr_mut(expr)
+    })
+}
+
 /// How the user's crate names dunlin.
 pub(crate) enum DunlinPath {
     Given(Path),
@@ -73,13 +84,4 @@ impl DunlinPath {
             }
         }
     }
-}
-
-/// The span for generated code that stands for the user's code at `span`. Errors point there, the
-/// user's lints stay quiet, and the user's code cannot name the variables and labels.
-///
-/// The user's constants and unit structs are still seen, and would turn a binding of the same name
-/// into a pattern. So the names of generated variables begin with `__`.
-pub(crate) fn generated(span: Span) -> Span {
-    Span::mixed_site().located_at(span)
 }

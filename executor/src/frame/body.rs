@@ -1,146 +1,66 @@
-//! The code that knows a coroutine's types: its ramp, and the functions in its vtable.
+//! The code that knows a body's type: its vtable, and the function that resumes it.
 //!
 //! The macro hands over the arguments as a tuple `A`, and a closure `G` that holds only `self` and
 //! returns the body, an `async` block `F`. The body begins by moving the arguments into locals. So,
 //! as in an `async fn`, they drop first to last before that and last to first after it, but the
 //! state machine has no second copy of them.
+//!
+//! Each function that is generic in `G` or `F`, std's included, is compiled once for every
+//! coroutine. So those do the least they can, with casts in place of calls. The rest is shared, and
+//! is inlined into them only in an optimised build.
 
 use std::any::type_name;
-use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use super::allocator::{self, FrameAllocator, Source};
-use super::handle::{Frame, LocalFrame};
-use super::header::{FramePtr, Header, Slot, StackMark, Stage, Vtable};
+use super::header::{Destructor, FramePtr, Slot, StackMark, Stage, Vtable};
 use super::layout::{Plan, travels_by_value};
-use super::owner::{Owner, polled_after_the_end};
+use super::owner::polled_after_the_end;
 use super::scope::Scope;
-use super::side_stack;
+use super::side_stack::{self, BUILD_ASIDE, RUN_ASIDE};
 
 /// A body's claim on its arguments, which is good only at the start of its first poll.
-pub struct Arguments<A>(pub(super) NonNull<A>);
+pub struct Arguments<A>(NonNull<A>);
 
 // SAFETY: the pointer is used only within the poll that made it.
 unsafe impl<A> Send for Arguments<A> {}
-// SAFETY: a shared reference can do nothing.
-unsafe impl<A> Sync for Arguments<A> {}
 
 impl<A> Arguments<A> {
     /// Moves the arguments out.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn take(self) -> A {
-        // SAFETY: whoever made the claim promised that the body uses it first of all.
+        // SAFETY: only a ramp's closure gets a claim, and its body uses that first of all.
         unsafe { self.0.read() }
     }
 }
 
-/// Tells the compiler the signature of a body's closure, outside the `unsafe` block around the ramp.
-#[inline(always)]
-pub fn body<'a, A, G, F>(_: &A, body: G) -> G
-where
-    G: FnOnce(Arguments<A>, Scope<'a, F::Output>) -> F,
-    F: Future,
+/// The closure of a coroutine with arguments `A` and a handle `H`. Its functions take a frame of
+/// these types. As they belong to the closure, rustc compiles them in one unit with the body.
+pub(super) trait Body<const ALIGN: usize, S: Source, A, H, F: Future>:
+    FnOnce(Arguments<A>, Scope<H>) -> F + Sized
 {
-    body
-}
-
-/// Allocates a frame and stores the arguments.
-///
-/// # Safety
-///
-/// As for [`local_ramp`], and the body may exit only to a `Frame`.
-#[inline(always)]
-pub unsafe fn ramp<'a, const ALIGN: usize, S, A, G, F, T>(
-    source: S,
-    arguments: A,
-    body: G,
-) -> Frame<'a, T>
-where
-    S: Source,
-    A: Send + 'a,
-    G: FnOnce(Arguments<A>, Scope<'a, T>) -> F + Send + 'a,
-    F: Future<Output = T> + Send,
-{
-    // SAFETY: the caller's promise.
-    Frame(unsafe { local_ramp::<ALIGN, S, A, G, F, T>(source, arguments, body) })
-}
-
-/// Allocates a frame that need not be `Send`, and stores the arguments.
-///
-/// # Safety
-///
-/// `body` must do nothing but return an `async move` block. The block must take its `Arguments`
-/// before it first suspends. Each future that is made from the `Scope` must be awaited at once, and
-/// directly in that block.
-#[inline(always)]
-pub unsafe fn local_ramp<'a, const ALIGN: usize, S, A, G, F, T>(
-    source: S,
-    arguments: A,
-    body: G,
-) -> LocalFrame<'a, T>
-where
-    S: Source,
-    A: 'a,
-    G: FnOnce(Arguments<A>, Scope<'a, T>) -> F + 'a,
-    F: Future<Output = T>,
-{
-    let vtable = Coroutine::<ALIGN, S, A, G, F>::VTABLE;
-    let frame = allocator::place(source, &vtable.plan);
-    // SAFETY: the plan has a place for each of the three, and together they are a `Staged` frame.
-    unsafe {
-        frame.bytes().cast().write(Header::new(vtable));
-        frame.storage::<G>().write(body);
-        ptr::write(
-            Coroutine::<ALIGN, S, A, G, F>::arguments(frame).as_ptr(),
-            arguments,
-        );
-        LocalFrame::new(Owner::new(frame))
-    }
-}
-
-/// Stable Rust builds a state machine on the stack, so a larger one is built on a side stack.
-const BUILD_ASIDE: usize = 8 * 1024;
-
-/// A large local may pass through the stack as it is initialised, so a frame with more storage than
-/// this is also polled and dropped on a side stack.
-const RUN_ASIDE: usize = 128 * 1024;
-
-/// The types of one coroutine. Each function here takes a frame that `local_ramp` made from them.
-struct Coroutine<const ALIGN: usize, S, A, G, F>(PhantomData<(S, A, G, F)>);
-
-impl<'a, const ALIGN: usize, S, A, G, F> Coroutine<ALIGN, S, A, G, F>
-where
-    S: Source,
-    G: FnOnce(Arguments<A>, Scope<'a, F::Output>) -> F,
-    F: Future,
-{
-    const PLAN: Plan = Plan::new::<A, G, F, F::Output>(ALIGN, S::Allocator::GUARANTEED_ALIGN);
-
-    const VTABLE: &'static Vtable = &Vtable {
-        resume: if Self::PLAN.header > RUN_ASIDE {
-            Self::resume_aside
-        } else {
-            Self::resume
-        },
-        clear: if Self::PLAN.header > RUN_ASIDE {
-            Self::clear_aside
-        } else {
-            Self::clear
-        },
-        free: free::<S>,
-        name: type_name::<G>,
-        plan: Self::PLAN,
+    const VTABLE: &'static Vtable = &{
+        let plan = Plan::new::<A, Self, F, F::Output>(ALIGN, S::Allocator::GUARANTEED_ALIGN);
+        Vtable {
+            resume: if plan.header > RUN_ASIDE {
+                Self::resume_aside
+            } else if size_of::<F>() > BUILD_ASIDE {
+                Self::resume_built_aside
+            } else {
+                Self::resume
+            },
+            drop_closure: Self::DESTRUCTOR,
+            drop_arguments: A::DESTRUCTOR,
+            drop_machine: F::DESTRUCTOR,
+            drop_result: F::Output::DESTRUCTOR,
+            free: free::<S>,
+            name: type_name::<Self>,
+            plan,
+        }
     };
-
-    #[inline(always)]
-    unsafe fn arguments(frame: FramePtr) -> NonNull<A> {
-        let offset = const { Self::PLAN.arguments as isize - Self::PLAN.header as isize };
-        // SAFETY: both offsets lie within the frame.
-        unsafe { frame.bytes().offset(offset).cast() }
-    }
 
     /// See [`FramePtr::resume`]. Never inlined, so that no thread-local's address is shared between
     /// two polls, or between the body and its poller.
@@ -151,96 +71,148 @@ where
         base: StackMark,
         slot: Slot,
     ) -> Poll<()> {
-        // SAFETY: the frame is allocated until the last step below.
-        let header = unsafe { frame.header() };
-        header.base.set(base);
-
-        // Arguments in the storage must make way for the state machine, into which they then move.
-        let mut displaced = MaybeUninit::<A>::uninit();
-        match header.stage.get() {
-            // SAFETY: the frame is `Staged`, and `displaced` outlives the first poll.
-            Stage::Staged => unsafe {
-                let mut arguments = Self::arguments(frame);
-                if const { !travels_by_value::<A>() } {
-                    displaced.as_mut_ptr().copy_from(arguments.as_ptr(), 1);
-                    arguments = NonNull::from(&mut displaced).cast();
-                }
-                if const { size_of::<F>() > BUILD_ASIDE && Self::PLAN.header <= RUN_ASIDE } {
-                    side_stack::run(size_of::<F>(), &mut || Self::build(frame, arguments));
-                } else {
-                    Self::build(frame, arguments);
-                }
-                header.stage.set(Stage::Running);
-            },
-            // Lays the first poll, which most calls end in, out as the straight path.
-            Stage::Running => crate::sync::cold_path(),
-            _ => polled_after_the_end(),
-        }
-
-        // SAFETY: the frame is `Running`, and the state machine stays put until it is dropped.
-        let machine = unsafe { Pin::new_unchecked(&mut *frame.storage::<F>()) };
-        // An `async` block that has returned holds nothing, so it needs no drop.
-        let result = ready!(machine.poll(cx));
-        match slot {
-            // SAFETY: the slot suits the result, and an owner that gives one forgets the frame.
-            Some(slot) if const { travels_by_value::<F::Output>() } => unsafe {
-                slot.cast().write(result);
-                allocator::free::<S>(frame, &Self::VTABLE.plan);
-            },
-            _ => {
-                // SAFETY: the storage is empty, and planned for the result.
-                unsafe { frame.storage::<F::Output>().write(result) };
-                header.stage.set(Stage::Finished);
-            }
-        }
-        Poll::Ready(())
-    }
-
-    /// Replaces the closure in a `Staged` frame with the state machine.
-    #[inline]
-    unsafe fn build(frame: FramePtr, arguments: NonNull<A>) {
-        // SAFETY: the closure is read before its place is reused. It runs no user code.
+        // SAFETY: the vtable is this frame's. The closure is read before its place is reused, and
+        // runs no user code. The state machine stays put until it drops, and a `Pin` is its pointer.
         unsafe {
-            let body = frame.storage::<G>().read();
-            ptr::write(
-                frame.storage::<F>(),
-                body(Arguments(arguments), Scope::new(frame)),
-            );
-        }
-    }
-
-    unsafe fn clear(frame: FramePtr) {
-        // SAFETY: the stage says what the frame holds, and is reset first so that it drops once.
-        unsafe {
-            match frame.header().stage.replace(Stage::Empty) {
-                Stage::Staged => {
-                    let _then = DropInPlace(Self::arguments(frame));
-                    frame.storage::<G>().drop_in_place();
-                }
-                Stage::Running | Stage::Exiting => frame.storage::<F>().drop_in_place(),
-                Stage::Finished => frame.storage::<F::Output>().drop_in_place(),
-                Stage::Empty => {}
+            let mut step = Step::new(frame, Self::VTABLE);
+            if step.begin(base) {
+                let closure = ptr::read(step.closure as *const Self);
+                let claim = Arguments(step.arguments);
+                ptr::write(step.machine as *mut F, closure(claim, step.scope));
             }
+            let machine = mem::transmute::<*mut u8, Pin<&mut F>>(step.machine);
+            step.end::<S, _>(machine.poll(cx), slot)
         }
     }
 
+    /// Like `resume`, for a state machine that is too large to be built on this stack.
+    #[inline(never)]
+    unsafe fn resume_built_aside(
+        frame: FramePtr,
+        cx: &mut Context<'_>,
+        base: StackMark,
+        slot: Slot,
+    ) -> Poll<()> {
+        // SAFETY: as in `resume`.
+        unsafe {
+            let mut step = Step::new(frame, Self::VTABLE);
+            let machine = step.machine.cast::<F>();
+            if step.begin(base) {
+                let (closure, claim) = (step.closure.cast::<Self>(), Arguments(step.arguments));
+                side_stack::run(size_of::<F>(), || {
+                    ptr::write(machine, ptr::read(closure)(claim, step.scope));
+                });
+            }
+            step.end::<S, _>(Pin::new_unchecked(&mut *machine).poll(cx), slot)
+        }
+    }
+
+    /// Calls `resume` on a side stack.
     unsafe fn resume_aside(
         frame: FramePtr,
         cx: &mut Context<'_>,
         base: StackMark,
         slot: Slot,
     ) -> Poll<()> {
-        let mut poll = Poll::Pending;
-        side_stack::run(Self::PLAN.header, &mut || {
+        side_stack::run(Self::VTABLE.plan.header, || {
             // SAFETY: the caller's promise.
-            poll = unsafe { Self::resume(frame, cx, base, slot) };
-        });
-        poll
+            unsafe { Self::resume(frame, cx, base, slot) }
+        })
+    }
+}
+
+impl<const ALIGN: usize, S: Source, A, H, F: Future, G> Body<ALIGN, S, A, H, F> for G where
+    G: FnOnce(Arguments<A>, Scope<H>) -> F
+{
+}
+
+/// The part of one resume that does not depend on the body's type.
+struct Step<A, H> {
+    frame: FramePtr,
+    plan: &'static Plan,
+    scope: Scope<H>,
+    closure: *mut u8,
+    machine: *mut u8,
+    arguments: NonNull<A>,
+    /// Arguments in the storage make way for the state machine, into which they then move.
+    displaced: MaybeUninit<A>,
+}
+
+impl<A, H> Step<A, H> {
+    /// # Safety
+    ///
+    /// As for [`FramePtr::resume`]. The vtable, `A` and `H` must be the frame's.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn new(frame: FramePtr, vtable: &'static Vtable) -> Self {
+        let plan = &vtable.plan;
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self {
+                frame,
+                plan,
+                scope: Scope::new(frame),
+                closure: frame.at(plan.closure),
+                machine: frame.at(plan.machine),
+                arguments: NonNull::new_unchecked(frame.at(plan.arguments)).cast(),
+                displaced: MaybeUninit::uninit(),
+            }
+        }
     }
 
-    unsafe fn clear_aside(frame: FramePtr) {
-        // SAFETY: the caller's promise.
-        side_stack::run(Self::PLAN.header, &mut || unsafe { Self::clear(frame) });
+    /// Whether this is the first poll.
+    ///
+    /// # Safety
+    ///
+    /// If it is, the caller must build the state machine, and poll it before this value moves.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn begin(&mut self, base: StackMark) -> bool {
+        // SAFETY: the frame is allocated until `end`.
+        let header = unsafe { self.frame.header() };
+        header.base.set(base);
+        match header.stage.get() {
+            Stage::Staged => {
+                if const { !travels_by_value::<A>() } {
+                    let displaced = NonNull::from(&mut self.displaced).cast();
+                    // SAFETY: a `Staged` frame holds its arguments.
+                    unsafe { self.arguments.copy_to_nonoverlapping(displaced, 1) };
+                    self.arguments = displaced;
+                }
+                header.stage.set(Stage::Running);
+                true
+            }
+            Stage::Running => {
+                // Lays the first poll, which most calls end in, out as the straight path.
+                crate::sync::cold_path();
+                false
+            }
+            _ => polled_after_the_end(),
+        }
+    }
+
+    /// Stores the result, if any. An `async` block that has returned holds nothing, so it needs no
+    /// drop.
+    ///
+    /// # Safety
+    ///
+    /// `S` must be the frame's source, `poll` its body's, and the slot as [`FramePtr::resume`] says.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn end<S: Source, T>(&self, poll: Poll<T>, slot: Slot) -> Poll<()> {
+        let Poll::Ready(result) = poll else {
+            return Poll::Pending;
+        };
+        match slot {
+            // SAFETY: the slot suits the result, and an owner that gives one forgets the frame.
+            Some(slot) if const { travels_by_value::<T>() } => unsafe {
+                slot.cast().write(result);
+                allocator::free::<S>(self.frame, self.plan);
+            },
+            // SAFETY: the storage is empty, and planned for the result.
+            _ => unsafe {
+                self.frame.at(self.plan.result).cast::<T>().write(result);
+                self.frame.header().stage.set(Stage::Finished);
+            },
+        }
+        Poll::Ready(())
     }
 }
 
@@ -251,12 +223,15 @@ unsafe fn free<S: Source>(frame: FramePtr) {
     unsafe { allocator::free::<S>(frame, &frame.header().vtable.plan) }
 }
 
-/// Drops a value that nothing else will, also if an earlier destructor panics.
-struct DropInPlace<A>(NonNull<A>);
-
-impl<A> Drop for DropInPlace<A> {
-    fn drop(&mut self) {
-        // SAFETY: `clear` gives this the arguments of a frame that it has marked as empty.
-        unsafe { self.0.drop_in_place() }
-    }
+/// Gives each type its entry in a vtable.
+trait Erased: Sized {
+    const DESTRUCTOR: Destructor = if mem::needs_drop::<Self>() {
+        let typed: unsafe fn(*mut Self) = ptr::drop_in_place;
+        // SAFETY: all thin pointers are passed alike.
+        Some(unsafe { mem::transmute::<unsafe fn(*mut Self), unsafe fn(*mut u8)>(typed) })
+    } else {
+        None
+    };
 }
+
+impl<X> Erased for X {}

@@ -1,21 +1,57 @@
 //! Frames that lie inside their caller: `#[coroutine(elide)]`.
 
 use std::cell::Cell;
-use std::mem::{self, ManuallyDrop};
+use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::pin::Pin;
-use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
-use super::body::Arguments;
+use super::layout::{ByValue, travels_by_value};
 use super::owner::polled_after_the_end;
 
-/// Tells the compiler the signature of an elided body's closure.
-#[inline(always)]
-pub fn elided_body<A, G: FnOnce(Arguments<A>) -> F, F: Future>(_: &A, body: G) -> G {
-    body
+/// How an elided body gets its arguments: they are in here if they travel by value. Otherwise this
+/// points to them, and is good only at the start of the first poll.
+pub struct Carried<A>(MaybeUninit<ByValue>, PhantomData<A>);
+
+impl<A> Carried<A> {
+    /// # Safety
+    ///
+    /// `X` must be `A` if that travels by value, and otherwise a pointer that owns an `A`.
+    #[inline(always)]
+    unsafe fn new<X>(content: X) -> Self {
+        let mut room = MaybeUninit::<ByValue>::uninit();
+        // SAFETY: either fits.
+        unsafe { room.as_mut_ptr().cast::<X>().write(content) };
+        Self(room, PhantomData)
+    }
+
+    /// Moves the arguments out.
+    #[inline(always)]
+    pub fn take(self) -> A {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: the contract of `new`. Only a ramp's closure gets this, and its body takes the
+        // arguments first of all.
+        unsafe {
+            match const { travels_by_value::<A>() } {
+                true => this.0.as_ptr().cast::<A>().read(),
+                false => this.0.as_ptr().cast::<*const A>().read().read(),
+            }
+        }
+    }
 }
 
-/// An elided frame: the stages of `body` with no header, as aligned as `Align`.
+impl<A> Drop for Carried<A> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if const { travels_by_value::<A>() } {
+            // SAFETY: the arguments are here, and have not been taken.
+            unsafe { self.0.as_mut_ptr().cast::<A>().drop_in_place() }
+        }
+    }
+}
+
+/// An elided frame: the stages of `body` with no header, as aligned as `Align`. Arguments that
+/// travel by value need no stage of their own.
 pub struct Elided<A, G, F, Align> {
     stage: Stage<A, G, F>,
     _align: [Align; 0],
@@ -27,32 +63,39 @@ enum Stage<A, G, F> {
     Empty,
 }
 
-impl<A, G: FnOnce(Arguments<A>) -> F, F, Align> Elided<A, G, F, Align> {
+impl<A, G: FnOnce(Carried<A>) -> F, F, Align> Elided<A, G, F, Align> {
     /// # Safety
     ///
-    /// The future that `body` returns may take its `Arguments` only before it first suspends.
+    /// The future that `body` returns may take its arguments only before it first suspends.
     #[inline(always)]
-    pub unsafe fn new(arguments: A, body: G) -> Self {
+    pub(super) unsafe fn new(align: [Align; 0], arguments: A, body: G) -> Self {
+        let stage = match const { travels_by_value::<A>() } {
+            // SAFETY: they travel by value.
+            true => Stage::Running(body(unsafe { Carried::new(arguments) })),
+            false => Stage::Staged(body, arguments),
+        };
         Self {
-            stage: Stage::Staged(body, arguments),
-            _align: [],
+            stage,
+            _align: align,
         }
     }
 }
 
-impl<A, G: FnOnce(Arguments<A>) -> F, F: Future, Align> Future for Elided<A, G, F, Align> {
+impl<A, G: FnOnce(Carried<A>) -> F, F: Future, Align> Future for Elided<A, G, F, Align> {
     type Output = F::Output;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         // SAFETY: only `Running` is pinned, and that stage is never moved or replaced.
         let stage = unsafe { &mut self.get_unchecked_mut().stage };
-        let mut displaced;
-        if let Stage::Staged(..) = stage
+        let displaced;
+        if const { !travels_by_value::<A>() }
+            && let Stage::Staged(..) = stage
             && let Stage::Staged(body, arguments) = mem::replace(stage, Stage::Empty)
         {
             displaced = ManuallyDrop::new(arguments);
-            let machine = body(Arguments(NonNull::from(&mut *displaced)));
+            // SAFETY: they do not travel by value, and `displaced` outlives the first poll.
+            let machine = body(unsafe { Carried::new(&raw const *displaced) });
             mem::forget(mem::replace(stage, Stage::Running(machine)));
         }
         match stage {

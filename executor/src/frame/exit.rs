@@ -1,8 +1,6 @@
 //! Side exits: the macros, and the checks on a continuation.
 
-use super::body::{Arguments, local_ramp, ramp};
 use super::handle::{Frame, LocalFrame};
-use super::pool::pool;
 
 /// Ends this coroutine's frame and continues in another's, whose result is this coroutine's result.
 ///
@@ -137,9 +135,10 @@ pub trait PlaceInFrame<F: Future>: Sized {
         F: 'a, // locals drop before a continuation runs: pass it owned values
         F::Output: SameResult<T>,
     {
-        let body = |claim: Arguments<F>, _| async move { claim.take().await };
-        // SAFETY: the block takes its argument at once, and does not use the scope.
-        Continuation(unsafe { ramp::<1, _, _, _, _, _>(pool, self.future(), body) }).frame()
+        let frame = crate::__framed!(sendable, 1, self.future(), future, {
+            return future.await;
+        });
+        Continuation(frame).frame()
     }
 
     /// The continuation of a coroutine that is `?Send`.
@@ -148,9 +147,10 @@ pub trait PlaceInFrame<F: Future>: Sized {
         F: 'a, // locals drop before a continuation runs: pass it owned values
         F::Output: SameResult<T>,
     {
-        let body = |claim: Arguments<F>, _| async move { claim.take().await };
-        // SAFETY: the block takes its argument at once, and does not use the scope.
-        SameResult::same(unsafe { local_ramp::<1, _, _, _, _, _>(pool, self.future(), body) })
+        let frame = crate::__framed!(local, 1, self.future(), future, {
+            return future.await;
+        });
+        SameResult::same(frame)
     }
 }
 

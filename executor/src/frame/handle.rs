@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::ptr;
 use std::task::{Context, Poll};
 
+use super::header::FramePtr;
 use super::layout::FrameLayout;
 use super::owner::Owner;
 use super::{chain, trace};
@@ -70,11 +71,13 @@ impl<T> Drop for Contents<'_, T> {
 impl<T> LocalFrame<'_, T> {
     /// # Safety
     ///
-    /// The frame's result must be a `T`, and its contents must be valid for the lifetime.
-    #[inline(always)]
-    pub(super) unsafe fn new(owner: Owner) -> Self {
+    /// The frame must be initialised and have no other owner. Its result must be a `T`, and its
+    /// contents must be valid for the lifetime.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn new(frame: FramePtr) -> Self {
         Self {
-            owner,
+            // SAFETY: the caller's promise.
+            owner: unsafe { Owner::new(frame) },
             _contents: Contents(PhantomData, PhantomData),
         }
     }
@@ -132,7 +135,7 @@ impl<T> Frame<'_, T> {
 impl<T> Future for LocalFrame<'_, T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         // SAFETY: the result is a `T`, by the contract of `new`.
         unsafe { chain::poll_root(&mut self.get_mut().owner, cx) }
@@ -142,7 +145,7 @@ impl<T> Future for LocalFrame<'_, T> {
 impl<T> Future for Frame<'_, T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         Pin::new(&mut self.get_mut().0).poll(cx)
     }

@@ -64,11 +64,39 @@ pub(super) enum Stage {
 /// The poller's slot for a result that travels by value, if it has one.
 pub(super) type Slot = Option<NonNull<()>>;
 
+/// Drops a part of a frame in place, if its type needs that.
+pub(super) type Destructor = Option<unsafe fn(*mut u8)>;
+
+/// Owns a value whose type is erased, and drops it in place.
+pub(super) struct Part(Destructor, *mut u8);
+
+impl Part {
+    /// # Safety
+    ///
+    /// The destructor must suit the value, which must stay in place and have no other owner.
+    #[inline(always)]
+    pub(super) unsafe fn new(destructor: Destructor, value: *mut u8) -> Self {
+        Self(destructor, value)
+    }
+}
+
+impl Drop for Part {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(destructor) = self.0 {
+            // SAFETY: the contract of `new`.
+            unsafe { destructor(self.1) }
+        }
+    }
+}
+
 /// What differs between coroutines.
 pub(super) struct Vtable {
     pub(super) resume: unsafe fn(FramePtr, &mut Context<'_>, StackMark, Slot) -> Poll<()>,
-    /// Drops what the storage holds, and leaves the frame `Empty`.
-    pub(super) clear: unsafe fn(FramePtr),
+    pub(super) drop_closure: Destructor,
+    pub(super) drop_arguments: Destructor,
+    pub(super) drop_machine: Destructor,
+    pub(super) drop_result: Destructor,
     pub(super) free: unsafe fn(FramePtr),
     /// The path of a closure in the coroutine.
     pub(super) name: fn() -> &'static str,
@@ -99,15 +127,15 @@ impl FramePtr {
         unsafe { self.0.cast().as_ref() }
     }
 
-    /// The place of a stage of type `X`, which ends where the header begins.
+    /// The place of a part of the frame.
     ///
     /// # Safety
     ///
-    /// The frame must be allocated, and planned for `X`.
-    #[inline(always)]
-    pub(super) unsafe fn storage<X>(self) -> *mut X {
-        // SAFETY: the storage is at least as large as `X`.
-        unsafe { self.0.as_ptr().cast::<X>().sub(1) }
+    /// The frame must be allocated, and the offset must come from its plan.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn at(self, offset: isize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.as_ptr().offset(offset) }
     }
 
     /// Runs the body until it ends, suspends or is `Exiting`. If it ends, its result goes to the slot

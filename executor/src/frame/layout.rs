@@ -66,18 +66,25 @@ impl FrameLayout {
 /// What is small travels by value: arguments get a slot of their own, and a result goes straight to
 /// the poller. What is large or over-aligned is put in the frame's storage instead.
 pub(super) const fn travels_by_value<T>() -> bool {
-    size_of::<T>() <= 4 * size_of::<usize>() && align_of::<T>() <= align_of::<Header>()
+    size_of::<T>() <= size_of::<ByValue>() && align_of::<T>() <= align_of::<ByValue>()
 }
 
-/// The layout of one coroutine's frames, with offsets from the start of the frame.
+/// Room for whatever travels by value.
+pub(super) type ByValue = [usize; 4];
+
+/// The layout of one coroutine's frames.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub(super) layout: FrameLayout,
-    /// The offset of the header, which is also the size of the storage.
+    /// The offset of the header from the start, which is also the size of the storage.
     pub(super) header: usize,
-    pub(super) arguments: usize,
+    /// Its offset from the start.
     pub(super) raw_pointer: Option<usize>,
-    pub(super) result_size: usize,
+    // The rest are offsets from the header.
+    pub(super) arguments: isize,
+    pub(super) closure: isize,
+    pub(super) machine: isize,
+    pub(super) result: isize,
 }
 
 impl Plan {
@@ -87,6 +94,10 @@ impl Plan {
             guaranteed_align.is_power_of_two(),
             "`FrameAllocator::GUARANTEED_ALIGN` must be a power of two"
         );
+        assert!(
+            wanted_align.is_power_of_two(),
+            "`align` must be a power of two"
+        );
         let by_value = travels_by_value::<A>();
         let staged = if by_value {
             size_of::<G>()
@@ -95,13 +106,15 @@ impl Plan {
         };
         let storage = fit(
             max(staged, max(size_of::<F>(), size_of::<T>())),
-            align_of::<([A; 0], [G; 0], [F; 0], [T; 0], Header)>(),
+            max(
+                max(align_of::<F>(), align_of::<G>()),
+                align_of::<([A; 0], [T; 0], Header)>(),
+            ),
         );
         let header = storage.size();
         let align = max(storage.align(), wanted_align);
 
         let mut size = header + size_of::<Header>();
-        let arguments = if by_value { size } else { header - staged };
         if by_value {
             size += size_of::<A>().next_multiple_of(align_of::<usize>());
         }
@@ -120,9 +133,14 @@ impl Plan {
                 raw_size,
             },
             header,
-            arguments,
             raw_pointer,
-            result_size: size_of::<T>(),
+            arguments: match by_value {
+                true => size_of::<Header>() as isize,
+                false => -(staged as isize),
+            },
+            closure: -(size_of::<G>() as isize),
+            machine: -(size_of::<F>() as isize),
+            result: -(size_of::<T>() as isize),
         }
     }
 }

@@ -26,6 +26,7 @@ mod header;
 mod layout;
 mod owner;
 mod pool;
+mod ramp;
 mod scope;
 mod side_stack;
 #[cfg_attr(not(feature = "runtime"), allow(dead_code))]

@@ -4,8 +4,9 @@ use std::mem::{self, MaybeUninit};
 use std::ptr::NonNull;
 use std::task::{Poll, ready};
 
-use super::header::{FramePtr, Header, Slot, Stage, Vtable};
+use super::header::{FramePtr, Header, Part, Slot, Stage, Vtable};
 use super::layout::travels_by_value;
+use super::side_stack::{self, RUN_ASIDE};
 
 /// Owns a frame, or is *spent*: the frame is gone, and the pointer is its vtable's plus one.
 pub(super) struct Owner(FramePtr);
@@ -99,10 +100,10 @@ impl Owner {
     /// The frame must be `Finished`, and the slot must suit its result.
     pub(super) unsafe fn deliver(&mut self, slot: Slot) {
         let Some(slot) = slot else { return };
-        let size = self.vtable().plan.result_size;
+        let result = self.vtable().plan.result;
         self.header().stage.set(Stage::Empty);
         // SAFETY: the result ends where the header begins, and the frame will now not drop it.
-        unsafe { self.live().bytes().sub(size).copy_to(slot.cast(), size) };
+        unsafe { (self.live().at(result)).copy_to(slot.as_ptr().cast(), result.unsigned_abs()) };
         self.destroy();
     }
 
@@ -126,8 +127,9 @@ impl Owner {
         ready!(poll(self, None));
         let emptied = mem::replace(self, Self::spent(self.vtable()));
         emptied.header().stage.set(Stage::Empty);
-        // SAFETY: the frame was `Finished` with a `T`, which it will now not drop.
-        Poll::Ready(unsafe { emptied.live().storage::<T>().read() })
+        // SAFETY: the frame was `Finished` with a `T`, which it will now not drop. The result ends
+        // where the header begins.
+        Poll::Ready(unsafe { emptied.live().bytes().cast::<T>().sub(1).read() })
     }
 }
 
@@ -169,24 +171,78 @@ struct Teardown {
 
 impl Teardown {
     /// Clearing a parent drops the owner of its child, which is empty by then: nothing recurses.
+    #[inline(always)]
     fn clear_all(&mut self) {
         while let Some(frame) = self.next {
             // SAFETY: a frame is allocated until its parent is cleared, and the chain is ours.
             let header = unsafe { frame.header() };
             self.next = header.parent.get().filter(|_| frame != self.root);
-            if header.stage.get() != Stage::Empty {
-                // SAFETY: whatever borrowed from this frame lay below it, and has been cleared.
-                unsafe { (header.vtable.clear)(frame) };
-            }
+            // SAFETY: whatever borrowed from this frame lay below it, and has been cleared.
+            unsafe { clear(frame) };
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn clear_the_rest(&mut self) {
+        self.clear_all();
     }
 }
 
 impl Drop for Teardown {
     fn drop(&mut self) {
-        self.clear_all();
+        if self.next.is_some() {
+            self.clear_the_rest();
+        }
         // SAFETY: the root is empty, and has no owner.
         unsafe { (self.root.header().vtable.free)(self.root) };
+    }
+}
+
+/// Drops what a frame holds, and leaves it `Empty`.
+///
+/// # Safety
+///
+/// The frame must be ours, and nothing may borrow from it.
+#[inline(always)]
+unsafe fn clear(frame: FramePtr) {
+    // SAFETY: the caller's promise. The stage is reset first, so that each part drops once.
+    unsafe {
+        let vtable = frame.header().vtable;
+        match frame.header().stage.replace(Stage::Empty) {
+            Stage::Empty => {}
+            Stage::Running if vtable.plan.header <= RUN_ASIDE => {
+                drop(Part::new(
+                    vtable.drop_machine,
+                    frame.at(vtable.plan.machine),
+                ));
+            }
+            stage => drop_contents(frame, stage),
+        }
+    }
+}
+
+/// The general case of `clear`, for a frame that was at `stage`.
+#[inline(never)]
+unsafe fn drop_contents(frame: FramePtr, stage: Stage) {
+    // SAFETY: the promise of `clear`'s caller.
+    let vtable = unsafe { frame.header().vtable };
+    let plan = &vtable.plan;
+    // SAFETY: as above, and the stage says which parts the frame holds.
+    let part = |destructor, offset| unsafe { Part::new(destructor, frame.at(offset)) };
+    let drop_parts = || match stage {
+        Stage::Staged => drop([
+            part(vtable.drop_closure, plan.closure),
+            part(vtable.drop_arguments, plan.arguments),
+        ]),
+        Stage::Running | Stage::Exiting => drop(part(vtable.drop_machine, plan.machine)),
+        Stage::Finished => drop(part(vtable.drop_result, plan.result)),
+        Stage::Empty => {}
+    };
+    if plan.header > RUN_ASIDE {
+        side_stack::run(plan.header, drop_parts);
+    } else {
+        drop_parts();
     }
 }
 

@@ -10,26 +10,27 @@ use super::handle::{Frame, LocalFrame};
 use super::header::{FramePtr, Stage};
 use super::owner::Owner;
 
-/// A body's pointer to its frame, which must hold nothing that ends before `'a` and must give a `T`.
+/// A body's pointer to its frame, whose handle is an `H`.
 ///
-/// The methods are safe because the ramp's caller has promised how the body uses them.
-pub struct Scope<'a, T> {
+/// What takes one is safe, since only the [macros](super::__expansion) can get at one. They await
+/// each result at once, and directly in that body.
+pub struct Scope<H> {
     frame: FramePtr,
-    invariant: PhantomData<*mut LocalFrame<'a, T>>,
+    invariant: PhantomData<*mut H>,
 }
 
 // SAFETY: it lies in the frame that it points to, and is used only by whoever polls that frame.
-unsafe impl<T> Send for Scope<'_, T> {}
+unsafe impl<H> Send for Scope<H> {}
 
-impl<T> Clone for Scope<'_, T> {
+impl<H> Clone for Scope<H> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Scope<'_, T> {}
+impl<H> Copy for Scope<H> {}
 
-impl<'a, T> Scope<'a, T> {
+impl<H> Scope<H> {
     #[inline(always)]
     pub(super) fn new(frame: FramePtr) -> Self {
         Self {
@@ -38,12 +39,15 @@ impl<'a, T> Scope<'a, T> {
         }
     }
 
-    /// Hands `next` to this frame's owner. The body must then suspend, and is never resumed.
+    /// Hands `next` to this frame's owner. The body then suspends, and is never resumed.
     #[inline]
-    pub fn exit(self, next: impl Into<LocalFrame<'a, T>>) -> std::future::Pending<T> {
+    pub fn exit<'a, T>(next: H, scope: Self) -> std::future::Pending<T>
+    where
+        H: Into<LocalFrame<'a, T>> + Future<Output = T>,
+    {
         let next = next.into().owner.release();
         // SAFETY: the frame is running.
-        let header = unsafe { self.frame.header() };
+        let header = unsafe { scope.frame.header() };
         header.leaf.set(Some(next));
         header.stage.set(Stage::Exiting);
         std::future::pending()
@@ -56,8 +60,8 @@ pub struct Awaited<F>(pub F);
 
 impl<'a, T> Awaited<Frame<'a, T>> {
     /// Makes the frame a child of the running one.
-    #[inline(always)]
-    pub fn awaited_in<R>(self, scope: Scope<'_, R>) -> Linked<Frame<'a, T>> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn awaited_in<H>(self, scope: Scope<H>) -> Linked<Frame<'a, T>> {
         self.0.0.owner.header().parent.set(Some(scope.frame));
         Linked(Some(self.0))
     }
@@ -65,8 +69,8 @@ impl<'a, T> Awaited<Frame<'a, T>> {
 
 impl<'a, T> Awaited<LocalFrame<'a, T>> {
     /// Makes the frame a child of the running one.
-    #[inline(always)]
-    pub fn awaited_in<R>(self, scope: Scope<'_, R>) -> Linked<LocalFrame<'a, T>> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn awaited_in<H>(self, scope: Scope<H>) -> Linked<LocalFrame<'a, T>> {
         self.0.owner.header().parent.set(Some(scope.frame));
         Linked(Some(self.0))
     }
@@ -75,12 +79,12 @@ impl<'a, T> Awaited<LocalFrame<'a, T>> {
 /// What any other operand of an `.await` has.
 pub trait PollAsUsual<F> {
     /// Returns the operand.
-    fn awaited_in<R>(self, scope: Scope<'_, R>) -> F;
+    fn awaited_in<H>(self, scope: Scope<H>) -> F;
 }
 
 impl<F> PollAsUsual<F> for Awaited<F> {
-    #[inline(always)]
-    fn awaited_in<R>(self, _: Scope<'_, R>) -> F {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn awaited_in<H>(self, _: Scope<H>) -> F {
         self.0
     }
 }
@@ -110,7 +114,7 @@ impl<H> Linked<H> {
 impl<T> Future for Linked<Frame<'_, T>> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         // SAFETY: this is the handle's owner.
         unsafe { self.get_mut().poll_child(cx, |frame| &mut frame.0.owner) }
@@ -120,7 +124,7 @@ impl<T> Future for Linked<Frame<'_, T>> {
 impl<T> Future for Linked<LocalFrame<'_, T>> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         // SAFETY: this is the handle's owner.
         unsafe { self.get_mut().poll_child(cx, |frame| &mut frame.owner) }

@@ -7,6 +7,13 @@ use corosensei::stack::DefaultStack;
 use super::POOLED;
 use super::allocator::exhausted;
 
+/// Stable Rust builds a state machine on the stack, so a larger one is built on a side stack.
+pub(super) const BUILD_ASIDE: usize = 8 * 1024;
+
+/// A large local may pass through the stack as it is initialised, so a frame with more storage than
+/// this is also polled and dropped on a side stack.
+pub(super) const RUN_ASIDE: usize = 128 * 1024;
+
 /// Unoptimised code copies a value a few times on its way into place.
 const COPIES: usize = 8;
 /// Room for whatever the body calls: as much as a main thread has. Untouched pages cost nothing.
@@ -25,7 +32,7 @@ crate::thread_local! {
 
 /// Calls `work` on a stack with room for several values of `frame_size` bytes.
 #[inline(never)]
-pub(super) fn run(frame_size: usize, work: &mut dyn FnMut()) {
+pub(super) fn run<R>(frame_size: usize, work: impl FnOnce() -> R) -> R {
     let size = frame_size.saturating_mul(COPIES).saturating_add(HEADROOM);
     let mut spare = with_cache(Vec::pop)
         .flatten()
@@ -34,12 +41,13 @@ pub(super) fn run(frame_size: usize, work: &mut dyn FnMut()) {
             stack: DefaultStack::new(size).unwrap_or_else(|_| exhausted(size, 1)),
             size,
         });
-    corosensei::on_stack(&mut spare.stack, work);
+    let result = corosensei::on_stack(&mut spare.stack, work);
     with_cache(|spares| {
         if spares.len() < SPARES {
             spares.push(spare);
         }
     });
+    result
 }
 
 /// Unmaps this thread's spare stacks.

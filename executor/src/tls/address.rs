@@ -67,30 +67,18 @@ impl<K: Fn() -> &'static LocalKey<T>, T: 'static> Address<K> {
 /// Its name appears in the compiler's error, where nothing else of ours can.
 struct CopyTheValueOutBeforeTheAwait;
 
-/// A body's right to make lenders. It lives across suspend points, which they must not.
-#[derive(Clone, Copy)]
-pub struct Permit(());
-
-impl Permit {
-    /// # Safety
-    ///
-    /// Each lender must stay a local or a temporary of a future that is checked to be `Send`.
-    #[inline(always)]
-    pub unsafe fn new() -> Self {
-        Self(())
-    }
-
-    /// A lender for the running thread.
-    #[inline(always)]
-    pub fn lender(self) -> ThreadLocalBorrow {
-        ThreadLocalBorrow(PhantomData)
-    }
-}
-
 /// The lender of references to this thread's values.
 pub struct ThreadLocalBorrow(PhantomData<*const CopyTheValueOutBeforeTheAwait>);
 
 impl ThreadLocalBorrow {
+    /// # Safety
+    ///
+    /// It must stay a local or a temporary of a future that is checked to be `Send`.
+    #[inline(always)]
+    pub(crate) unsafe fn new() -> Self {
+        Self(PhantomData)
+    }
+
     /// The running thread's value.
     #[inline(always)]
     pub fn get<K: Fn() -> &'static LocalKey<T>, T: 'static>(&self, address: Address<K>) -> &T {

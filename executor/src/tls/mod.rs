@@ -35,7 +35,7 @@ pub use key::LocalKey;
 /// What `address!` expands to.
 #[doc(hidden)]
 pub mod __address {
-    pub use super::address::{Address, Permit, ThreadLocalBorrow};
+    pub use super::address::{Address, ThreadLocalBorrow};
 }
 
 /// What `thread_local!` expands to.

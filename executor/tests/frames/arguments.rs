@@ -2,6 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::ptr::NonNull;
+
+use dunlin::frame::FrameAllocator;
 
 use crate::harness::{Log, Logged, fail, pause, poll, run};
 use crate::support::OnDrop;
@@ -170,4 +173,29 @@ fn unpolled_arguments_still_drop_after_the_receiver_panics() {
     let frame = Bomb(OnDrop(|| fail())).take(log.value("argument"));
     assert!(catch_unwind(AssertUnwindSafe(|| drop(frame))).is_err());
     assert_eq!(log.take(), ["argument!"]);
+}
+
+#[test]
+fn the_receiver_and_arguments_drop_once_if_the_allocator_panics() {
+    struct Failing;
+    // SAFETY: it gives no block.
+    unsafe impl FrameAllocator for Failing {
+        const GUARANTEED_ALIGN: usize = 16;
+
+        fn allocate(&self, _: usize) -> Option<NonNull<u8>> {
+            fail()
+        }
+
+        unsafe fn deallocate(&self, _: NonNull<u8>, _: usize) {}
+    }
+    static FAILING: Failing = Failing;
+    struct Receiver(#[allow(dead_code)] Logged);
+    impl Receiver {
+        #[dunlin::coroutine(allocator = FAILING)]
+        async fn call(self, _: Logged) {}
+    }
+    let log = Log::default();
+    let call = || drop(Receiver(log.value("self")).call(log.value("argument")));
+    assert!(catch_unwind(AssertUnwindSafe(call)).is_err());
+    assert_eq!(log.take(), ["self!", "argument!"]);
 }

@@ -10,8 +10,10 @@ mod arguments;
 mod call_trees;
 mod chain;
 mod exits;
+mod fragments;
 mod harness;
 mod heap;
+mod hygiene;
 #[cfg(feature = "runtime")]
 mod moves;
 mod signatures;

@@ -263,6 +263,99 @@ macro_rules! common {
         }
 
         #[test]
+        fn a_lifetime_inside_the_receivers_type_takes_no_part_in_elision() {
+            struct Named<'a>(&'a str);
+            impl<'a> Named<'a> {
+                #[$coroutine]
+                #[allow(clippy::boxed_local)]
+                async fn strip(self: Box<Named<'a>>, text: &str) -> &str {
+                    text.trim_start_matches(self.0)
+                }
+            }
+            let rest = run(Box::new(Named(&String::from("a"))).strip("ab"));
+            assert_eq!(rest, "b");
+        }
+
+        #[test]
+        fn conditions_work_on_parameters_receivers_and_generics() {
+            struct Table<K>(K);
+            impl<K: Send> Table<K> {
+                #[$coroutine]
+                async fn first<#[cfg(false)] 'x, #[cfg(false)] T: NoSuchTrait>(
+                    #[cfg(false)] &self,
+                    #[cfg_attr(true, cfg(false))] absent: &T,
+                    #[cfg_attr(false, cfg(false))] key: K,
+                    #[cfg(true)] text: &str,
+                ) -> (K, &str) {
+                    pause().await;
+                    (Self(key).0, text)
+                }
+            }
+            assert_eq!(run(Table::first(&1, "a")), (&1, "a"));
+        }
+
+        #[test]
+        fn a_parameter_may_have_a_generic_associated_type() {
+            trait Sink {
+                type Item<'a>;
+                #[$coroutine]
+                async fn put(&mut self, item: Self::Item<'_>);
+            }
+            impl Sink for String {
+                type Item<'a> = &'a str;
+                #[$coroutine]
+                async fn put(&mut self, item: Self::Item<'_>) {
+                    self.push_str(item);
+                }
+            }
+            let mut text = String::new();
+            run(text.put(&String::from("a")));
+            assert_eq!(text, "a");
+        }
+
+        #[test]
+        fn an_associated_type_may_hold_a_parameter_of_the_trait() {
+            trait Service<T> {
+                type Request;
+                #[$coroutine]
+                async fn count(&self, request: Self::Request) -> usize;
+                #[$coroutine]
+                async fn has(request: Option<Self::Request>) -> bool;
+            }
+            impl<T: Send> Service<T> for () {
+                type Request = Vec<T>;
+                #[$coroutine]
+                async fn count(&self, request: Self::Request) -> usize {
+                    request.len()
+                }
+                #[$coroutine]
+                async fn has(request: Option<Vec<T>>) -> bool {
+                    request.is_some()
+                }
+            }
+            let text = String::new();
+            assert_eq!(run(().count(vec![&text, &text])), 2);
+            assert!(run(<()>::has(Some(vec![&text]))));
+        }
+
+        #[test]
+        fn an_associated_type_may_come_with_an_opaque_result() {
+            trait Show {
+                type Input;
+                #[$coroutine]
+                async fn show(&self, input: Self::Input) -> impl Display;
+            }
+            impl Show for () {
+                type Input = u8;
+                #[$coroutine]
+                async fn show(&self, input: Self::Input) -> impl Display {
+                    input
+                }
+            }
+            assert_eq!(run(().show(1)).to_string(), "1");
+        }
+
+        #[test]
         fn unsafe_and_other_attributes_are_kept() {
     /// Documented.
             #[$coroutine]
@@ -281,48 +374,6 @@ macro_rules! common {
 }
 
 boxed_and_elided!(common);
-
-#[test]
-fn fragments_of_macro_rules_keep_their_meaning() {
-    macro_rules! define {
-        ($name:ident, $parameter:ident: $t:ty, $sum:expr, $align:literal) => {
-            #[dunlin::coroutine(align = $align)]
-            async fn $name($parameter: $t, arguments: usize) -> ($t, usize) {
-                let (body, scope, result) = (1, 1, 1);
-                ($parameter, $sum * arguments * body * scope * result)
-            }
-        };
-    }
-    define!(scale, claim: &str, claim.len() + 1, 64);
-    assert_eq!(run(scale("ab", 10)), ("ab", 30));
-    assert_eq!(scale("", 0).layout().align(), 64);
-}
-
-#[test]
-fn fragments_keep_their_brackets_in_types_items_and_macro_calls() {
-    dunlin::thread_local!(static TWO: usize = const { 2 });
-    macro_rules! define {
-        ($sum:expr, $object:ty, $body:block) => {
-            #[dunlin::coroutine]
-            async fn sixes(argument: Option<[u8; $sum * 2]>, _: &$object) -> Vec<usize> {
-                fn item() -> usize {
-                    $sum * 2
-                }
-                let two = dunlin::tls::address!(TWO);
-                let mut all = vec![$sum * *two; 1];
-                all.extend(vec![$body * *two; 1]);
-                all.extend([item(), size_of::<[u8; $sum * 2]>()]);
-                all.push(size_of_val(&argument) - 1);
-                all
-            }
-        };
-    }
-    define!(1 + 2, dyn Debug + Sync, {
-        let one = 1;
-        one + 2
-    });
-    assert_eq!(run(sixes(None, &())), [6; 5]);
-}
 
 #[test]
 #[allow(dead_code, non_camel_case_types)]
@@ -547,4 +598,22 @@ mod odd {
 fn coroutines_call_each_other_across_modules() {
     assert!(run(even::is_even(1000)));
     assert!(!run(even::is_even(1001)));
+}
+
+#[test]
+fn a_method_with_an_associated_type_works_through_dyn() {
+    trait Service {
+        type Request;
+        #[dunlin::coroutine]
+        async fn call(&self, request: Self::Request) -> usize;
+    }
+    impl Service for () {
+        type Request = String;
+        #[dunlin::coroutine]
+        async fn call(&self, request: Self::Request) -> usize {
+            request.len()
+        }
+    }
+    let service: &dyn Service<Request = String> = &();
+    assert_eq!(run(service.call("ab".into())), 2);
 }

@@ -5,37 +5,17 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprPath, Ident, Local, Macro, Pat, Stmt};
 
-use super::config::Config;
 use super::macro_call::{Suspension, is_named, mark_rewritten, mentions, suspension};
 use super::rewrite::{Rewriter, Variable, error};
-use crate::options::generated;
+use crate::span::generated;
 
-/// Wraps the body in the label that every use names, which no closure or `async` block can reach.
-/// Uses in a macro's arguments go through a macro of ours, so that the other cannot get at the lender.
-/// Lints take that macro for the user's code, so the `unsafe` block stands outside it.
-pub(super) fn enclose(body: TokenStream, config: &Config, span: Span) -> TokenStream {
-    let (dunlin, lender) = (config.dunlin.at(span), temporary_lender(span));
-    quote_spanned! {span=>
-        'address_is_not_for_closures_or_async_blocks: {
-            let __permit = unsafe { #dunlin::tls::__address::Permit::new() };
-            #[allow(unused_macros)]
-            macro_rules! __dunlin_thread_local {
-                ($address:expr) => { #lender.get($address) };
-            }
-            #body
-        }
-        #[allow(unreachable_code)]
-        { ::core::unreachable!() }
-    }
-}
+/// The local macro that gives a reference to a new lender.
+pub(super) const LENDER: &str = "__dunlin_lender";
 
-fn temporary_lender(span: Span) -> TokenStream {
-    quote_spanned! {span=>
-        ({
-            if false { break 'address_is_not_for_closures_or_async_blocks; }
-            __permit.lender()
-        })
-    }
+/// The call is the user's for rustc, so that errors about the lender point to `span`.
+fn new_lender(span: Span) -> TokenStream {
+    let lender = Ident::new(LENDER, span);
+    quote_spanned!(span=> #lender!())
 }
 
 impl Rewriter<'_> {
@@ -72,7 +52,7 @@ impl Rewriter<'_> {
         if let Some(ty) = ty.filter(|_| is_address) {
             // The annotation describes the uses, so check it against one.
             let span = generated(ty.span());
-            let used = self.access(quote_spanned!(span=> __address), span);
+            let used = self.access(quote_spanned!(span=> __address), ty.span());
             *init.expr = Expr::Verbatim(quote_spanned! {span=>
                 { let __address = #call; if false { let _: #ty = #used; } __address }
             });
@@ -90,7 +70,7 @@ impl Rewriter<'_> {
             },
             Expr::Macro(call) => match self.rewrite_address_call(&mut call.mac) {
                 Some(true) => {
-                    let span = generated(call.mac.path.span());
+                    let span = call.mac.path.span();
                     *expr = Expr::Verbatim(self.access(call.to_token_stream(), span));
                 }
                 Some(false) => {}
@@ -109,7 +89,7 @@ impl Rewriter<'_> {
             );
             return error(Error::new(name.span(), message));
         }
-        Expr::Verbatim(self.access(quote!(#name), generated(name.span())))
+        Expr::Verbatim(self.access(quote!(#name), name.span()))
     }
 
     /// A lender to declare before the first of the `rest` of a block, so that this `let` may keep a
@@ -127,7 +107,7 @@ impl Rewriter<'_> {
             return None;
         }
         let span = generated(init.span());
-        let lender = temporary_lender(span);
+        let lender = new_lender(init.span());
         let report = match (suspension(quote!(#(#rest)*)), self.is_reference(init)) {
             (Suspension::None, _) | (Suspension::Possible, true) => None,
             (Suspension::Certain, true) => {
@@ -167,15 +147,14 @@ impl Rewriter<'_> {
     }
 
     /// A reference to the running thread's value.
-    pub(super) fn access(&self, address: TokenStream, span: Span) -> TokenStream {
-        if self.place.in_macro {
-            quote_spanned!(span=> __dunlin_thread_local!(#address))
-        } else if self.place.lent {
-            quote_spanned!(span=> __lender.get(#address))
-        } else {
-            let lender = temporary_lender(span);
-            quote_spanned!(span=> #lender.get(#address))
-        }
+    fn access(&self, address: TokenStream, used_at: Span) -> TokenStream {
+        let span = generated(used_at);
+        let lender = match self.place.lent && !self.place.in_macro {
+            true => quote_spanned!(span=> __lender),
+            false => new_lender(used_at),
+        };
+        let dunlin = self.config.dunlin.at(span);
+        quote_spanned!(span=> #dunlin::tls::__address::ThreadLocalBorrow::get(#lender, #address))
     }
 
     /// If this is `address!(KEY)`, makes it give an `Address` or an error, and says whether it is

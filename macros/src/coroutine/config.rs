@@ -2,10 +2,9 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
-use syn::parse::ParseStream;
-use syn::{Error, Expr, ExprLit, ExprPath, Lit, Result, Token};
+use syn::{Error, Expr, ExprLit, ExprPath, Lit, Result};
 
-use crate::options::{self, DunlinPath};
+use crate::options::{self, DunlinPath, value};
 
 const KNOWN: &str = "`align = N`, `allocator = STATIC`, `elide`, `?Send` and `crate = path`";
 
@@ -58,16 +57,6 @@ impl Config {
             false => quote_spanned!(span=> #dunlin::LocalFrame),
         }
     }
-}
-
-/// Parses `= value`, looking through the invisible brackets of a `macro_rules!` fragment.
-fn value(input: ParseStream<'_>) -> Result<Expr> {
-    input.parse::<Token![=]>()?;
-    let mut value = input.parse()?;
-    while let Expr::Group(group) = value {
-        value = *group.expr;
-    }
-    Ok(value)
 }
 
 fn alignment(value: Expr) -> Result<usize> {

@@ -1,15 +1,37 @@
 //! `guard!` and `side_exit!`: each becomes a `break` to the block around the body.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote_spanned;
-use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, Macro, Token};
+use syn::{Error, Expr, Macro};
 
-use super::macro_call::is_named;
+use super::config::Config;
+use super::macro_call::{is_named, parse_arguments};
 use super::rewrite::{Place, Rewriter};
-use crate::options::generated;
+use crate::span::generated;
+
+/// The local macro that leaves the frame for its operand.
+pub(super) const EXIT: &str = "__dunlin_exit";
+
+/// Wraps the body in the block that exits leave, so that its locals have dropped by the time that
+/// the frame is left.
+pub(super) fn enclose(
+    body: TokenStream,
+    result: &TokenStream,
+    config: &Config,
+    span: Span,
+) -> TokenStream {
+    let (dunlin, frame) = (config.dunlin.at(span), config.frame_type(span));
+    let exit = Ident::new(EXIT, span);
+    quote_spanned! {span=>
+        use #dunlin::frame::__expansion::PlaceInFrame as _;
+        let __next: #frame<'_, #result>;
+        'exit: { #body }
+        #[allow(unreachable_code)]
+        return #exit!(__next);
+    }
+}
 
 impl Rewriter<'_> {
     /// The code for an exit, if this call is one.
@@ -19,8 +41,7 @@ impl Rewriter<'_> {
             () if is_named(call, "side_exit") => 0,
             () => return None,
         };
-        let parser = Punctuated::<Expr, Token![,]>::parse_terminated;
-        let mut arguments = Vec::from_iter(call.parse_body_with(parser).ok()?);
+        let mut arguments = Vec::from_iter(parse_arguments(call.tokens.clone())?);
         // Other crates have macros with these names, but not with a call in this position.
         if arguments.len() != conditions + 1 || !is_call(&arguments[conditions]) {
             return None;
@@ -62,8 +83,5 @@ impl Rewriter<'_> {
 }
 
 fn is_call(expr: &Expr) -> bool {
-    match expr {
-        Expr::Group(group) => is_call(&group.expr),
-        _ => matches!(expr, Expr::Call(_) | Expr::MethodCall(_)),
-    }
+    matches!(expr, Expr::Call(_) | Expr::MethodCall(_))
 }

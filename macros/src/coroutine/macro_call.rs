@@ -7,7 +7,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Expr, Ident, Macro, Token};
 
 use super::rewrite::{Place, Rewriter};
-use crate::fragments;
+use crate::fragments::{self, Splice, is_punct, refill};
 
 const OURS: [&str; 3] = ["address", "guard", "side_exit"];
 
@@ -20,29 +20,41 @@ pub(super) fn mark_rewritten(call: &mut Macro, code: TokenStream) {
     call.tokens = quote!(@rewritten #code);
 }
 
+/// The arguments of a macro, if they are a list of expressions.
+pub(super) fn parse_arguments(tokens: TokenStream) -> Option<Punctuated<Expr, Token![,]>> {
+    let arguments = fragments::parse(tokens, Punctuated::parse_terminated, |visitor, list| {
+        list.iter_mut()
+            .for_each(|expr| visitor.visit_expr_mut(expr));
+    });
+    arguments.ok()
+}
+
 impl Rewriter<'_> {
     pub(super) fn rewrite_macro(&mut self, call: &mut Macro) {
         if let Some(code) = self.exit(call) {
             return mark_rewritten(call, code);
         }
         let addresses = self.addresses();
-        let is_relevant = mentions(call.tokens.clone(), &addresses)
-            || any_token(call.tokens.clone(), &|tokens| {
-                called(tokens).is_some_and(|name| OURS.iter().any(|ours| name == ours))
-            });
-        if !is_relevant || is_named(call, "stringify") {
+        let is_relevant = |tokens: TokenStream| {
+            mentions(tokens.clone(), &addresses)
+                || any_token(tokens, &|tokens| {
+                    called(tokens).is_some_and(|name| OURS.iter().any(|ours| name == ours))
+                })
+        };
+        if !is_relevant(call.tokens.clone()) || is_named(call, "stringify") {
             return;
         }
         let place = Place {
             in_macro: true,
             ..self.place
         };
-        call.tokens = self.within(place, |this| {
-            match call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated) {
-                Ok(arguments) => this.rewrite_arguments(arguments, &addresses),
-                Err(_) => this.rewrite_tokens(call.tokens.clone()),
-            }
+        let mut splice = Splice::default();
+        let tokens = (self.found.splicer).hide(&mut splice, call.tokens.clone(), &is_relevant);
+        call.tokens = self.within(place, |this| match parse_arguments(tokens.clone()) {
+            Some(arguments) => this.rewrite_arguments(arguments, &addresses),
+            None => this.rewrite_tokens(tokens),
         });
+        self.found.splicer.restore(splice, call);
     }
 
     /// Rewrites arguments that are expressions, as those of `assert!` and `format!` are.
@@ -81,24 +93,16 @@ impl Rewriter<'_> {
         let mut index = 0;
         while index < tokens.len() {
             let (before, rest) = tokens.split_at(index);
-            if let Some(name) = called(rest)
-                && name != "address"
-                && let Ok(mut call) = syn::parse2::<Macro>(rest[..3].iter().cloned().collect())
+            if let Some((mut call, length)) = leading_call(rest)
+                && !is_named(&call, "address")
             {
                 self.rewrite_macro(&mut call);
                 call.to_tokens(&mut output);
-                index += 3;
+                index += length;
                 continue;
             }
             match &rest[0] {
-                TokenTree::Group(group) => {
-                    let mut rewritten = Group::new(
-                        fragments::delimiter(group),
-                        self.rewrite_group(group.clone()),
-                    );
-                    rewritten.set_span(group.span());
-                    rewritten.to_tokens(&mut output);
-                }
+                TokenTree::Group(group) => output.extend(refill(group, self.rewrite_group(group))),
                 TokenTree::Ident(name)
                     if self.is_address(name) && is_an_expression(before, &rest[1..]) =>
                 {
@@ -112,7 +116,7 @@ impl Rewriter<'_> {
     }
 
     /// Rewrites the inside of a group, with its scopes if it is a block.
-    fn rewrite_group(&mut self, group: Group) -> TokenStream {
+    fn rewrite_group(&mut self, group: &Group) -> TokenStream {
         match syn::parse2::<syn::Block>(group.to_token_stream()) {
             Ok(mut block) if group.delimiter() == Delimiter::Brace => {
                 self.visit_block_mut(&mut block);
@@ -138,8 +142,18 @@ fn is_an_expression(before: &[TokenTree], after: &[TokenTree]) -> bool {
     !is_member && !is_named_here
 }
 
-fn is_punct(token: &TokenTree, symbol: char) -> bool {
-    matches!(token, TokenTree::Punct(punct) if punct.as_char() == symbol)
+/// The macro call that begins these tokens, with its path, and the tokens that it takes.
+fn leading_call(tokens: &[TokenTree]) -> Option<(Macro, usize)> {
+    let is_in_a_path =
+        |token: &&TokenTree| is_punct(token, ':') || matches!(token, TokenTree::Ident(_));
+    let name = tokens
+        .iter()
+        .take_while(is_in_a_path)
+        .count()
+        .checked_sub(1)?;
+    called(&tokens[name..])?;
+    let call = syn::parse2(tokens[..name + 3].iter().cloned().collect()).ok()?;
+    Some((call, name + 3))
 }
 
 /// The name of the macro whose call begins these tokens.

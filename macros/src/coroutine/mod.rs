@@ -2,20 +2,22 @@
 //!
 //! ```text
 //! fn f<'dunlin_frame>(x: X) -> Frame<'dunlin_frame, T> where X: 'dunlin_frame {
-//!     let arguments = (x,);
-//!     let body = move |claim, scope| async move {
+//!     framed!(sendable, 1, (x,), (slot,), link link, exit exit, {
 //!         let next;
 //!         'exit: {
-//!             let (x,) = claim.take();
-//!             return { /* the user's block, rewritten */ };
+//!             let x = slot;
+//!             return { /* the user's block, with `link!(a)` for `a.await` */ };
 //!         }
-//!         scope.exit(next).await
-//!     };
-//!     unsafe { ramp(arguments, body) }
+//!         exit!(next)
+//!     })
 //! }
 //! ```
+//!
+//! The output is safe code. `framed!` is dunlin's, and is sound whatever it is given, so a mistake
+//! here can change what a program means but cannot cause undefined behaviour.
 
 mod address;
+mod conditions;
 mod config;
 mod exit;
 mod macro_call;
@@ -23,10 +25,9 @@ mod parameters;
 mod rewrite;
 mod signature;
 
-use proc_macro2::{Literal, Span, TokenStream};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::parse::{Parse, ParseStream};
-use syn::visit_mut::VisitMut;
+use syn::parse::ParseStream;
 use syn::{
     AttrStyle, Attribute, Block, Error, Receiver, ReceiverKind, Result, Signature, TraitItemFn,
     Visibility,
@@ -34,67 +35,66 @@ use syn::{
 
 use self::config::Config;
 use self::parameters::Parameters;
-use self::rewrite::Rewriter;
-use self::signature::ResultType;
+use self::rewrite::{Found, Rewriter};
 pub(crate) use self::signature::result_type;
-use crate::fragments::Fragments;
-use crate::options::generated;
+use crate::fragments;
+use crate::span::generated;
 
-/// A free function, a method, or a trait's method with or without a body.
-struct Function {
-    attrs: Vec<Attribute>,
-    vis: Visibility,
-    sig: Signature,
-    block: Option<Block>,
-}
-
-impl Parse for Function {
-    fn parse(input: ParseStream<'_>) -> Result<Self> {
-        let mut attrs = Attribute::parse_outer(input)?;
-        let vis = input.parse()?;
-        let start = input.span();
-        if !(input.fork().parse::<Signature>()).is_ok_and(|sig| sig.asyncness.is_some()) {
-            let message = "`#[coroutine]` goes on an `async fn`; in a trait or an `impl`, put it \
-                           on each method";
-            return Err(Error::new(start, message));
+/// Parses a free function, a method, or a trait's method with or without a body.
+fn parse_function(input: ParseStream<'_>) -> Result<(Visibility, TraitItemFn)> {
+    let mut attrs = Attribute::parse_outer(input)?;
+    let vis = input.parse()?;
+    let start = input.fork();
+    match input.parse::<TraitItemFn>() {
+        Ok(mut function) if function.sig.asyncness.is_some() => {
+            attrs.append(&mut function.attrs);
+            make_outer(&mut attrs);
+            function.attrs = attrs;
+            Ok((vis, function))
         }
-        let mut function: TraitItemFn = input.parse()?;
-        Fragments.visit_trait_item_fn_mut(&mut function);
-        attrs.extend(function.attrs);
-        Ok(Self {
-            attrs,
-            vis,
-            sig: function.sig,
-            block: function.default,
-        })
+        Err(error) if start.fork().parse::<Signature>().is_ok() => Err(error),
+        _ => Err(Error::new(
+            start.span(),
+            "`#[coroutine]` goes on an `async fn`; in a trait or an `impl`, put it on each method",
+        )),
     }
 }
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let config = Config::parse(options.clone())?;
-    let Function {
-        mut attrs,
-        vis,
-        mut sig,
-        block,
-    } = syn::parse2(item)?;
-    make_outer(&mut attrs);
+    let (vis, function) = fragments::parse(item, parse_function, |visitor, (_, function)| {
+        visitor.visit_trait_item_fn_mut(function);
+    })?;
+    let (attrs, mut sig, block) = (function.attrs, function.sig, function.default);
+    let ending = || {
+        block
+            .as_ref()
+            .map_or_else(|| quote!(;), |block| quote!(#block))
+    };
+    let attribute = || {
+        let dunlin = config.dunlin.at(Span::call_site());
+        quote!(#dunlin::coroutine)
+    };
 
+    // rustc keeps one of the two, and calls the attribute on it again.
+    if let Some(cases) = conditions::split(&mut sig) {
+        let (attribute, ending) = (attribute(), ending());
+        let case = |(cfg, sig)| quote!(#cfg #[#attribute(#options)] #(#attrs)* #vis #sig #ending);
+        return Ok(cases.into_iter().map(case).collect());
+    }
     // Macros such as `#[instrument]` must see the `async fn` and not the ramp, so go after them.
     if !config.deferred && attrs.iter().any(may_be_a_macro) {
-        let dunlin = config.dunlin.at(Span::call_site());
-        let block = block.map_or_else(|| quote!(;), |block| quote!(#block));
-        return Ok(quote!(#(#attrs)* #[#dunlin::coroutine(__deferred, #options)] #vis #sig #block));
+        let (attribute, ending) = (attribute(), ending());
+        return Ok(quote!(#(#attrs)* #[#attribute(__deferred, #options)] #vis #sig #ending));
     }
 
-    let result = signature::make_ramp(&mut sig, &config);
+    let span = generated(sig.ident.span());
+    let result = result_type(&sig.output, &config.dunlin.at(span));
     let ramp = match block {
-        Some(block) => {
-            let statements = ramp(&mut sig, block, &result, &config);
-            quote!({ #statements })
-        }
+        Some(block) => ramp(&mut sig, block, &result.inferable, &config),
         None => quote!(;),
     };
+    let sig = signature::of_ramp(sig, &result, &config);
     let quiet = quote! {
         #[allow(
             mismatched_lifetime_syntaxes,
@@ -125,109 +125,73 @@ fn may_be_a_macro(attr: &Attribute) -> bool {
 /// can then coerce to it.
 pub(crate) fn result_hint(ty: &TokenStream, span: Span) -> TokenStream {
     quote_spanned! {span=>
-        #[allow(unreachable_code)]
-        if let ::core::option::Option::Some(__result) = ::core::option::Option::None::<#ty> {
+        #[allow(unreachable_code, clippy::empty_loop)]
+        if false {
+            let __result: #ty = loop {};
             return __result;
         }
     }
 }
 
-/// The statements of the ramp.
-fn ramp(sig: &mut Signature, block: Block, result: &ResultType, config: &Config) -> TokenStream {
+/// The ramp's block.
+fn ramp(sig: &mut Signature, mut block: Block, ty: &TokenStream, config: &Config) -> TokenStream {
     let span = generated(sig.ident.span());
+    let Parameters {
+        tuple,
+        slots,
+        bindings,
+    } = Parameters::take_from(sig, span);
+    let found = Rewriter::rewrite(&mut block, sig, ty, config);
+    let body = body(sig, &bindings, &block, ty, &found, config);
+
+    // A reference has no drop, and left out of a body that ignores it, it asks for no `Sync`.
+    let may_drop = |receiver: &&Receiver| !matches!(receiver.kind, ReceiverKind::Reference(..));
+    let receiver = sig.receiver().filter(may_drop).map(|receiver| {
+        let this = receiver.self_token;
+        quote!(receiver #this,)
+    });
+    let allocator = (config.allocator.iter()).map(|path| quote!(allocator #path,));
+    let wanted = [
+        (found.links, "link", rewrite::LINK),
+        (found.exits, "exit", exit::EXIT),
+        (found.addresses, "lender", address::LENDER),
+    ];
+    let local_macros = wanted.into_iter().filter(|(is_wanted, ..)| *is_wanted);
+    let local_macros = local_macros.map(|(_, role, name)| {
+        let (role, name) = (Ident::new(role, span), Ident::new(name, span));
+        quote!(#role #name,)
+    });
+    let align = Literal::usize_unsuffixed(config.align.unwrap_or(1));
+    let kind = Ident::new(if config.send { "sendable" } else { "local" }, span);
+    let make = Ident::new(if config.elide { "elided" } else { "framed" }, span);
     let dunlin = config.dunlin.at(span);
-    let support = quote_spanned!(span=> #dunlin::frame::__expansion);
-    let parameters = Parameters::take_from(sig, config, span);
-    let body = body(sig, block, &parameters, result, config);
-    let pack = &parameters.pack;
-
-    if parameters.captured {
-        return quote!(#pack #body);
-    }
-    if config.elide {
-        let align = config.align.map(Literal::usize_unsuffixed);
-        let align = align.map(|align| quote!(#[repr(align(#align))]));
-        return quote_spanned! {span=>
-            #pack
-            let __body = #support::elided_body(&__arguments, move |__claim| #body);
-            {
-                #align
-                struct Align;
-                unsafe { #support::Elided::<_, _, _, Align>::new(__arguments, __body) }
-            }
-        };
-    }
-
-    let align = config.align.unwrap_or(1);
-    let source = match &config.allocator {
-        Some(allocator) => quote_spanned!(span=> || &#allocator),
-        None => quote_spanned!(span=> #support::pool),
+    let call = quote_spanned! {span=>
+        #dunlin::frame::__expansion::#make! {
+            #kind, #align, #tuple, #slots, #receiver #(#allocator)* #(#local_macros)* { #body }
+        }
     };
-    let ramp = match config.send {
-        true => quote_spanned!(span=> ramp),
-        false => quote_spanned!(span=> local_ramp),
-    };
-    quote_spanned! {span=>
-        #pack
-        let __body = #support::body(&__arguments, move |__claim, __scope| #body);
-        let __source = #source;
-        unsafe { #support::#ramp::<#align, _, _, _, _, _>(__source, __arguments, __body) }
-    }
+    quote!({ #call })
 }
 
-/// The `async` block.
+/// The statements of the `async` block.
 fn body(
     sig: &Signature,
-    mut block: Block,
-    parameters: &Parameters,
-    result: &ResultType,
+    bindings: &TokenStream,
+    block: &Block,
+    ty: &TokenStream,
+    found: &Found,
     config: &Config,
 ) -> TokenStream {
     let span = generated(sig.ident.span());
-    let dunlin = config.dunlin.at(span);
-    let support = quote_spanned!(span=> #dunlin::frame::__expansion);
-    let ty = &result.inferable;
-    let found = Rewriter::rewrite(&mut block, sig, ty, config);
-    let unpack = &parameters.unpack;
-
     let mut run = quote_spanned! {span=>
-        #unpack
+        #bindings
         let __result: #ty = #block;
         #[allow(unreachable_code)]
         return __result;
     };
-    if found.addresses {
-        run = address::enclose(run, config, span);
-    }
     if found.exits {
-        let frame = config.frame_type(span);
-        run = quote_spanned! {span=>
-            use #support::PlaceInFrame as _;
-            let __next: #frame<'_, #ty>;
-            'exit: { #run }
-            #[allow(unreachable_code)]
-            return __scope.exit(__next).await;
-        };
+        run = exit::enclose(run, ty, config, span);
     }
-    let links = (found.links).then(|| quote_spanned!(span=> use #support::PollAsUsual as _;));
-    let hint = result_hint(ty, span);
-    // `self` is captured whole, and first, so that it drops after the other arguments. A reference
-    // has no drop, and left out of a body that ignores it, it asks for no `Sync` or `Send`.
-    let may_drop = |receiver: &&Receiver| !matches!(receiver.kind, ReceiverKind::Reference(..));
-    let receiver = sig.receiver().filter(may_drop).map(|receiver| {
-        let this = receiver.self_token;
-        quote_spanned!(span=> let _ = &#this;)
-    });
-    let body = quote_spanned!(span=> async move { #links #receiver #hint #run });
-
-    if !(config.elide && found.exits) {
-        return body;
-    }
-    quote_spanned! {span=>
-        async move {
-            let __exit = unsafe { #support::ElidedExit::new() };
-            let __scope = &__exit;
-            __exit.run(#body).await
-        }
-    }
+    let (splices, hint) = (&found.splicer.definitions, result_hint(ty, span));
+    quote!(#splices #hint #run)
 }

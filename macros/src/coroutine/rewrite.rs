@@ -1,7 +1,4 @@
 //! The walk over a coroutine's block, which tracks scopes and links awaits.
-//!
-//! Soundness never rests on this walk being right about scopes or about macros. What it misses polls
-//! as usual or fails to compile, and what it hands to another macro is safe to take apart.
 
 use std::mem;
 
@@ -11,8 +8,11 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Error, Expr, ExprAwait, Ident, Signature};
 
 use super::config::Config;
-use crate::fragments;
-use crate::options::generated;
+use crate::fragments::{Splicer, with_attributes};
+use crate::span::generated;
+
+/// The local macro that awaits its operand, and links it into the chain if it is a frame.
+pub(super) const LINK: &str = "__dunlin_await";
 
 /// What the rewritten block needs around it.
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub(super) struct Found {
     pub(super) links: bool,
     pub(super) exits: bool,
     pub(super) addresses: bool,
+    pub(super) splicer: Splicer,
 }
 
 /// Where the walk is.
@@ -82,28 +83,29 @@ impl<'a> Rewriter<'a> {
         self.within(self.place, walk);
     }
 
-    /// Lets the type of the operand decide whether an await links a frame into the chain.
-    fn link(&mut self, expr: &mut ExprAwait) {
-        let span = generated(expr.await_token.span);
-        if self.config.elide {
-            if self.calls_itself(&expr.base) {
-                let message = "an elided frame cannot contain itself; remove `elide` from a \
-                               coroutine that recurses";
-                *expr.base = error(Error::new_spanned(&expr.base, message));
-            }
-        } else if !self.place.nested && !self.place.in_macro {
-            // Brackets that the await needed would draw a warning around an argument.
-            let operand = match &*expr.base {
-                Expr::Paren(paren) if paren.attrs.is_empty() => paren.expr.to_token_stream(),
-                Expr::Block(block) => quote_spanned!(span=> (#block)),
-                operand => operand.to_token_stream(),
-            };
-            let dunlin = self.config.dunlin.at(span);
-            *expr.base = Expr::Verbatim(quote_spanned! {span=>
-                #dunlin::frame::__expansion::Awaited(#operand).awaited_in(__scope)
-            });
-            self.found.links = true;
+    /// The await with a link, where one is possible.
+    fn link(&mut self, expr: &mut ExprAwait) -> Option<Expr> {
+        if self.config.elide && self.calls_itself(&expr.base) {
+            let message = "an elided frame cannot contain itself; remove `elide` from a \
+                           coroutine that recurses";
+            *expr.base = error(Error::new_spanned(&expr.base, message));
         }
+        if self.config.elide || self.place.nested || self.place.in_macro {
+            return None;
+        }
+        self.found.links = true;
+        let end = expr.await_token.span;
+        // Brackets that the await needed would draw a warning around an argument.
+        let operand = match &*expr.base {
+            Expr::Paren(paren) if paren.attrs.is_empty() => paren.expr.to_token_stream(),
+            Expr::Block(block) => quote_spanned!(generated(end)=> (#block)),
+            operand => operand.to_token_stream(),
+        };
+        // The call spans the user's expression, so errors point there.
+        let start = operand.clone().into_iter().next()?.span();
+        let link = Ident::new(LINK, start);
+        let call = Expr::Verbatim(quote_spanned!(end=> #link!(#operand)));
+        Some(with_attributes(mem::take(&mut expr.attrs), call))
     }
 
     fn calls_itself(&self, expr: &Expr) -> bool {
@@ -127,15 +129,15 @@ pub(super) fn error(error: Error) -> Expr {
 
 impl VisitMut for Rewriter<'_> {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        // Those in a macro's arguments are parsed only now.
-        fragments::ungroup(expr);
         if self.rewrite_address_use(expr) {
             return;
         }
         match expr {
             Expr::Await(awaited) => {
                 self.visit_expr_mut(&mut awaited.base);
-                self.link(awaited);
+                if let Some(linked) = self.link(awaited) {
+                    *expr = linked;
+                }
             }
             Expr::Closure(_) | Expr::Async(_) | Expr::Const(_) => {
                 let place = Place {

@@ -3,16 +3,16 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
+use syn::token::Paren;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     FnArg, GenericParam, Lifetime, LifetimeParam, ReceiverKind, ReturnType, Signature, Token, Type,
-    TypeParamBound, WherePredicate, parse_quote_spanned,
+    TypeParamBound, TypeParen, TypePath,
 };
 
 use super::config::Config;
 use super::macro_call::mentions;
-use super::parameters::is_cfg;
-use crate::options::generated;
+use crate::span::generated;
 
 pub(crate) struct ResultType {
     /// As a generic argument in the signature.
@@ -29,7 +29,7 @@ pub(crate) fn result_type(output: &ReturnType, dunlin: &TokenStream) -> ResultTy
     let ReturnType::Type(_, ty) = output else {
         return plain(quote!(()));
     };
-    if let Type::Never(_) = ungrouped(ty) {
+    if let Type::Never(_) = unbracketed(ty) {
         return plain(quote!(#dunlin::frame::__expansion::Never));
     }
     let mut inferable = (**ty).clone();
@@ -42,62 +42,57 @@ pub(crate) fn result_type(output: &ReturnType, dunlin: &TokenStream) -> ResultTy
     }
 }
 
-/// Turns the signature of an `async fn` into that of its ramp.
-pub(super) fn make_ramp(sig: &mut Signature, config: &Config) -> ResultType {
+/// Turns the signature of an `async fn` into that of its ramp. The result's elided lifetimes stay
+/// so, since rustc resolves them in the same way for both.
+pub(super) fn of_ramp(mut sig: Signature, result: &ResultType, config: &Config) -> TokenStream {
     let span = generated(sig.ident.span());
-    sig.asyncness = None;
-    let fresh = name_elided_lifetimes(sig);
-    let result = result_type(&sig.output, &config.dunlin.at(span));
     let written = &result.written;
-    let future = if config.elide {
+    sig.asyncness = None;
+    sig.output = ReturnType::Default;
+    let clause = sig.generics.where_clause.take();
+    let predicates = clause.iter().flat_map(|clause| &clause.predicates);
+    let fresh = name_elided_lifetimes(&mut sig);
+    let (future, bounds) = if config.elide {
         // This `impl` belongs to edition 2024, so it captures every lifetime.
         let send = (config.send).then(|| quote_spanned!(span=> + ::core::marker::Send));
-        quote_spanned!(span=> impl ::core::future::Future<Output = #written> #send)
+        let future = quote_spanned!(span=> impl ::core::future::Future<Output = #written> #send);
+        (future, TokenStream::new())
     } else {
-        let (frame, lifetime) = (config.frame_type(span), frame_lifetime(sig, &fresh, span));
-        quote_spanned!(span=> #frame<#lifetime, #written>)
+        let (lifetime, bounds) = frame_lifetime(&mut sig, &fresh, span);
+        let frame = config.frame_type(span);
+        let mut future = quote_spanned!(span=> #frame<#lifetime, #written>);
+        let projecting = projecting_types(&mut sig);
+        if !projecting.is_empty() {
+            let dunlin = config.dunlin.at(span);
+            future = quote_spanned! {span=>
+                #dunlin::frame::__expansion::Holding<#lifetime, (#(#projecting,)*), #future>
+            };
+        }
+        (future, bounds)
     };
-    sig.output = ReturnType::Type(Token![->](span), Box::new(Type::Verbatim(future)));
-    result
+    quote_spanned!(span=> #sig -> #future where #(#predicates,)* #bounds)
 }
 
-/// Gives each elided lifetime in the parameters a name of its own, and resolves those in the result
-/// by the usual rules. One shared name would not do, since `&mut &str` is invariant.
+/// Gives each elided lifetime in the parameters a name of its own. One shared name would not do,
+/// since `&mut &str` is invariant.
 fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
-    let (mut fresh, mut seen) = (Vec::new(), Vec::new());
-    let mut of_receiver = None;
+    let mut fresh = Vec::new();
+    let mut visitor = Lifetimes(|lifetime: &mut Lifetime| {
+        if lifetime.ident == "_" {
+            let name = format!("'dunlin_{}", fresh.len());
+            *lifetime = Lifetime::new(&name, generated(lifetime.span()));
+            fresh.push(lifetime.clone());
+        }
+    });
     for input in &mut sig.inputs {
-        let mut visitor = Lifetimes(|lifetime: &mut Lifetime| {
-            if lifetime.ident == "_" {
-                *lifetime = Lifetime::new(
-                    &format!("'dunlin_{}", fresh.len()),
-                    generated(lifetime.span()),
-                );
-                fresh.push(lifetime.clone());
-            }
-            seen.push(lifetime.clone());
-        });
         match input {
             FnArg::Typed(typed) => visitor.visit_type_mut(&mut typed.ty),
-            FnArg::Receiver(receiver) => {
-                match &mut receiver.kind {
-                    ReceiverKind::Reference(and, lifetime, _) => visitor.reference(and, lifetime),
-                    ReceiverKind::Typed(_, ty) => visitor.visit_type_mut(ty),
-                    _ => {}
-                }
-                of_receiver = seen.first().cloned();
-            }
+            FnArg::Receiver(receiver) => match &mut receiver.kind {
+                ReceiverKind::Reference(and, lifetime, _) => visitor.reference(and, lifetime),
+                ReceiverKind::Typed(_, ty) => visitor.visit_type_mut(ty),
+                _ => {}
+            },
         }
-    }
-
-    seen.dedup_by(|a, b| a.ident == b.ident);
-    if let Some(source) = of_receiver.or_else(|| seen.pop().filter(|_| seen.is_empty())) {
-        let resolve = |lifetime: &mut Lifetime| {
-            if lifetime.ident == "_" {
-                *lifetime = source.clone();
-            }
-        };
-        Lifetimes(resolve).visit_return_type_mut(&mut sig.output);
     }
     for lifetime in &fresh {
         declare(sig, lifetime);
@@ -105,23 +100,20 @@ fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
     fresh
 }
 
-/// Chooses the lifetime of the frame, and bounds the arguments by it.
+/// Chooses the lifetime of the frame, and gives the predicates that bound the arguments by it.
 ///
 /// The macro cannot see the generics of an enclosing `impl` or trait, so the bounds name whole
 /// argument types. They depend on nothing but the signature, so a trait and its `impl`s agree. The
 /// function's own type parameters are bounded too, since an exit may carry values of them.
-fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> Lifetime {
-    let type_params: Vec<_> = (sig.generics.type_params())
-        .filter(|param| !param.attrs.iter().any(is_cfg))
-        .map(|param| param.ident.clone())
-        .collect();
+fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> (Lifetime, TokenStream) {
+    let type_params = Vec::from_iter(sig.generics.type_params().map(|param| param.ident.clone()));
 
     // A sole borrow of all those types needs no bound, which keeps the function higher-ranked.
     if let ([sole], 1) = (fresh, sig.inputs.len())
         && outer_borrow(&sig.inputs[0]).is_some_and(|outer| outer.ident == sole.ident)
         && (type_params.chunks(1)).all(|param| mentions(sig.inputs.to_token_stream(), param))
     {
-        return sole.clone();
+        return (sole.clone(), TokenStream::new());
     }
 
     let frame = Lifetime::new("'dunlin_frame", span);
@@ -142,42 +134,78 @@ fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> Lifeti
             });
             continue;
         };
-        let mut unnameable = typed.attrs.iter().any(is_cfg);
-        for_each_impl_trait(&mut typed.ty, |opaque| {
-            if let Type::ImplTrait(inner) = opaque {
-                inner
-                    .bounds
-                    .insert(0, TypeParamBound::Lifetime(frame.clone()));
-            }
-            *opaque = Type::Verbatim(quote_spanned!(span=> (#opaque)));
-            unnameable = true;
-        });
-        some_type_is_unnameable |= unnameable;
-        let ty = &typed.ty;
-        match ungrouped(ty) {
-            _ if unnameable => {}
-            // Without brackets, the `for<..>` of a function pointer would bind the whole predicate.
-            Type::FnPtr(_) => outliving.push(quote_spanned!(span=> (#ty,))),
-            // And `where <T>` would begin a list of generics.
-            Type::Path(path) if path.qself.is_some() => {
-                outliving.push(quote_spanned!(span=> (#ty,)))
-            }
-            _ => outliving.push(ty.to_token_stream()),
+        let ty = &mut *typed.ty;
+        if bound_impl_traits(ty, &frame) {
+            some_type_is_unnameable = true;
+            continue;
         }
+        outliving.push(match unbracketed(ty) {
+            // Without brackets, the `for<..>` of a function pointer would bind the whole predicate,
+            // and `where <T>` would begin a list of generics.
+            Type::FnPtr(_) | Type::Path(TypePath { qself: Some(_), .. }) => {
+                quote_spanned!(span=> (#ty,))
+            }
+            _ => ty.to_token_stream(),
+        });
     }
     if some_type_is_unnameable {
-        outliving.extend(
-            sig.generics
-                .lifetimes()
-                .map(|p| p.lifetime.to_token_stream()),
-        );
+        let lifetimes = sig.generics.lifetimes();
+        outliving.extend(lifetimes.map(|param| param.lifetime.to_token_stream()));
     }
 
     declare(sig, &frame);
-    let bound = |subject| -> WherePredicate { parse_quote_spanned!(span=> #subject: #frame) };
-    let predicates = &mut sig.generics.make_where_clause().predicates;
-    predicates.extend(outliving.into_iter().map(bound));
-    frame
+    let bounds = quote_spanned!(span=> #(#outliving: #frame,)*);
+    (frame, bounds)
+}
+
+/// Makes each `impl Trait` in a type outlive the frame, and says whether there is one.
+fn bound_impl_traits(ty: &mut Type, frame: &Lifetime) -> bool {
+    let mut found = false;
+    for_each_impl_trait(ty, |opaque| {
+        if let Type::ImplTrait(inner) = opaque {
+            (inner.bounds).insert(0, TypeParamBound::Lifetime(frame.clone()));
+        }
+        *opaque = Type::Paren(TypeParen {
+            attrs: Vec::new(),
+            paren_token: Paren(frame.span()),
+            elem: Box::new(opaque.clone()),
+        });
+        found = true;
+    });
+    found
+}
+
+/// The types of the parameters that own a value of an associated type, and that can be named.
+fn projecting_types(sig: &mut Signature) -> Vec<TokenStream> {
+    let owned = (sig.inputs.iter_mut()).filter(|input| outer_borrow(input).is_none());
+    let types = owned.filter_map(|input| {
+        let FnArg::Typed(typed) = input else {
+            return None;
+        };
+        let mut can_be_named = true;
+        for_each_impl_trait(&mut typed.ty, |_| can_be_named = false);
+        (can_be_named && has_an_associated_type(&mut typed.ty)).then(|| typed.ty.to_token_stream())
+    });
+    types.collect()
+}
+
+/// Whether a path in the type goes on from a type: `<T>::A`, or `T::A` with a capital `T`.
+fn has_an_associated_type(ty: &mut Type) -> bool {
+    struct Search(bool);
+
+    impl VisitMut for Search {
+        fn visit_type_path_mut(&mut self, ty: &mut TypePath) {
+            let segments = &ty.path.segments;
+            self.0 |= ty.qself.is_some()
+                || segments.len() > 1
+                    && (segments[0].ident.to_string()).starts_with(char::is_uppercase);
+            visit_mut::visit_type_path_mut(self, ty);
+        }
+    }
+
+    let mut search = Search(false);
+    search.visit_type_mut(ty);
+    search.0
 }
 
 /// The lifetime of a parameter that is a reference. All that it refers to outlives that.
@@ -190,7 +218,7 @@ fn outer_borrow(input: &FnArg) -> Option<&Lifetime> {
             _ => return None,
         },
     };
-    match ungrouped(ty) {
+    match unbracketed(ty) {
         Type::Reference(reference) => reference.lifetime.as_ref(),
         _ => None,
     }
@@ -202,10 +230,9 @@ fn declare(sig: &mut Signature, lifetime: &Lifetime) {
     sig.generics.params.insert(position, param);
 }
 
-pub(super) fn ungrouped(ty: &Type) -> &Type {
+fn unbracketed(ty: &Type) -> &Type {
     match ty {
-        Type::Group(group) => ungrouped(&group.elem),
-        Type::Paren(paren) => ungrouped(&paren.elem),
+        Type::Paren(paren) => unbracketed(&paren.elem),
         _ => ty,
     }
 }

@@ -1,0 +1,27 @@
+//! What the attribute expands to keeps its checks when it is called by hand.
+
+use dunlin::frame::__expansion::{Promise, elided, framed};
+
+unsafe fn dangerous() -> u32 {
+    0
+}
+
+fn runs_its_input_as_safe_code() {
+    let _frame = framed!(sendable, 1, dangerous(), _, {
+        return dangerous();
+    });
+    let _promise = Promise::<1>::new();
+}
+
+fn lends_only_in_a_body_that_is_send() {
+    let _frame = framed!(local, 1, (), (), lender lender, {
+        return drop(lender!());
+    });
+    let _future = elided!(sendable, 1, (), (), lender lender, {
+        let kept = lender!();
+        std::future::ready(()).await;
+        return drop(kept);
+    });
+}
+
+fn main() {}

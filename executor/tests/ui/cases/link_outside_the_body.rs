@@ -1,0 +1,26 @@
+//! rustc, and not the attribute's parse, keeps links and exits in the body's own code.
+
+#[dunlin::coroutine]
+async fn child() -> u32 {
+    1
+}
+
+#[dunlin::coroutine]
+async fn in_a_closure() {
+    child().await;
+    let _closure = async move || __dunlin_await!(child());
+}
+
+#[dunlin::coroutine]
+async fn in_an_async_block() -> u32 {
+    dunlin::guard!(true, child());
+    async move { __dunlin_exit!(child()) }.await
+}
+
+#[dunlin::coroutine]
+async fn by_its_own_names() {
+    child().await;
+    let _stolen = (__scope, __claim);
+}
+
+fn main() {}
