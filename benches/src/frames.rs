@@ -32,6 +32,13 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .figure(Figure::time_per("call").bar("async fn", within_a_tenth))
             .timed("dunlin", |params| repeat(params, call_elided))
             .timed("async fn", |params| repeat(params, call_plain)),
+        Comparison::new(
+            "frames/elide-struct",
+            "A call of an `elide` coroutine that takes a struct",
+        )
+        .figure(Figure::time_per("call").bar("async fn", within_a_tenth))
+        .timed("dunlin", |params| repeat(params, call_elided_with_struct))
+        .timed("async fn", |params| repeat(params, call_plain_with_struct)),
         Comparison::new("frames/address", "`address!` between suspend points")
             .figure(Figure::time_per("access").bar("std", within_a_tenth))
             .timed("dunlin", |params| repeat(params, count_by_address))
@@ -185,11 +192,12 @@ async fn call_dyn_boxed(calls: usize) -> usize {
     total
 }
 
-/// Defines a callee that could suspend, and a loop that calls it.
+/// Defines a callee that could suspend and reads its step from `$argument`, and a loop that calls it.
 macro_rules! calls {
-    ($caller:ident, $callee:ident $(, #[$attribute:meta])?) => {
+    ($caller:ident, $callee:ident, $argument:ty $(, #[$attribute:meta])?) => {
         $(#[$attribute])?
-        async fn $callee(total: usize, step: usize) -> usize {
+        async fn $callee(total: usize, argument: $argument) -> usize {
+            let step = usize::from(argument);
             if step == 0 {
                 yield_now().await;
             }
@@ -200,15 +208,35 @@ macro_rules! calls {
         async fn $caller(calls: usize) -> usize {
             let mut total = 0;
             for _ in 0..calls {
-                total = $callee(total, black_box(1)).await;
+                total = $callee(total, black_box(1usize).into()).await;
             }
             total
         }
     };
 }
 
-calls!(call_elided, add_elided, #[dunlin::coroutine(elide)]);
-calls!(call_plain, add_plain);
+struct Stride {
+    length: usize,
+    count: usize,
+}
+
+impl From<usize> for Stride {
+    fn from(length: usize) -> Self {
+        let count = black_box(1);
+        Self { length, count }
+    }
+}
+
+impl From<Stride> for usize {
+    fn from(stride: Stride) -> Self {
+        stride.length * stride.count
+    }
+}
+
+calls!(call_elided, add_elided, usize, #[dunlin::coroutine(elide)]);
+calls!(call_plain, add_plain, usize);
+calls!(call_elided_with_struct, stride_elided, Stride, #[dunlin::coroutine(elide)]);
+calls!(call_plain_with_struct, stride_plain, Stride);
 
 /// Repeats a statement in a long loop. The speed of a short one depends on where it lies in memory.
 macro_rules! unrolled {
