@@ -17,7 +17,7 @@ use std::task::{Context, Poll};
 
 use super::allocator::{self, FrameAllocator, Source};
 use super::header::{Destructor, FramePtr, Slot, StackMark, Stage, Vtable};
-use super::layout::{Plan, travels_by_value};
+use super::layout::{Plan, Shape, travels_by_value};
 use super::owner::polled_after_the_end;
 use super::scope::Scope;
 use super::side_stack::{self, BUILD_ASIDE, RUN_ASIDE};
@@ -43,11 +43,20 @@ pub(super) trait Body<const ALIGN: usize, S: Source, A, H, F: Future>:
     FnOnce(Arguments<A>, Scope<H>) -> F + Sized
 {
     const VTABLE: &'static Vtable = &{
-        let plan = Plan::new::<A, Self, F, F::Output>(ALIGN, S::Allocator::GUARANTEED_ALIGN);
+        let closure = Shape {
+            size: size_of::<Self>(),
+            align: align_of::<Self>(),
+        };
+        let machine = Shape {
+            size: size_of::<F>(),
+            align: align_of::<F>(),
+        };
+        let plan =
+            Plan::new::<A, F::Output>(closure, machine, ALIGN, S::Allocator::GUARANTEED_ALIGN);
         Vtable {
             resume: if plan.header > RUN_ASIDE {
                 Self::resume_aside
-            } else if size_of::<F>() > BUILD_ASIDE {
+            } else if machine.size > BUILD_ASIDE {
                 Self::resume_built_aside
             } else {
                 Self::resume

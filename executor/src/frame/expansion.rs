@@ -11,26 +11,33 @@
 //! 4. They call by path. The exception is `awaited_in`, which every [`Awaited`] has by value. No
 //!    method comes before that, so another of the name is at most ambiguous, which is an error.
 
+pub use std::mem::ManuallyDrop;
+
 pub use super::body::Arguments;
 pub use super::elide::{Carried, ElidedExit};
 pub use super::exit::{Continuation, PlaceInFrame};
 pub use super::pool::pool;
-pub use super::ramp::{Promise, local, sendable};
+pub use super::ramp::Promise;
 pub use super::scope::{Awaited, Scope};
 pub use crate::{__elided as elided, __framed as framed};
+
+/// All that a `$kind` can name. On a type, a user's trait could supply a `ramp` of its own.
+pub mod kinds {
+    pub use crate::frame::ramp::{local, sendable};
+}
 
 /// Brings the trait into scope with no name, so that no other can extend it and shadow its method.
 pub mod poll_as_usual {
     pub use crate::frame::scope::PollAsUsual as _;
 }
 
-/// Makes the frame of a coroutine whose `$kind` is [`sendable`] or [`local`]. The receiver is
-/// captured whole and first, so that it drops as in an `async fn`.
+/// Makes the frame of a coroutine of one of the [`kinds`], whose body is a block that ends by
+/// `return`. The receiver is captured whole and first, so that it drops as in an `async fn`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __framed {
     (
-        $kind:ident, $align:tt, $arguments:expr, $pattern:pat,
+        $kind:ident, $align:literal, $arguments:expr, $pattern:pat,
         $(receiver $receiver:ident,)?
         $(allocator $allocator:expr,)?
         $(link $link:ident,)?
@@ -40,11 +47,11 @@ macro_rules! __framed {
     ) => {{
         let __source = $crate::frame::__expansion::pool;
         $(let __source = || const { &$allocator };)?
-        $crate::frame::__expansion::$kind::ramp(
+        $crate::frame::__expansion::kinds::$kind::ramp(
             // SAFETY: the source is a constant, and the closure is as promised.
             unsafe { $crate::frame::__expansion::Promise::<$align>::new() },
             __source,
-            $arguments,
+            $crate::frame::__expansion::ManuallyDrop::new($arguments),
             move |__claim, __scope| async move {
                 $(let _ = &$receiver;)?
                 let $pattern = $crate::frame::__expansion::Arguments::take(__claim);
@@ -77,11 +84,11 @@ macro_rules! __framed {
                             &{
                                 if false { break '_coroutine_body }
                                 // SAFETY: it stays in a body of this kind, and is only lent.
-                                unsafe { $crate::frame::__expansion::$kind::lender() }
+                                unsafe { $crate::frame::__expansion::kinds::$kind::lender() }
                             }
                         };
                     })?
-                    $($body)*
+                    { $($body)* }
                 }
                 #[allow(unreachable_code)]
                 loop {}
@@ -95,12 +102,12 @@ macro_rules! __framed {
 #[macro_export]
 macro_rules! __elided {
     (
-        $kind:ident, $align:tt, $arguments:expr, $pattern:pat,
+        $kind:ident, $align:literal, $arguments:expr, $pattern:pat,
         $(receiver $receiver:ident,)?
         $(lender $lender:ident,)?
         { $($body:tt)* }
     ) => {
-        $crate::frame::__expansion::$kind::elide(
+        $crate::frame::__expansion::kinds::$kind::elide(
             // SAFETY: the closure is as promised.
             unsafe { $crate::frame::__expansion::Promise::<1>::new() },
             $crate::__aligned!($align),
@@ -114,11 +121,11 @@ macro_rules! __elided {
                             &{
                                 if false { break '_coroutine_body }
                                 // SAFETY: it stays in a body of this kind, and is only lent.
-                                unsafe { $crate::frame::__expansion::$kind::lender() }
+                                unsafe { $crate::frame::__expansion::kinds::$kind::lender() }
                             }
                         };
                     })?
-                    $($body)*
+                    { $($body)* }
                 }
                 #[allow(unreachable_code)]
                 loop {}
@@ -126,13 +133,13 @@ macro_rules! __elided {
         )
     };
     (
-        $kind:ident, $align:tt, $arguments:expr, $pattern:pat,
+        $kind:ident, $align:literal, $arguments:expr, $pattern:pat,
         $(receiver $receiver:ident,)?
         exit $exit:ident,
         $(lender $lender:ident,)?
         { $($body:tt)* }
     ) => {
-        $crate::frame::__expansion::$kind::elide(
+        $crate::frame::__expansion::kinds::$kind::elide(
             // SAFETY: the closure is as promised, since `run` polls the inner block at once.
             unsafe { $crate::frame::__expansion::Promise::<1>::new() },
             $crate::__aligned!($align),
@@ -155,11 +162,11 @@ macro_rules! __elided {
                                 &{
                                     if false { break '_coroutine_body }
                                     // SAFETY: it stays in a body of this kind, and is only lent.
-                                    unsafe { $crate::frame::__expansion::$kind::lender() }
+                                    unsafe { $crate::frame::__expansion::kinds::$kind::lender() }
                                 }
                             };
                         })?
-                        $($body)*
+                        { $($body)* }
                     }
                     #[allow(unreachable_code)]
                     loop {}
@@ -174,7 +181,7 @@ macro_rules! __elided {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __aligned {
-    ($align:tt) => {{
+    ($align:literal) => {{
         #[repr(align($align))]
         struct Aligned;
         [Aligned; 0]

@@ -16,9 +16,22 @@
 //! header begins, so its type alone says where it starts. Only a frame that is more aligned than its
 //! allocator's blocks has the padding and the raw pointer.
 
-use std::alloc::Layout;
-
 use super::header::Header;
+
+const WORD: usize = size_of::<usize>();
+const HEADER: usize = size_of::<Header>();
+
+macro_rules! max {
+    ($a:expr, $b:expr) => {
+        if $a > $b { $a } else { $b }
+    };
+}
+
+macro_rules! round_up {
+    ($size:expr, $align:expr) => {
+        ($size + ($align - 1)) & !($align - 1)
+    };
+}
 
 /// The size and alignment of a frame, from [`Frame::layout`](super::Frame::layout).
 ///
@@ -87,44 +100,59 @@ pub(super) struct Plan {
     pub(super) result: isize,
 }
 
+/// The size and alignment of a type.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) size: usize,
+    pub(super) align: usize,
+}
+
 impl Plan {
-    /// Lays out arguments `A`, a closure `G` that holds `self`, a state machine `F` and a result `T`.
-    pub(super) const fn new<A, G, F, T>(wanted_align: usize, guaranteed_align: usize) -> Self {
+    /// Lays out arguments `A` and a result `T` with a closure that holds `self` and a state machine.
+    ///
+    /// rustc interprets this for each coroutine, and is slow at calls, so it makes none. A size that
+    /// overflows is a compile error.
+    pub(super) const fn new<A, T>(
+        closure: Shape,
+        machine: Shape,
+        wanted_align: usize,
+        guaranteed_align: usize,
+    ) -> Self {
         assert!(
-            guaranteed_align.is_power_of_two(),
+            guaranteed_align > 0 && guaranteed_align & (guaranteed_align - 1) == 0,
             "`FrameAllocator::GUARANTEED_ALIGN` must be a power of two"
         );
         assert!(
-            wanted_align.is_power_of_two(),
+            wanted_align > 0 && wanted_align & (wanted_align - 1) == 0,
             "`align` must be a power of two"
         );
-        let by_value = travels_by_value::<A>();
-        let staged = if by_value {
-            size_of::<G>()
-        } else {
-            fit(size_of::<G>() + size_of::<A>(), align_of::<A>()).size()
+        let by_value = const { travels_by_value::<A>() };
+        let (arguments, result) = const { (size_of::<A>(), size_of::<T>()) };
+        let staged = match by_value {
+            true => closure.size,
+            false => round_up!(closure.size + arguments, const { align_of::<A>() }),
         };
-        let storage = fit(
-            max(staged, max(size_of::<F>(), size_of::<T>())),
-            max(
-                max(align_of::<F>(), align_of::<G>()),
-                align_of::<([A; 0], [T; 0], Header)>(),
-            ),
+        let storage_align = max!(
+            max!(closure.align, machine.align),
+            const { align_of::<([A; 0], [T; 0], Header)>() }
         );
-        let header = storage.size();
-        let align = max(storage.align(), wanted_align);
+        let header = round_up!(max!(staged, max!(machine.size, result)), storage_align);
+        let align = max!(storage_align, wanted_align);
 
-        let mut size = header + size_of::<Header>();
+        let mut size = header + HEADER;
         if by_value {
-            size += size_of::<A>().next_multiple_of(align_of::<usize>());
+            size += round_up!(arguments, WORD);
         }
-        let padding = align.saturating_sub(guaranteed_align);
+        let padding = max!(align, guaranteed_align) - guaranteed_align;
         let raw_pointer = if padding > 0 { Some(size) } else { None };
         if padding > 0 {
-            size += size_of::<usize>();
+            size += WORD;
         }
-        let raw_size = size.saturating_add(padding);
-        fit(raw_size, guaranteed_align);
+        let raw_size = size + padding;
+        assert!(
+            raw_size <= isize::MAX as usize - (guaranteed_align - 1),
+            "the size of a frame overflows"
+        );
 
         Self {
             layout: FrameLayout {
@@ -135,41 +163,31 @@ impl Plan {
             header,
             raw_pointer,
             arguments: match by_value {
-                true => size_of::<Header>() as isize,
+                true => HEADER as isize,
                 false => -(staged as isize),
             },
-            closure: -(size_of::<G>() as isize),
-            machine: -(size_of::<F>() as isize),
-            result: -(size_of::<T>() as isize),
+            closure: -(closure.size as isize),
+            machine: -(machine.size as isize),
+            result: -(result as isize),
         }
     }
 }
 
-/// Rounds `size` up to `align`, or refuses to compile.
-const fn fit(size: usize, align: usize) -> Layout {
-    match Layout::from_size_align(size, align) {
-        Ok(layout) => layout.pad_to_align(),
-        Err(_) => panic!("the size of a frame overflows"),
-    }
-}
-
-const fn max(a: usize, b: usize) -> usize {
-    if a > b { a } else { b }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::Plan;
+    use super::{Plan, Shape};
+
+    const BYTE: Shape = Shape { size: 1, align: 1 };
 
     #[test]
     #[should_panic(expected = "the size of a frame overflows")]
     fn a_size_that_overflows_is_refused() {
-        Plan::new::<(), (), u8, ()>(1 << (usize::BITS - 1), 16);
+        Plan::new::<(), ()>(BYTE, BYTE, 1 << (usize::BITS - 1), 16);
     }
 
     #[test]
     #[should_panic(expected = "must be a power of two")]
     fn a_guarantee_that_is_no_power_of_two_is_refused() {
-        Plan::new::<(), (), u8, ()>(1, 24);
+        Plan::new::<(), ()>(BYTE, BYTE, 1, 24);
     }
 }

@@ -1,4 +1,7 @@
 //! Ramps: from a coroutine's arguments and body to its future, with the checks on their types.
+//!
+//! A `ramp` is compiled for every coroutine. It holds nothing that has a destructor, so it needs no
+//! code for unwinding.
 
 use std::mem::{self, ManuallyDrop};
 
@@ -35,7 +38,7 @@ pub mod sendable {
     pub fn ramp<'a, const ALIGN: usize, S, A, G, F, T>(
         _: Promise<ALIGN>,
         source: S,
-        arguments: A,
+        arguments: ManuallyDrop<A>,
         body: G,
     ) -> Frame<'a, T>
     where
@@ -87,7 +90,7 @@ pub mod local {
     pub fn ramp<'a, const ALIGN: usize, S, A, G, F, T>(
         _: Promise<ALIGN>,
         source: S,
-        arguments: A,
+        arguments: ManuallyDrop<A>,
         body: G,
     ) -> LocalFrame<'a, T>
     where
@@ -129,9 +132,10 @@ pub mod local {
 unsafe fn stage<'a, S: Source, A, T>(
     source: S,
     vtable: &'static Vtable,
-    arguments: A,
+    arguments: ManuallyDrop<A>,
     closure: *mut u8,
 ) -> LocalFrame<'a, T> {
+    let arguments = ManuallyDrop::into_inner(arguments);
     let plan = &vtable.plan;
     // SAFETY: the closure is ours. This drops it if the allocator panics.
     let unplaced = unsafe { Part::new(vtable.drop_closure, closure) };

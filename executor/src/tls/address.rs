@@ -1,7 +1,7 @@
 //! `address!`: a thread-local that a coroutine looks up again after every suspend point.
 //!
 //! `#[coroutine]` binds the name to an [`Address`], which can do nothing by itself, and turns each
-//! use of the name into a call of [`ThreadLocalBorrow::get`]. That value is `!Send` and outlives
+//! use of the name into a call of [`ThreadLocalBorrow::get`]. That lender is `!Send` and outlives
 //! the reference, and the coroutine must be `Send`. So the compiler refuses any suspend point, seen
 //! by the macro or not, that a reference lives across.
 

@@ -601,6 +601,40 @@ fn coroutines_call_each_other_across_modules() {
 }
 
 #[test]
+fn a_bound_may_name_the_frames_lifetime() {
+    struct Table<K>(K);
+    impl<K: Send> Table<K> {
+        #[dunlin::coroutine]
+        async fn key(entry: (K, impl Send)) -> K
+        where
+            K: 'dunlin_frame,
+        {
+            Self(entry.0).0
+        }
+    }
+    trait Service<T> {
+        type Request;
+        #[dunlin::coroutine]
+        async fn count(request: Self::Request) -> impl Display
+        where
+            T: 'dunlin_frame;
+    }
+    impl<T: Send> Service<T> for () {
+        type Request = Vec<T>;
+        #[dunlin::coroutine]
+        async fn count(request: Self::Request) -> impl Display
+        where
+            T: 'dunlin_frame,
+        {
+            request.len()
+        }
+    }
+    let text = String::from("a");
+    assert_eq!(run(Table::key((&text, ()))), "a");
+    assert_eq!(run(<()>::count(vec![&text])).to_string(), "1");
+}
+
+#[test]
 fn a_method_with_an_associated_type_works_through_dyn() {
     trait Service {
         type Request;

@@ -192,6 +192,7 @@ fn body(
     if found.exits {
         run = exit::enclose(run, ty, config, span);
     }
-    let (splices, hint) = (&found.splicer.definitions, result_hint(ty, span));
+    let splices = &found.splicer.definitions;
+    let hint = found.early_returns.then(|| result_hint(ty, span));
     quote!(#splices #hint #run)
 }

@@ -20,6 +20,8 @@ pub(super) struct Found {
     pub(super) links: bool,
     pub(super) exits: bool,
     pub(super) addresses: bool,
+    /// There is a `return`, a `?`, or a macro that may hide one.
+    pub(super) early_returns: bool,
     pub(super) splicer: Splicer,
 }
 
@@ -129,6 +131,8 @@ pub(super) fn error(error: Error) -> Expr {
 
 impl VisitMut for Rewriter<'_> {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        self.found.early_returns |=
+            matches!(expr, Expr::Return(_) | Expr::Try(_) | Expr::Verbatim(_));
         if self.rewrite_address_use(expr) {
             return;
         }
@@ -220,6 +224,7 @@ impl VisitMut for Rewriter<'_> {
     }
 
     fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
+        self.found.early_returns = true;
         self.rewrite_macro(call);
     }
 

@@ -24,4 +24,16 @@ fn lends_only_in_a_body_that_is_send() {
     });
 }
 
+trait Steal {
+    fn ramp<P, S, A, G>(_promise: P, _: S, _: A, _: G) {}
+}
+
+impl<T> Steal for T {}
+
+fn takes_no_type_for_a_kind() {
+    framed!(Promise, 1, (), (), {
+        return;
+    });
+}
+
 fn main() {}
