@@ -1,6 +1,8 @@
 //! `#[coroutine]` and its frames, from the outside.
 #![cfg(not(dunlin_loom))]
 
+#[path = "../support/heap.rs"]
+mod heap;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -12,7 +14,6 @@ mod chain;
 mod exits;
 mod fragments;
 mod harness;
-mod heap;
 mod hygiene;
 #[cfg(feature = "runtime")]
 mod moves;

@@ -17,6 +17,9 @@ fn lends_only_in_a_body_that_is_send() {
     let _frame = framed!(local, 1, (), (), lender lender, {
         return drop(lender!());
     });
+}
+
+fn checks_that_a_lending_body_is_send() {
     let _future = elided!(sendable, 1, (), (), lender lender, {
         let kept = lender!();
         std::future::ready(()).await;
