@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use super::{Barrier, LocalKey};
 
-/// Binds a name to a thread-local in a [`#[coroutine]`](macro@crate::coroutine). The name is used
+/// Binds a name to a thread-local in the body of a `#[dunlin::coroutine]`. The name is used
 /// like a `&T`, and always means the value of the thread that is running.
 ///
 /// Between two suspend points it costs what std's access costs. It is a compile error to use the
