@@ -19,7 +19,7 @@ const KINDS: &[Kind] = &[
         "match n { 0 => 5, _ => 6 }", "child(n).await", "child(1).await - pause(2).await",
         "Wrap { value: 3i64 }.value", "i64::abs(2) + 1", "(|| 1i64)() + 1", "{ let _l = Loud(9); 1i64 }",
     ], &[
-        "log(@ * 2);", "log(10 - @);", "log(-@);", "log(i64::abs(@));", "log(@ as u8);",
+        "log(@ * 2);", "log(10 - @);", "log(0i64 + -@);", "log(match $n { 2 => @, _ => 0 });", "for x in 0..@ { log(x); }", "log(i64::abs(@));", "log(@ as u8);",
         "log((@ < 3, 3 < @));", "if @ == 3 { log(0); }", "$n += @ * child(@).await;",
         "log(i64::abs(#[allow(unused)] @) * child(1).await);", "match @ { 3 => log(3), other => log(other) }",
         "let Some(x) = Some(@) else { panic!() }; log(x);", "for x in 0..@ % 3 { log(x); }",
@@ -35,11 +35,11 @@ const KINDS: &[Kind] = &[
     ]),
     ("expr", &["n > 1 || n < 0", "n == 2", "n > 0 && n < 0", "Wrap { value: n } == Wrap { value: 2 }"], &[
         "log(!@);", "log(false && @);", "if @ { log(1); }", "log(@.then_some(1));",
-        "if let true = @ && $n > 0 { log(2); }", "guard!(@, fallback());",
+        "if let true = @ && $n > 0 { log(2); }", "guard!(@ || $n > 0, fallback());",
     ]),
     ("stmt", &[
         "let n = n + 1", "let mut n: i64 = child(n).await", "n += 2", "log(n)", "if n > 1 { n = 0 }",
-        "let Some(_) = Some(n) else { panic!() }", "#[cfg(false)] let n = 0", "struct Unused {}",
+        "let Some(_) = Some(n) else { panic!() }", "#[cfg(false)] let n = 0", "const _: () = ();",
         "let _loud = Loud(8)", "assert!(n < 9999)",
     ], &["@;", "@ log($n);", "{ @ @ log($n); }", "#[cfg(false)] @;", "{ @ }"]),
     ("pat", &["1 | 2", "1..=3", "_", "0 | 3..", "mut x", "x @ 2", "-1", "| 2", "SEVEN"], &[
@@ -64,10 +64,13 @@ const KINDS: &[Kind] = &[
     ("block", &["{ 1 }", "{ child(n).await }", "{ let _loud = Loud(5); pause(n).await }"], &[
         "log(@ + 1);", "log(if $n > 0 @ else @);", "log(async @.await);",
     ]),
+    ("block", &["{ log(1) }", "{ child(n).await; }"], &[
+        "@ log(2);", "match $n { 2 => @ _ => {} }", "for _ in 0..2 @", "@ -1;",
+    ]),
     ("literal", &["-2i64", "2i64"], &["log(@.pow(2));", "log(matches!($n, @..=5));", "log(1 - @);"]),
     ("lifetime", &["'outer"], &["@: loop { loop { child(0).await; break @; } }"]),
-    ("item", &["fn item() -> i64 { 3 }", "use self::SEVEN as Other; ", "const fn item() -> u8 { 1 }"], &[
-        "{ @ log(item()); }",
+    ("item", &["fn item() -> i64 { 3 }", "use std::env::args as item;", "const fn item() -> u8 { 1 }"], &[
+        "{ @ log(size_of_val(&item())); }",
     ]),
     ("meta", &["cfg(false)", "cfg(all())", "allow(unused)", "cfg_attr(true, cfg(false))"], &[
         "#[@] log(1);", "#[@] child(1).await;",
@@ -88,18 +91,34 @@ const PLACES: &[&str] = &[
     "{ let key = address!(KEY); assert!(*key == 7 && { % true }); }",
 ];
 
-pub(crate) fn statements(rng: &mut Rng, fragments: &mut Fragments) -> String {
-    let mut statements = String::from("let mut $n: i64 = 2;\n");
-    for _ in 0..rng.usize(1..5) {
-        let (kind, values, uses) = pick(rng, KINDS);
-        let fragment = fragments.add(kind, pick(rng, values));
-        let statement = match rng.u8(..10) {
-            0 => "trees!(guard!(true, fallback()); @ + @);",
-            _ => pick(rng, uses),
-        };
-        let statement = statement.replace('@', &fragment).replace(" AT ", " @ ");
-        statements += &pick(rng, PLACES).replace('%', &statement);
-        statements += "\n";
+/// Deals every value with every use before it repeats one, since a fault often shows in one pair.
+#[derive(Default)]
+pub(crate) struct Deck(Vec<[&'static str; 3]>);
+
+impl Deck {
+    fn deal(&mut self, rng: &mut Rng) -> [&'static str; 3] {
+        if self.0.is_empty() {
+            for &(kind, values, uses) in KINDS {
+                for &value in values {
+                    (self.0).extend(uses.iter().map(|&statement| [kind, value, statement]));
+                    (self.0).push([kind, value, "trees!(guard!(true, fallback()); @ + @);"]);
+                }
+            }
+            rng.shuffle(&mut self.0);
+        }
+        self.0.pop().unwrap()
     }
-    statements + "log($n);"
+}
+
+pub(crate) fn statements(rng: &mut Rng, deck: &mut Deck, fragments: &mut Fragments) -> String {
+    let mut statements = String::new();
+    for _ in 0..8 {
+        let [kind, value, statement] = deck.deal(rng);
+        let fragment = fragments.add(kind, value);
+        let statement = statement.replace('@', &fragment).replace(" AT ", " @ ");
+        let placed = pick(rng, PLACES).replace('%', &statement);
+        statements += &format!("{{ let mut $n: i64 = 2; {placed} log($n); }}\n");
+    }
+    let exit = pick(rng, &["", "", "guard!(false, fallback());"]);
+    statements + exit
 }

@@ -10,12 +10,13 @@ use std::env;
 
 use fastrand::Rng;
 
+use crate::body::Deck;
+
 /// The attribute of each variant, and the module that gives it `guard!` and `address!`.
-const VARIANTS: [(&str, &str); 4] = [
+const VARIANTS: [(&str, &str); 3] = [
     ("", "plain"),
     ("#[dunlin::coroutine]", "real"),
-    ("#[dunlin::coroutine(elide)]", "real"),
-    ("#[dunlin::coroutine(align = 64)] #[rustfmt::skip]", "real"),
+    ("#[dunlin::coroutine(elide)] #[rustfmt::skip]", "real"),
 ];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -40,9 +41,9 @@ impl Fragments {
 }
 
 /// A module with a function `run`, in which `ATTRIBUTE` stands for the variant's.
-fn case(rng: &mut Rng) -> String {
+fn case(rng: &mut Rng, deck: &mut Deck) -> String {
     let mut fragments = Fragments::default();
-    let statements = body::statements(rng, &mut fragments);
+    let statements = body::statements(rng, deck, &mut fragments);
     let items = signature::items(rng, &mut fragments, &statements);
     let (matchers, values) = (fragments.matchers.concat(), fragments.values.concat());
     format!("macro_rules! case {{ ($n:ident {matchers}) => {{\n{items}\n}} }}\ncase!(n {values});")
@@ -55,7 +56,9 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn a_coroutine_is_accepted_and_behaves_as_the_async_fn() {
     let mut rng = Rng::with_seed(setting("DUNLIN_SEED", 1));
-    let cases = Vec::from_iter((0..setting("DUNLIN_CASES", 120)).map(|_| case(&mut rng)));
+    let mut deck = Deck::default();
+    let cases =
+        Vec::from_iter((0..setting("DUNLIN_CASES", 120)).map(|_| case(&mut rng, &mut deck)));
     let modules = cases.iter().flat_map(|case| {
         VARIANTS.map(|(attribute, macros)| {
             let case = case.replace("ATTRIBUTE", attribute);

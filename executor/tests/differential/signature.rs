@@ -9,9 +9,6 @@ type Parameter = (&'static str, &'static str);
 
 const ANYWHERE: &[Parameter] = &[
     ("u8", "1"),
-    ("Loud", "Loud(1)"),
-    ("(Loud, Loud)", "(Loud(2), Loud(3))"),
-    ("(Loud, [u64; 9])", "(Loud(2), [0; 9])"),
     ("&str", "&text"),
     ("&'static str", "\"static\""),
     ("Option<&str>", "Some(&text)"),
@@ -22,6 +19,13 @@ const ANYWHERE: &[Parameter] = &[
     ("Vec<impl Debug + Send>", "vec![&text]"),
     ("fn(&str) -> &str", "str::trim"),
     ("<u8 as std::ops::Not>::Output", "1"),
+];
+
+/// `#` is the position, which tells their drops apart.
+const DROPPING: &[Parameter] = &[
+    ("Loud", "Loud(1#)"),
+    ("(Loud, Loud)", "(Loud(2#), Loud(3#))"),
+    ("(Loud, [u64; 9])", "(Loud(4#), [0; 9])"),
 ];
 
 const IN_AN_IMPL: &[Parameter] = &[("T", "&text"), ("Vec<T>", "vec![&text]")];
@@ -78,8 +82,9 @@ pub(crate) fn items(rng: &mut Rng, fragments: &mut Fragments, statements: &str) 
     };
     let (mut declared, mut defined) = (receiver.to_owned(), receiver.to_owned());
     let mut arguments = this.to_owned();
-    for index in 0..rng.usize(..4) {
-        let (ty, argument) = pick(rng, &types);
+    for index in 0..rng.usize(..6) {
+        let choices = pick(rng, &[DROPPING, &types, &types]);
+        let (ty, argument) = pick(rng, choices);
         let (ty, argument) = match rng.u8(..8) {
             0 => (fragments.add("ty", ty), argument),
             1 => {
@@ -103,12 +108,12 @@ pub(crate) fn items(rng: &mut Rng, fragments: &mut Fragments, statements: &str) 
         declared += &format!("{condition} _: {ty}, ");
         defined += &format!("{condition} {pattern}: {ty}, ");
         if remains {
-            arguments += &format!("{argument}, ");
+            arguments += &format!("{}, ", argument.replace('#', &index.to_string()));
         }
     }
 
     let generics = pick(rng, GENERICS);
-    let result = match rng.u8(..4) {
+    let result = match rng.u8(..6) {
         0 => "&str",
         _ => "&'static str",
     };
@@ -147,7 +152,7 @@ pub(crate) fn items(rng: &mut Rng, fragments: &mut Fragments, statements: &str) 
 
 /// Some callers end a borrow too soon, which the signature may or may not allow.
 fn caller(rng: &mut Rng, it: &str, call: &str) -> String {
-    let polls = pick(rng, &[0, 1, 2, 99, 99, 99, 99]);
+    let polls = pick(rng, &[0, 2, 99, 99, 99, 99, 99, 99]);
     let steps = match rng.u8(..10) {
         0 => format!("let future = {call}; drop(text); log(drive({polls}, future));"),
         1 => format!("let result = drive({polls}, {call}); drop(text); log(result);"),

@@ -60,7 +60,17 @@ fn mark(
         }
         return refill(fragment, ty.into_token_stream());
     }
-    if is_a_bound(&content, previous) || is_self_contained(&content) {
+    if is_block_like(&content) {
+        match previous {
+            // syn would take a block after `..` for that of a `for`, which only one can be.
+            Some(dot) if is_punct(dot, '.') && next.is_some_and(may_follow_a_range) => {}
+            Some(TokenTree::Punct(operator)) if !matches!(operator.as_char(), ';' | '>') => {
+                return refill(fragment, content);
+            }
+            // It may begin a statement or an arm, which it then ends, as it does with no brackets.
+            _ => return content,
+        }
+    } else if is_a_bound(&content, previous) || is_self_contained(&content) {
         return refill(fragment, content);
     }
     // A call with braces needs no semicolon to end a statement, and nor does a `$s:stmt`.
@@ -81,24 +91,24 @@ fn is_a_bound(content: &TokenStream, previous: Option<&TokenTree>) -> bool {
 
 /// Whether syn finds the fragment's end by itself. These also stand where no macro call can.
 fn is_self_contained(content: &TokenStream) -> bool {
-    use Expr::{Block, Const, ForLoop, If, Loop, Match, Unsafe, While};
     let tokens = || content.clone();
     tokens().into_iter().nth(1).is_none()
         || parse2::<Lit>(tokens()).is_ok()
         || parse2::<Lifetime>(tokens()).is_ok()
         || parse2::<Visibility>(tokens()).is_ok()
         || parse2::<Item>(tokens()).is_ok()
-        || matches!(
-            parse2(tokens()),
-            Ok(Block(_)
-                | Const(_)
-                | ForLoop(_)
-                | If(_)
-                | Loop(_)
-                | Match(_)
-                | Unsafe(_)
-                | While(_))
-        )
+}
+
+fn is_block_like(content: &TokenStream) -> bool {
+    use Expr::{Block, Const, ForLoop, If, Loop, Match, Unsafe, While};
+    matches!(
+        parse2(content.clone()),
+        Ok(Block(_) | Const(_) | ForLoop(_) | If(_) | Loop(_) | Match(_) | Unsafe(_) | While(_))
+    )
+}
+
+fn may_follow_a_range(next: &TokenTree) -> bool {
+    !is_punct(next, ';') && !matches!(next, TokenTree::Ident(_))
 }
 
 fn cannot_continue_an_expression(next: &TokenTree) -> bool {
