@@ -5,10 +5,10 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::reactor::Entered;
+use super::roaming::{Direction, Roaming, enter_reactor};
+use super::socket::sealed::{Socket, Stream};
 use crate::runtime::Handle;
 
 /// What [`serve`](super::serve) can listen on: tokio's `TcpListener` or `UnixListener`.
@@ -22,8 +22,8 @@ impl<L: sealed::Accept> Listener for L {}
 pub(super) mod sealed {
     use super::*;
 
-    pub trait Accept: Send + Sync + 'static {
-        type Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static;
+    pub trait Accept: Socket + Sync {
+        type Stream: Stream;
         type Address: Send;
 
         fn poll_stream(
@@ -76,26 +76,29 @@ pub(super) mod sealed {
 /// How long to wait before trying again after an error that is not one client's own.
 const RETRY: Duration = Duration::from_millis(50);
 
-/// The next connection, registered with the reactor whose `turn` it is.
+/// The next connection, at home on the reactor whose `turn` it is. It fails only if the listener
+/// has been lost.
 pub(super) async fn accept<L: Listener>(
-    listener: &L,
+    listener: &mut Roaming<L>,
     runtime: &Handle,
     turn: usize,
-) -> (L::Stream, L::Address) {
+) -> io::Result<(Roaming<L::Stream>, L::Address)> {
     let mut failing = false;
     loop {
         let accepted = poll_fn(|cx| {
-            let reactor = runtime.scheduler().reactors.of(turn);
-            let _current = reactor.map(|reactor| Entered::new(&reactor.handle));
-            listener.poll_stream(cx)
+            listener.poll(Direction::In, cx, |listener, cx| {
+                let _current = enter_reactor(runtime, turn);
+                listener.poll_stream(cx)
+            })
         });
         match accepted.await {
-            Ok(connection) => {
+            Ok((stream, peer)) => {
                 if failing {
                     tracing::info!("accepting connections again");
                 }
-                return connection;
+                return Ok((Roaming::new(stream, runtime.clone(), turn), peer));
             }
+            Err(error) if listener.socket().is_none() => return Err(error),
             Err(error) if client_gave_up(&error) => {}
             Err(error) => {
                 if !failing {

@@ -1,8 +1,8 @@
 //! HTTP servers whose connections are dunlin tasks.
 //!
-//! `axum::serve` works on dunlin unchanged, but it starts connections with `tokio::spawn`, and such
-//! tasks stay with one worker's reactor. [`serve`] takes its place: an idle worker steals a busy
-//! one's connections, and a handler that blocks its thread holds up no other connection.
+//! `axum::serve` works on dunlin unchanged, but it starts connections with `tokio::spawn`, so they
+//! behave as they do on tokio. [`serve`] takes its place: its connections are listed in dumps, and
+//! neither a handler nor a library's task that blocks its thread holds up another connection.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -19,8 +19,12 @@
 //! ```
 
 mod app;
+mod delegate;
 mod listener;
+mod liveness;
+mod roaming;
 mod server;
+mod socket;
 mod stream;
 
 pub use app::App;

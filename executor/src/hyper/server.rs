@@ -16,12 +16,16 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::app::sealed::HttpService;
+use super::delegate::outside_tokio_task;
 use super::listener::accept;
+use super::liveness::Liveness;
+use super::roaming::Roaming;
 use super::stream::Gathering;
 use super::{App, Executor, Listener};
 use crate::job::{Origin, Task};
 use crate::reactor::budget;
 use crate::runtime::Handle;
+use crate::scheduler::current;
 use crate::sync::Arc;
 
 /// Serves `app` over HTTP/1 and HTTP/2, with upgrades, as `axum::serve` does.
@@ -29,10 +33,16 @@ use crate::sync::Arc;
 /// Each connection is a dunlin task, and so is each HTTP/2 request. TCP connections have
 /// `TCP_NODELAY` set. See the [module](super) for an example.
 ///
-/// The result is never an error. A client's fault ends only its own connection. When connections
-/// cannot be accepted, as at the descriptor limit, the cause is logged through `tracing` and the
-/// server keeps trying. Dropping the future closes the listener, and lets each connection finish
-/// the requests that it has begun.
+/// The sockets live on the workers' reactors. While a task from `tokio::spawn` blocks one of those,
+/// a spare thread serves them.
+///
+/// A client's fault ends only its own connection. When connections cannot be accepted, as at the
+/// descriptor limit, the cause is logged through `tracing` and the server keeps trying. Dropping the
+/// future closes the listener, and lets each connection finish the requests that it has begun.
+///
+/// # Errors
+///
+/// Only if the runtime has shut down, or the system refuses to register the listener with it.
 ///
 /// # Panics
 ///
@@ -97,7 +107,8 @@ impl<L: Listener, A, Kind, Signal> Serve<L, A, Kind, Signal> {
     ///
     /// The time starts when the connection opens, and again after each response, so it also closes
     /// silent and idle clients. An HTTP/2 client that has been silent this long is pinged, and has
-    /// as long again to answer. Bodies and handlers are not timed.
+    /// as long again to answer, or to take more of a response that waits for it. Bodies and handlers
+    /// are not timed.
     ///
     /// ```
     /// # async fn example(listener: tokio::net::TcpListener, app: axum::Router) -> std::io::Result<()> {
@@ -143,8 +154,13 @@ where
         Box::pin(async move {
             // Each connection holds a receiver: it learns of the drain by it, and is awaited by it.
             let (drain, draining) = watch::channel(());
-            let accepting = accept_all(listener, app, protocols(header_timeout), draining, caller);
-            until(signal, accepting).await;
+            let accepting = async move {
+                let Err(error) = accept_all(listener, app, header_timeout, draining, caller).await;
+                error
+            };
+            if let Some(error) = until(signal, outside_tokio_task(accepting, caller)).await {
+                return Err(error);
+            }
             drain.send_replace(());
             drain.closed().await;
             Ok(())
@@ -163,6 +179,9 @@ impl<L: fmt::Debug, A, Kind, Signal> fmt::Debug for Serve<L, A, Kind, Signal> {
 
 type Protocols = Arc<auto::Builder<Executor>>;
 
+/// hyper only sends the pings. `Liveness` decides when the answer is overdue.
+const NO_PING_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
 fn protocols(header_timeout: Option<Duration>) -> Protocols {
     let mut builder = auto::Builder::new(Executor);
     builder
@@ -178,7 +197,7 @@ fn protocols(header_timeout: Option<Duration>) -> Protocols {
         builder
             .http2()
             .keep_alive_interval(timeout)
-            .keep_alive_timeout(timeout);
+            .keep_alive_timeout(NO_PING_TIMEOUT);
     }
     Arc::new(builder)
 }
@@ -186,17 +205,20 @@ fn protocols(header_timeout: Option<Duration>) -> Protocols {
 async fn accept_all<L: Listener, Kind>(
     listener: L,
     mut app: impl App<L::Address, Kind>,
-    protocols: Protocols,
+    header_timeout: Option<Duration>,
     draining: watch::Receiver<()>,
     caller: &'static Location<'static>,
-) -> Infallible {
-    let runtime = Handle::current();
+) -> io::Result<Infallible> {
+    let (runtime, protocols) = (Handle::current(), protocols(header_timeout));
+    let home = current::worker_index().unwrap_or(0) % runtime.worker_count();
+    let mut listener = Roaming::adopt(listener, runtime.clone(), home)?;
     let mut turn = 0;
     loop {
-        let (stream, peer) = accept(&listener, &runtime, turn).await;
+        let (stream, peer) = accept(&mut listener, &runtime, turn).await?;
         turn = (turn + 1) % runtime.worker_count();
         match app.connect(peer).await {
             Ok(service) => {
+                let stream = Liveness::new(stream, header_timeout);
                 let future = connection(stream, service, protocols.clone(), draining.clone());
                 runtime.spawn_work(
                     Task { future },

@@ -7,12 +7,13 @@
 use std::future::poll_fn;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
 use std::task::Poll;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::census::Census;
+use super::hold::Hold;
 use super::{Entered, Signal};
 use crate::job::ignore_panic;
 
@@ -21,6 +22,7 @@ pub(crate) struct Reactor {
     runtime: Mutex<Option<Runtime>>,
     is_stopping: AtomicBool,
     pub(crate) handle: Handle,
+    pub(crate) hold: Arc<Hold>,
     pub(super) census: Census,
 }
 
@@ -34,6 +36,7 @@ impl Reactor {
         })?;
         Ok(Self {
             handle: runtime.handle().clone(),
+            hold: Arc::default(),
             census: Census::new(runtime.metrics()),
             runtime: Mutex::new(Some(runtime)),
             is_stopping: AtomicBool::new(false),
@@ -71,7 +74,16 @@ impl Reactor {
             })
         });
         self.census.end_batch();
+        self.hold.end();
         true
+    }
+
+    /// For whoever finds the thread that drives this reactor stalled. It must then end that drive
+    /// through its signal, for the hold lasts until a drive ends.
+    pub(crate) fn note_stall(&self) {
+        if self.handle.metrics().num_alive_tasks() > 0 {
+            self.hold.begin();
+        }
     }
 
     /// Keeps every thread from driving the reactor again. One that is parked in it must be woken.

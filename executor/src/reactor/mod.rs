@@ -2,12 +2,16 @@
 //!
 //! Each worker has a [`Reactor`], so an event is served by the thread that then runs its task. A
 //! reactor's own tasks cannot be stolen and must not block, so `tokio::spawn` gets the [`Pool`].
+//!
+//! One that blocks all the same *holds* its reactor. Meanwhile, jobs see the pool in its place, and
+//! sockets that can move wait in the *refuge*: drivers that no job sees, and so no task can hold.
 
 mod alarm;
 pub(crate) mod budget;
 mod census;
 mod drivers;
 mod entered;
+mod hold;
 mod pool;
 mod signal;
 mod spawners;
@@ -20,6 +24,8 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 pub(crate) use alarm::Alarm;
 pub(crate) use drivers::Reactor;
 pub(crate) use entered::Entered;
+#[cfg(feature = "hyper")]
+pub(crate) use hold::HoldWatch;
 pub(crate) use pool::{Pool, PoolSample};
 pub(crate) use signal::Signal;
 pub(crate) use spawners::Chooser;
@@ -33,6 +39,7 @@ pub(crate) struct Reactors {
     reactors: Box<[Reactor]>,
     pool: Option<Pool>,
     pool_is_for_all: bool,
+    refuge: Option<Pool>,
     /// The application's runtime.
     host: Option<Handle>,
     spawners: Spawners,
@@ -40,11 +47,17 @@ pub(crate) struct Reactors {
 
 impl Reactors {
     /// If `pool_is_for_all`, the pool is current in all work, and must be started before any runs.
-    pub(crate) fn own(reactors: Box<[Reactor]>, pool: Pool, pool_is_for_all: bool) -> Self {
+    pub(crate) fn own(
+        reactors: Box<[Reactor]>,
+        pool: Pool,
+        pool_is_for_all: bool,
+        refuge: Pool,
+    ) -> Self {
         Self {
             reactors,
             pool: Some(pool),
             pool_is_for_all,
+            refuge: Some(refuge),
             ..Self::default()
         }
     }
@@ -62,6 +75,12 @@ impl Reactors {
 
     pub(crate) fn pool(&self) -> Option<&Pool> {
         self.pool.as_ref()
+    }
+
+    /// The refuge, started if need be.
+    #[cfg(feature = "hyper")]
+    pub(crate) fn start_refuge(&self) -> Option<&Handle> {
+        self.refuge.as_ref()?.started()
     }
 
     /// The runtime that work on `worker` sees, unless it has been seen to call `tokio::spawn`.
@@ -98,7 +117,7 @@ impl Reactors {
         };
         // Behind a reference, so that the loop is compiled once.
         let steps: &mut dyn FnMut() -> B = &mut steps;
-        match self.usual(worker) {
+        match self.substitute(worker).or(self.usual(worker)) {
             Some(handle) => handle.block_on(async { steps() }),
             None => steps(),
         }
@@ -126,6 +145,11 @@ impl Reactors {
     /// See [`Reactor::begin_stop`].
     pub(crate) fn begin_stop(&self) {
         self.reactors.iter().for_each(Reactor::begin_stop);
+    }
+
+    /// Stops the refuge and the pool. See [`Pool::stop`].
+    pub(crate) fn stop_pools(&self) {
+        self.refuge.iter().chain(&self.pool).for_each(Pool::stop);
     }
 
     /// Has `waker` woken when the current tokio runtime drops its tasks. Returns false if that has
@@ -170,13 +194,15 @@ impl Reactors {
 
     /// The pool, started if need be. `None` if it cannot be had, and the tasks stay on the reactors.
     fn start_pool(&self) -> Option<&Handle> {
-        let pool = self.pool()?;
-        if pool.handle().is_none()
-            && let Err(error) = pool.start()
-        {
-            tracing::error!("{error}");
-        }
-        pool.handle()
+        self.pool()?.started()
+    }
+
+    /// The pool, while the reactor of `worker` is held and would not serve new timers and sockets.
+    /// A lone worker keeps its one clock, unless a server has taken refuge.
+    fn substitute(&self, worker: usize) -> Option<&Handle> {
+        self.of(worker).filter(|reactor| reactor.hold.is_on())?;
+        let has_server = self.refuge.as_ref()?.handle().is_some();
+        (has_server || self.watched(worker).is_some()).then(|| self.start_pool())?
     }
 
     /// Never inlined, because it reads tokio's thread-local on a stack that may have moved.

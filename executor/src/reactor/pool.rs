@@ -1,4 +1,4 @@
-//! The multi-threaded tokio that runs libraries' tasks.
+//! A multi-threaded tokio that starts at first need. The one that runs libraries' tasks is *the* pool.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,6 +12,8 @@ use crate::job::ignore_panic;
 use crate::sync::{Arc, Mutex};
 
 pub(crate) struct Pool {
+    /// What errors call it.
+    name: &'static str,
     state: Mutex<State>,
     handle: OnceLock<Handle>,
     activity: Arc<Activity>,
@@ -46,7 +48,12 @@ impl PoolSample {
 
 impl Pool {
     /// Each of its threads ends the doze of `alarm` when it wakes.
-    pub(crate) fn new(mut builder: Builder, threads: usize, alarm: Arc<Alarm>) -> Self {
+    pub(crate) fn new(
+        name: &'static str,
+        mut builder: Builder,
+        threads: usize,
+        alarm: Arc<Alarm>,
+    ) -> Self {
         let activity = Arc::new(Activity {
             counts: AtomicU64::new(0),
             threads: threads as u64,
@@ -59,6 +66,7 @@ impl Pool {
             .on_thread_park(move || _ = parks.counts.fetch_add(CHANGE - 1, Relaxed))
             .on_thread_unpark(move || unparks.wake(1));
         Self {
+            name,
             state: Mutex::new(State::Unstarted(Box::new(builder))),
             handle: OnceLock::new(),
             activity,
@@ -84,13 +92,23 @@ impl Pool {
         *state = State::Over;
         let runtime = built.map_err(|cause| {
             let limits = "see the limits on threads (`ulimit -u`) and open files (`ulimit -n`)";
-            let message = format!("cannot start the pool for tokio's tasks: {cause}; {limits}");
+            let message = format!("cannot start {}: {cause}; {limits}", self.name);
             io::Error::new(cause.kind(), message)
         })?;
         self.handle.get_or_init(|| runtime.handle().clone());
         *state = State::Running(runtime);
         self.activity.alarm.end_doze();
         Ok(())
+    }
+
+    /// The handle, after a start if need be. `None` if that fails, which is logged once.
+    pub(super) fn started(&self) -> Option<&Handle> {
+        if self.handle().is_none()
+            && let Err(error) = self.start()
+        {
+            tracing::error!("{error}");
+        }
+        self.handle()
     }
 
     /// Drops tokio's tasks and drivers, and waits for its threads.

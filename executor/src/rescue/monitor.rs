@@ -236,6 +236,9 @@ impl Watcher {
         if condition != Condition::Asleep {
             runner.remind();
         }
+        if condition.stall().is_some() && phase == Phase::Reactor {
+            scheduler.reactors.of(worker).inspect(|it| it.note_stall());
+        }
         if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
             scheduler.relieve(worker, runner);
         }

@@ -104,9 +104,16 @@ fn start_tokio(
         )
     };
     let reactors = (0..workers).map(start_reactor).collect::<io::Result<_>>()?;
-    let pool = configure(TokioBuilder::new_multi_thread(), settings, link);
-    let pool = Pool::new(pool, workers, alarm.clone());
-    Ok(Reactors::own(reactors, pool, settings.tokio_pool))
+    let builder = || configure(TokioBuilder::new_multi_thread(), settings, link);
+    let pool = Pool::new(
+        "the pool for tokio's tasks",
+        builder(),
+        workers,
+        alarm.clone(),
+    );
+    // It runs no task, so the monitor need not wake with it.
+    let refuge = Pool::new("a thread for sockets", builder(), 1, Arc::default());
+    Ok(Reactors::own(reactors, pool, settings.tokio_pool, refuge))
 }
 
 /// Makes the threads that tokio starts the runtime's own.

@@ -257,7 +257,7 @@ impl Runner {
 impl Scheduler {
     /// For a thread that is no worker, after the drain.
     pub(crate) fn stop_pool(&self) {
-        self.reactors.pool().inspect(|pool| pool.stop());
+        self.reactors.stop_pools();
     }
 
     /// Stops tokio before the drain, on threads from `spawn`, so that waits on its drivers fail.

@@ -1,0 +1,63 @@
+//! Gets the accept loop out of a task from `tokio::spawn`, which others of its kind can hold up.
+
+use std::future::poll_fn;
+use std::io;
+use std::panic::{Location, resume_unwind};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+
+use crate::job::{JoinHandle, Origin, Task};
+use crate::runtime::Handle;
+
+type Slot<F> = Mutex<Option<Pin<Box<F>>>>;
+
+/// Awaits `accepting`, through a dunlin task if the caller is one of tokio's. Either way, dropping
+/// this drops `accepting` at once, so that its address is free again.
+pub(super) async fn outside_tokio_task<F>(
+    accepting: F,
+    caller: &'static Location<'static>,
+) -> io::Error
+where
+    F: Future<Output = io::Error> + Send + 'static,
+{
+    if !is_in_tokio_task() {
+        return accepting.await;
+    }
+    let slot = Arc::new(Mutex::new(Some(Box::pin(accepting))));
+    let shared = slot.clone();
+    let future = poll_fn(move |cx| match &mut *lock(&shared) {
+        Some(accepting) => accepting.as_mut().poll(cx),
+        None => Poll::Pending,
+    });
+    let origin = Origin::new(Some("http listener"), caller);
+    let task = Handle::current().spawn_work(Task { future }, origin);
+    let mut delegate = Delegate { slot, task };
+    match (&mut delegate.task).await.map_err(|it| it.try_into_panic()) {
+        Ok(error) => error,
+        Err(Ok(panic)) => resume_unwind(panic),
+        Err(Err(cancelled)) => cancelled.into(),
+    }
+}
+
+struct Delegate<F> {
+    slot: Arc<Slot<F>>,
+    task: JoinHandle<io::Error>,
+}
+
+impl<F> Drop for Delegate<F> {
+    fn drop(&mut self) {
+        self.task.abort();
+        let _dropped_after_the_lock = lock(&self.slot).take();
+    }
+}
+
+fn lock<F>(slot: &Slot<F>) -> MutexGuard<'_, Option<Pin<Box<F>>>> {
+    slot.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Never inlined, because it reads tokio's thread-local on a stack that may have moved.
+#[inline(never)]
+fn is_in_tokio_task() -> bool {
+    tokio::task::try_id().is_some()
+}
