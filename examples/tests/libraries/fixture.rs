@@ -12,13 +12,30 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::DEADLINE;
 
+pub(crate) fn builder(workers: usize, tokio_pool: bool) -> Builder {
+    let mut builder = Builder::new();
+    builder.worker_threads(workers).tokio_pool(tokio_pool);
+    builder
+}
+
 pub(crate) fn runtime() -> Runtime {
-    Builder::new().worker_threads(2).build().unwrap()
+    builder(2, false).build().unwrap()
 }
 
 /// Runs a test as a task on two workers, under a deadline.
 pub(crate) fn run(test: impl Future<Output = ()> + Send + 'static) {
     run_on(runtime(), test);
+}
+
+/// As `run`, by default and then with `tokio_pool(true)`.
+pub(crate) fn run_under_both_settings<F>(test: impl Fn() -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    for tokio_pool in [false, true] {
+        println!("tokio_pool({tokio_pool})");
+        run_on(builder(2, tokio_pool).build().unwrap(), test());
+    }
 }
 
 pub(crate) fn run_on(runtime: Runtime, test: impl Future<Output = ()> + Send + 'static) {

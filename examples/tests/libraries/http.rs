@@ -196,7 +196,7 @@ fn busiest_thread(address: SocketAddr, burst: bool) -> usize {
     threads.into_values().max().unwrap()
 }
 
-fn assert_spreads(server: Server, from_task: bool) {
+fn assert_spreads(from_task: bool) {
     for burst in [false, true] {
         let runtime = runtime();
         let (listener, address) = runtime.block_on(listen());
@@ -205,7 +205,7 @@ fn assert_spreads(server: Server, from_task: bool) {
             get(async || format!("{:?}", std::thread::current().id())),
         );
         let (done, measured) = tokio::sync::oneshot::channel();
-        let mut serving = server.serve(listener, app);
+        let mut serving = Server::Dunlin.serve(listener, app);
         let mut done = Some(done);
         let serving = std::future::poll_fn(move |cx| {
             let poll = serving.as_mut().poll(cx);
@@ -233,17 +233,7 @@ fn assert_spreads(server: Server, from_task: bool) {
 }
 
 #[test]
-fn axum_serve_in_block_on_uses_both_workers() {
-    assert_spreads(Server::Axum, false);
-}
-
-#[test]
-fn axum_serve_in_a_task_uses_both_workers() {
-    assert_spreads(Server::Axum, true);
-}
-
-#[test]
 fn dunlin_serve_uses_both_workers() {
-    assert_spreads(Server::Dunlin, false);
-    assert_spreads(Server::Dunlin, true);
+    assert_spreads(false);
+    assert_spreads(true);
 }

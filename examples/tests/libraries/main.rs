@@ -1,16 +1,24 @@
 //! tokio's libraries, unchanged, on dunlin: the real crates, over loopback.
 
+mod axum_serve;
 mod bad_clients;
+mod blocked_tasks;
 mod differences;
 mod embedded;
 mod fixture;
+mod gate;
 mod green_server;
+mod grpc;
 mod http;
+mod http2_liveness;
+mod outside;
 mod serve;
 #[cfg(unix)]
 mod service;
+mod sqlite;
 #[path = "../../../executor/tests/support/mod.rs"]
 mod support;
+mod task_tracker;
 mod tls;
 mod tokio_modules;
 mod traces;
