@@ -1,79 +1,100 @@
-//! An axum application under `wrk`: through `dunlin::hyper::serve`, and through `axum::serve` on
-//! dunlin and on tokio.
+//! An axum application under load: through `dunlin::hyper::serve`, and through `axum::serve` on
+//! dunlin, on dunlin with `tokio_pool(true)`, and on tokio.
 
-use crate::harness::{Comparison, Figure, Params};
+use crate::harness::process::thread_cpu_time;
+use crate::harness::{Comparison, Figure};
 use crate::runtimes::{Dunlin, Runtime, Tokio};
 use axum::Router;
+use axum::http::Request;
 use axum::routing::get;
+use std::error::Error;
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
-use tokio::net::TcpListener;
+use std::time::{Duration, Instant};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
 
 const GREETING: &str = "Hello, world!";
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let contenders = |comparison: Comparison, load: fn(Server) -> [f64; 2]| {
-        comparison
-            .rounds(5)
-            .subjects(2)
-            .probe("dunlin::hyper", move |params| {
-                load(&|app| start::<Dunlin, _>(params, app, dunlin::hyper::serve))
-            })
-            .probe("axum::serve", move |params| {
-                load(&|app| start::<Dunlin, _>(params, app, axum::serve))
-            })
-            .probe("tokio", move |params| {
-                load(&|app| start::<Tokio, _>(params, app, axum::serve))
-            })
-    };
-    let level = |figure: Figure| {
+    let bars = |figure: Figure, for_own_server, for_axums| {
         figure
-            .bar("tokio", 1.0)
-            .bar_for("axum::serve", "tokio", 1.0)
+            .bar("tokio", for_own_server)
+            .bar_for("axum::serve", "tokio", for_axums)
+            .bar_for("tokio_pool", "tokio", for_axums)
     };
     let plain = Comparison::new(
         "http/plain",
         "axum under `wrk`, 64 connections, 5 times 2 seconds",
     )
-    .figure(level(Figure::higher("requests", "/s")))
-    .figure(level(Figure::lower("p99 latency", "ns")));
+    .figure(bars(Figure::higher("requests", "/s"), 1.0, 0.95))
+    .figure(bars(Figure::lower("p99 latency", "ns"), 1.0, 0.95));
     let blocking = Comparison::new(
         "http/blocking",
         "the same, while one request in 1,000 blocks for 50 ms",
     )
     .figure(Figure::higher("other requests", "/s"))
-    .figure(Figure::lower("others' p99", "ns").bar("tokio", 1.0));
+    .figure(bars(Figure::lower("others' p99", "ns"), 1.0, 1.0));
+    let streams = Comparison::new(
+        "http/streams",
+        "one HTTP/2 connection with 32 streams at a time, each of which computes for 1 ms",
+    )
+    .figure(bars(Figure::higher("requests", "/s"), 0.9, 0.9));
     vec![
         contenders(plain, plain_load),
         contenders(blocking, blocking_load),
+        contenders(streams, streams_load),
     ]
 }
 
 /// Serves an application until the process ends, and returns its address.
 type Server<'a> = &'a dyn Fn(Router) -> SocketAddr;
 
-fn start<R: Runtime, S>(
-    params: Params,
-    app: Router,
-    serve: fn(TcpListener, Router) -> S,
-) -> SocketAddr
+fn contenders<const FIGURES: usize>(
+    comparison: Comparison,
+    load: fn(Server) -> [f64; FIGURES],
+) -> Comparison {
+    comparison
+        .rounds(5)
+        .subjects(3)
+        .probe("dunlin::hyper", move |params| {
+            load(&|app| start(Dunlin::start(params), app, dunlin::hyper::serve))
+        })
+        .probe("axum::serve", move |params| {
+            load(&|app| start(Dunlin::start(params), app, axum::serve))
+        })
+        .probe("tokio_pool", move |params| {
+            load(&|app| start(Dunlin::with_tokio_pool(params), app, axum::serve))
+        })
+        .probe("tokio", move |params| {
+            load(&|app| start(Tokio::start(params), app, axum::serve))
+        })
+}
+
+fn start<R: Runtime, S>(runtime: R, app: Router, serve: fn(TcpListener, Router) -> S) -> SocketAddr
 where
     S: IntoFuture<Output = io::Result<()>, IntoFuture: Send> + 'static,
 {
-    let runtime = Box::leak(Box::new(R::start(params)));
-    runtime.run(async move {
-        let listener = TcpListener::bind("127.0.0.1:0")
-            .await
-            .expect("loopback has a free port");
+    // This builds the handlers' layers once, for every server alike.
+    let app = app.with_state(());
+    Box::leak(Box::new(runtime)).run(async move {
+        let listener = listen().expect("loopback has a free port");
         let address = listener.local_addr().expect("the listener is bound");
         drop(R::spawn(serve(listener, app).into_future()));
         address
     })
+}
+
+/// Its connections inherit `TCP_NODELAY`, which only one of the servers would set.
+fn listen() -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.listen(1024)
 }
 
 fn plain_load(server: Server) -> [f64; 2] {
@@ -133,6 +154,46 @@ fn side_client(address: SocketAddr, prompted: mpsc::Receiver<()>) -> io::Result<
         {}
     }
     Ok(())
+}
+
+fn streams_load(server: Server) -> [f64; 1] {
+    // By the thread's own clock, so that waiting for a processor does not count as work.
+    let compute = async || {
+        let end = thread_cpu_time() + Duration::from_millis(1);
+        while thread_cpu_time() < end {}
+    };
+    let address = server(Router::new().route("/", get(compute)));
+    let mut client = tokio::runtime::Builder::new_current_thread();
+    let client = client.enable_io().build().expect("tokio starts");
+    [(client.block_on(request_over_http2(address))).expect("the server answers")]
+}
+
+/// Requests a second, over the server's first and only connection.
+async fn request_over_http2(address: SocketAddr) -> Result<f64, Box<dyn Error>> {
+    const STREAMS: usize = 32;
+    const DURATION: Duration = Duration::from_secs(2);
+
+    let socket = tokio::net::TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let (sender, connection) = h2::client::handshake(socket).await?;
+    tokio::spawn(connection);
+    let (start, request) = (Instant::now(), Request::get("http://localhost/").body(())?);
+    let one_at_a_time = |_| {
+        let (mut sender, request) = (sender.clone(), request.clone());
+        async move {
+            let mut answered = 0;
+            while start.elapsed() < DURATION {
+                sender = sender.ready().await?;
+                let response = sender.send_request(request.clone(), true)?.0.await?;
+                assert!(response.status().is_success());
+                answered += 1;
+            }
+            Ok(answered)
+        }
+    };
+    let streams = JoinSet::from_iter((0..STREAMS).map(one_at_a_time));
+    let answered: Result<u32, h2::Error> = streams.join_all().await.into_iter().sum();
+    Ok(f64::from(answered?) / start.elapsed().as_secs_f64())
 }
 
 /// Requests a second, and the 99th percentile of their latency in nanoseconds.

@@ -33,12 +33,23 @@ fn status_bytes(key: &str) -> f64 {
 /// Processor time used so far by all threads.
 #[cfg(unix)]
 pub fn cpu_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// Processor time used so far by this thread.
+#[cfg(unix)]
+pub fn thread_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+#[cfg(unix)]
+fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: `time` is valid for writes.
-    let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
     assert_eq!(status, 0, "{}", std::io::Error::last_os_error());
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
@@ -47,4 +58,10 @@ pub fn cpu_time() -> Duration {
 #[cfg(not(unix))]
 pub fn cpu_time() -> Duration {
     panic!("processor time is measured on Unix only")
+}
+
+/// Processor time used so far by this thread.
+#[cfg(not(unix))]
+pub fn thread_cpu_time() -> Duration {
+    cpu_time()
 }
