@@ -1,11 +1,13 @@
 //! CPUs, threads and descriptors, as Linux reports them.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use dunlin::runtime::{Builder, Runtime};
 use dunlin::task::migrate_to;
 
+use crate::support::limits::set_limit;
 use crate::support::{eventually, isolated};
 use crate::{block_worker, millis, run, runtime};
 
@@ -52,6 +54,30 @@ fn pinning_takes_the_allowed_cpus_in_turn_and_leaves_other_threads_alone() {
         }
         assert_eq!(allowed_cpus(), allowed);
     }
+}
+
+#[test]
+fn a_child_process_inherits_a_pinned_workers_cpu_unless_a_blocking_job_starts_it() {
+    fn cpus_of_a_child() -> usize {
+        let status = Command::new("cat").arg("/proc/self/status").output();
+        let status = String::from_utf8(status.unwrap().stdout).unwrap();
+        let mask = status
+            .lines()
+            .find_map(|it| it.strip_prefix("Cpus_allowed:"));
+        let digits = mask.unwrap().chars().filter_map(|it| it.to_digit(16));
+        digits.map(|digit| digit.count_ones() as usize).sum()
+    }
+
+    let mut builder = Builder::new();
+    let runtime = builder.worker_threads(1).pin_workers(true).build().unwrap();
+    let counts = run(&runtime, async {
+        migrate_to(0).await;
+        let in_a_task = cpus_of_a_child();
+        let in_place = dunlin::task::block_in_place(cpus_of_a_child);
+        let in_a_job = dunlin::task::spawn_blocking(cpus_of_a_child).await;
+        (in_a_task, in_place, in_a_job.unwrap())
+    });
+    assert_eq!(counts, (1, 1, allowed_cpus().len()));
 }
 
 #[test]
@@ -127,12 +153,7 @@ fn a_thousand_runtimes_leave_no_thread_descriptor_or_memory_behind() {
 fn running_out_of_descriptors_is_an_error_that_names_the_limit() {
     isolated(|| {
         drop(runtime(1));
-        let limit = libc::rlimit {
-            rlim_cur: 64,
-            rlim_max: 64,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        set_limit(libc::RLIMIT_NOFILE as _, 64);
         let error = Builder::new().worker_threads(64).build().unwrap_err();
         assert!(error.to_string().contains("ulimit -n"), "{error}");
         assert_eq!(run(&runtime(2), async { 7 }), 7);
@@ -154,15 +175,6 @@ fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
 
 #[test]
 fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
-    fn limit_address_space(bytes: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    }
-
     if crate::support::is_emulated() {
         return eprintln!("skipped: an emulator ignores this limit");
     }
@@ -173,10 +185,10 @@ fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
             .build()
             .unwrap();
         let spawn = |n| dunlin::task::Builder::new().spawn_blocking_on(move || n, runtime.handle());
-        limit_address_space(3 << 30);
+        set_limit(libc::RLIMIT_AS as _, 3 << 30);
         let error = spawn(1).unwrap_err();
         assert!(error.to_string().contains("ulimit -u"), "{error}");
-        limit_address_space(libc::RLIM_INFINITY);
+        set_limit(libc::RLIMIT_AS as _, libc::RLIM_INFINITY);
         assert_eq!(runtime.block_on(spawn(2).unwrap()).unwrap(), 2);
     });
 }

@@ -1,16 +1,14 @@
 //! The monitor's remedies, against a worker that may come back at any moment.
 
 use std::future::pending;
-use std::rc::Rc;
 
 use dunlin::__loom::Monitor;
 use dunlin::runtime::Runtime;
-use dunlin::task::{JoinHandle, spawn_pinned};
+use dunlin::task::{JoinHandle, spawn_pinned, yield_now};
 use dunlin::tls::thread_id;
 use dunlin_loom_tests::{
     Flag, Gate, Token, explore, explore_schedules, finish, parked, race, runtime, saw,
 };
-use loom::thread;
 
 /// Blocks a worker until the gate opens, with `children` tasks in its run-next slot and its ring.
 /// The task gives their handles, and they record where they run.
@@ -41,35 +39,16 @@ fn join_family(runtime: &Runtime, parent: JoinHandle<Vec<JoinHandle<Token>>>) {
     }
 }
 
-fn rescue_against_return(children: usize, rescue: fn(&Monitor)) {
-    let gate = Gate::default();
+/// A runtime whose only worker is known to be stalled at `gate`.
+fn stalled(gate: &Gate, children: usize) -> (Runtime, Monitor, JoinHandle<Vec<JoinHandle<Token>>>) {
     let (runtime, parent) = parked(|| {
         let runtime = runtime(1);
-        let parent = stall(&runtime, &gate, children);
+        let parent = stall(&runtime, gate, children);
         (runtime, parent)
     });
     let monitor = Monitor(runtime.handle().clone());
-    gate.open();
-    rescue(&monitor);
-    if runtime.metrics().global_queue_depth() > 0 {
-        saw("moved");
-    }
-    join_family(&runtime, parent);
-    finish(runtime);
-}
-
-#[test]
-fn relief_races_with_the_worker_for_its_run_next_job() {
-    explore(2, &["moved"], || {
-        rescue_against_return(1, |monitor| monitor.relieve(0));
-    });
-}
-
-#[test]
-fn evacuation_races_with_the_worker_for_its_queues() {
-    explore_schedules(2, &["moved"], || {
-        rescue_against_return(2, |monitor| monitor.evacuate(0));
-    });
+    monitor.set_stalled(0);
+    (runtime, monitor, parent)
 }
 
 #[test]
@@ -92,105 +71,130 @@ fn a_sleeper_takes_the_run_next_job_of_a_relieved_worker() {
 }
 
 #[test]
-fn evacuating_a_worker_that_sleeps_loses_no_wake() {
-    explore_schedules(2, &[], || {
-        let runtime = Rc::new(parked(|| runtime(1)));
-        let (monitor, spawner) = (Monitor(runtime.handle().clone()), runtime.clone());
-        let ((), task) = race(move || monitor.evacuate(0), move || spawner.spawn(async {}));
-        runtime.block_on(task).unwrap();
-        finish(Rc::into_inner(runtime).unwrap());
-    });
-}
-
-#[test]
-fn evacuation_leaves_a_pinned_task_to_its_worker() {
-    explore_schedules(2, &[], || {
-        let flag = Flag::default();
-        let (runtime, task) = parked(|| {
-            let (runtime, raised) = (runtime(1), flag.clone());
-            let task = runtime.block_on(async { Some(spawn_pinned(|| raised.wait())) });
-            (runtime, task.unwrap())
-        });
-        flag.raise();
-        flag.waker().wake();
-        Monitor(runtime.handle().clone()).evacuate(0);
-        assert_eq!(runtime.metrics().global_queue_depth(), 0);
-        runtime.block_on(task).unwrap();
-        finish(runtime);
-    });
-}
-
-fn start_stand_in(monitor: &Monitor) -> thread::JoinHandle<()> {
-    monitor.appoint_stand_in(1);
-    let monitor = monitor.clone();
-    thread::spawn(move || monitor.stand_in(0, 1))
-}
-
-#[test]
-fn a_stand_in_races_with_the_worker_that_comes_back() {
-    explore(1, &["at home", "rescued"], || {
+fn a_backup_races_with_the_worker_that_comes_back() {
+    fn model(children: usize) {
         let gate = Gate::default();
-        let (runtime, parent) = parked(|| {
-            let runtime = runtime(1);
-            let parent = stall(&runtime, &gate, 1);
-            (runtime, parent)
-        });
-        let monitor = Monitor(runtime.handle().clone());
-        monitor.evacuate(0);
-        let stand_in = start_stand_in(&monitor);
+        let (runtime, monitor, parent) = stalled(&gate, children);
+        let backup = monitor.appoint(0);
         gate.open();
         join_family(&runtime, parent);
         loom::skip_branch();
-        monitor.appoint_stand_in(0);
-        stand_in.join().unwrap();
+        backup.dismiss();
+    }
+    explore(1, &["at home", "rescued"], || model(1));
+    explore_schedules(1, &["at home", "rescued"], || model(2));
+}
+
+#[test]
+fn a_spawn_reaches_a_backup_that_is_falling_asleep() {
+    explore(1, &[], || {
+        let gate = Gate::default();
+        let (runtime, monitor, parent) = stalled(&gate, 0);
+        let backup = monitor.appoint(0);
+        runtime.spawn(async move { gate.open() });
+        join_family(&runtime, parent);
+        loom::skip_branch();
+        backup.dismiss();
     });
 }
 
 #[test]
-fn a_stand_in_runs_what_a_stuck_worker_waits_for() {
-    explore(1, &[], || {
-        let gate = Gate::default();
-        let (runtime, parent) = parked(|| {
+fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
+    explore_schedules(2, &["by the worker", "by the backup"], || {
+        let (runtime, backup) = parked(|| {
             let runtime = runtime(1);
-            let parent = stall(&runtime, &gate, 0);
-            (runtime, parent)
+            let monitor = Monitor(runtime.handle().clone());
+            loom::thread::yield_now();
+            let backup = monitor.appoint(0);
+            (runtime, backup)
         });
-        let monitor = Monitor(runtime.handle().clone());
-        let stand_in = start_stand_in(&monitor);
-        runtime.spawn(async move { gate.open() });
-        join_family(&runtime, parent);
-        monitor.appoint_stand_in(0);
-        stand_in.join().unwrap();
+        let token = Token::default();
+        let task = runtime.spawn(async move {
+            yield_now().await;
+            token.touch();
+            loom::thread::current().name().is_some()
+        });
+        backup.dismiss();
+        saw(match runtime.block_on(task).unwrap() {
+            true => "by the worker",
+            false => "by the backup",
+        });
         finish(runtime);
     });
 }
 
 #[test]
-fn a_stand_in_races_with_the_shutdown() {
-    explore_schedules(2, &[], || {
-        let (gate, token) = (Gate::default(), Token::default());
-        let runtime = parked(|| {
-            let runtime = runtime(1);
-            stall(&runtime, &gate, 0);
-            runtime
+fn a_backup_leaves_a_pinned_task_to_its_worker() {
+    explore_schedules(1, &[], || {
+        let flag = Flag::default();
+        let (runtime, task) = parked(|| {
+            let (runtime, raised) = (runtime(1), flag.clone());
+            let stays = || async {
+                let home = thread_id();
+                raised.wait().await;
+                assert_eq!(thread_id(), home);
+            };
+            let task = runtime.block_on(async { Some(spawn_pinned(stays)) });
+            (runtime, task.unwrap())
         });
         let monitor = Monitor(runtime.handle().clone());
-        runtime.spawn(async move {
-            token.touch();
-            pending::<()>().await;
-        });
-        let stand_in = start_stand_in(&monitor);
-        runtime.shutdown_background();
-        gate.open();
-        // The monitor would let a tick pass first.
-        thread::yield_now();
-        monitor.appoint_stand_in(0);
-        stand_in.join().unwrap();
+        monitor.set_stalled(0);
+        flag.raise();
+        flag.waker().wake();
+        let backup = monitor.appoint(0);
+        runtime.block_on(task).unwrap();
+        loom::skip_branch();
+        backup.dismiss();
     });
 }
 
 #[test]
-fn a_branch_that_is_evacuated_during_the_shutdown_is_dropped() {
+fn a_backup_races_with_the_shutdown() {
+    explore_schedules(1, &["polled"], || {
+        let (gate, token) = (Gate::default(), Token::default());
+        let (runtime, monitor, _) = stalled(&gate, 0);
+        runtime.spawn(async move {
+            saw("polled");
+            dunlin::spawn(async move {
+                token.touch();
+                pending::<()>().await;
+            });
+            pending::<()>().await;
+        });
+        let backup = monitor.appoint(0);
+        runtime.shutdown_background();
+        gate.open();
+        backup.dismiss();
+    });
+}
+
+#[test]
+fn a_backup_cancels_what_a_stalled_worker_waits_for() {
+    struct OpenOnDrop(Gate);
+
+    impl Drop for OpenOnDrop {
+        fn drop(&mut self) {
+            self.0.open();
+        }
+    }
+
+    explore_schedules(1, &[], || {
+        let gate = Gate::default();
+        let (runtime, monitor, parent) = stalled(&gate, 0);
+        let opener = OpenOnDrop(gate);
+        runtime.spawn(async move {
+            let _opener = opener;
+            pending::<()>().await;
+        });
+        let backup = monitor.appoint(0);
+        runtime.shutdown_background();
+        loom::future::block_on(parent).unwrap();
+        backup.dismiss();
+    });
+}
+
+#[test]
+fn a_branch_that_is_queued_during_the_shutdown_is_dropped() {
     explore(2, &[], || {
         let gate = Gate::default();
         let runtime = parked(|| {
@@ -207,7 +211,7 @@ fn a_branch_that_is_evacuated_during_the_shutdown_is_dropped() {
             runtime.shutdown_background();
             gate.open();
         };
-        race(move || monitor.evacuate(0), shut_down);
+        race(move || monitor.queue_offer(0), shut_down);
     });
 }
 
