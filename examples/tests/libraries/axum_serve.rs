@@ -1,14 +1,15 @@
 //! Under plain `axum::serve`, handlers run as they do on tokio: by default from the second
 //! connection on, and with `tokio_pool(true)` from the first.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::routing::get;
 use futures_util::future::join_all;
 
-use crate::fixture::{Server, builder, client, hello, listen};
+use crate::fixture::{Server, builder, client, fetch, hello, listen, run};
 use crate::gate::Gate;
 use crate::outside::{Connection, Host};
 
@@ -17,11 +18,20 @@ fn in_every_set_up(app: impl Fn(Gate) -> Router, test: impl Fn(&Gate, SocketAddr
         for host in Host::ALL {
             println!("tokio_pool({tokio_pool}), {host:?}");
             let (runtime, gate) = (builder(2, tokio_pool).build().unwrap(), Gate::default());
-            let app = hello().merge(app(gate.clone()));
-            host.serve(&runtime, Server::Axum, app, |address| {
+            let (listener, address) = runtime.block_on(listen());
+            let mut serving = Server::Axum.serve(listener, hello().merge(app(gate.clone())));
+            let between_polls = Arc::new(Mutex::new(()));
+            let polling = between_polls.clone();
+            let serving = poll_fn(move |cx| {
+                let _polling = polling.lock().unwrap();
+                serving.as_mut().poll(cx)
+            });
+            host.run(&runtime, serving, || {
                 let _opener = gate.opener();
                 if !tokio_pool {
                     assert_eq!(Connection::open(address).get("/"), "hello");
+                    // All that one poll accepts counts as the first.
+                    drop(between_polls.lock());
                 }
                 test(&gate, address);
             });
@@ -56,19 +66,15 @@ fn a_handler_may_block_in_place() {
     );
 }
 
+/// A short connection may begin and end between two counts of a reactor's tasks.
 #[test]
-fn a_connection_that_waited_for_a_tokio_task_to_begin_accepting_counts_as_the_first() {
-    let runtime = builder(2, false).build().unwrap();
-    let (listener, address) = runtime.block_on(listen());
-    let mut first = Connection::open(address);
-    // The listener is known to be ready once a later event of its reactor has been served.
-    runtime.block_on(async { tokio::time::sleep(Duration::from_millis(1)).await });
-    let handler = async || tokio::task::block_in_place(|| "in place");
-    let serving = Server::Axum.serve(listener, hello().route("/block", get(handler)));
-    runtime.spawn(async { drop(tokio::spawn(serving)) });
-
-    assert_eq!(first.get("/"), "hello");
-    assert_eq!(Connection::open(address).get("/block"), "in place");
+fn an_accept_loop_in_a_tokio_task_gives_even_its_first_connection_to_the_pool() {
+    run(async {
+        let (listener, address) = listen().await;
+        let handler = async || tokio::task::block_in_place(|| "in place");
+        tokio::spawn(Server::Axum.serve(listener, Router::new().route("/", get(handler))));
+        assert_eq!(fetch(address, "/").await, "in place");
+    });
 }
 
 #[test]

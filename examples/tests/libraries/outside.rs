@@ -1,6 +1,6 @@
 //! Tests a server from a plain thread, which nothing that happens in the runtime can hold up.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
 
@@ -31,7 +31,15 @@ impl Host {
         test: impl FnOnce(SocketAddr),
     ) {
         let (listener, address) = runtime.block_on(listen());
-        let serving = server.serve(listener, app);
+        self.run(runtime, server.serve(listener, app), || test(address));
+    }
+
+    pub(crate) fn run(
+        self,
+        runtime: &Runtime,
+        serving: impl Future<Output = io::Result<()>> + Send + 'static,
+        test: impl FnOnce(),
+    ) {
         let serving = async move {
             match self {
                 Self::BlockOn => serving.await,
@@ -41,23 +49,15 @@ impl Host {
         };
         thread::scope(|scope| {
             let (_stop_on_drop, stopped) = oneshot::channel::<()>();
-            let (begun, has_begun) = oneshot::channel();
-            let until_stopped = async {
-                // So that the test comes after the server's first poll.
-                tokio::task::yield_now().await;
-                begun.send(()).unwrap();
-                stopped.await
-            };
             scope.spawn(|| {
                 runtime.block_on(async {
                     tokio::select! {
                         ended = serving => panic!("the server ended: {ended:?}"),
-                        _ = until_stopped => {}
+                        _ = stopped => {}
                     }
                 });
             });
-            has_begun.blocking_recv().unwrap();
-            test(address);
+            test();
         });
     }
 }

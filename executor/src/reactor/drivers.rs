@@ -44,10 +44,14 @@ impl Reactor {
     }
 
     /// Serves events and tokio's tasks until `signal` is notified. With no signal, it runs one batch
-    /// of tasks and polls for events once. The tasks see `current` as their runtime, if it is given.
+    /// of tasks and polls for events once. The tasks see `current()` as their runtime, if it is `Some`.
     ///
     /// Returns false at once if another thread drives the reactor, or if it is stopping.
-    pub(super) fn try_drive(&self, signal: Option<&Signal>, current: Option<&Handle>) -> bool {
+    pub(super) fn try_drive<'a>(
+        &self,
+        signal: Option<&Signal>,
+        current: impl FnOnce() -> Option<&'a Handle>,
+    ) -> bool {
         let runtime = match self.runtime.try_lock() {
             Ok(runtime) => runtime,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
@@ -65,7 +69,8 @@ impl Reactor {
                 Poll::Pending
             }
         });
-        self.census.begin_batch();
+        self.census.recount();
+        let current = self.census.has_had_tasks().then(current).flatten();
         // A foreign waker may panic inside the driver, and that must not end the thread.
         ignore_panic(|| {
             runtime.block_on(async {
@@ -73,7 +78,7 @@ impl Reactor {
                 until.await;
             })
         });
-        self.census.end_batch();
+        self.census.recount();
         self.hold.end();
         true
     }

@@ -57,7 +57,7 @@ impl Reactors {
         let Some(first) = self.watched(0) else {
             return call();
         };
-        let (before, result) = (first.census.mark(), first.census.visit(call));
+        let (before, result) = (first.census.mark(), call());
         if first.census.mark().shows_spawn_since(before) {
             self.note_spawner(line);
         }
