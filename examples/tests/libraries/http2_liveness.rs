@@ -14,6 +14,8 @@ use tokio::net::TcpSocket;
 use crate::fixture::{hello, listen, runtime};
 use crate::support::{DEADLINE, Drops, eventually};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
@@ -101,7 +103,9 @@ fn with_client(app: Router, header_timeout: Duration, test: impl FnOnce(Client))
         dunlin::spawn(server.into_future());
         let socket = TcpSocket::new_v4().unwrap();
         // The server cannot see into this buffer, so it must be small beside a timeout's worth.
-        socket.set_recv_buffer_size(128 << 10).unwrap();
+        if header_timeout < DEFAULT_TIMEOUT {
+            socket.set_recv_buffer_size(128 << 10).unwrap();
+        }
         socket.connect(address).await.unwrap().into_std().unwrap()
     });
     test(Client::new(stream));
@@ -122,10 +126,17 @@ fn a_slow_download_completes() {
     assert_download_completes(6 << 20, 1_000_000, Duration::from_secs(1));
 }
 
+/// The server has nothing left to write, and only its system knows that the client still reads.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_slow_download_that_fits_in_the_systems_buffer_completes() {
+    assert_download_completes(1 << 20, 300_000, Duration::from_secs(1));
+}
+
 #[test]
 #[ignore = "takes four minutes"]
 fn a_slow_download_completes_under_the_default_timeout() {
-    assert_download_completes(12 << 20, 60_000, Duration::from_secs(30));
+    assert_download_completes(12 << 20, 60_000, DEFAULT_TIMEOUT);
 }
 
 #[test]

@@ -10,7 +10,8 @@ use std::task::{Context, Poll, Waker};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::sealed::{Socket, Stream};
-use crate::reactor::{Entered, HoldWatch};
+use crate::reactor::Entered;
+use crate::reactor::hold::HoldWatch;
 use crate::runtime::Handle;
 
 /// Two tasks may wait on one socket, as they do on the halves of a WebSocket.

@@ -2,7 +2,7 @@
 //!
 //! A watcher leaves its waker and then reads the flag. `begin` sets the flag and then takes the
 //! wakers, under the same lock. So the watcher sees the flag, or is woken.
-#![cfg_attr(not(feature = "hyper"), expect(dead_code))]
+#![allow(dead_code, reason = "only some features watch")]
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

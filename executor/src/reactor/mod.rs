@@ -11,7 +11,7 @@ pub(crate) mod budget;
 mod census;
 mod drivers;
 mod entered;
-mod hold;
+pub(crate) mod hold;
 mod pool;
 mod signal;
 mod spawners;
@@ -24,8 +24,6 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 pub(crate) use alarm::Alarm;
 pub(crate) use drivers::Reactor;
 pub(crate) use entered::Entered;
-#[cfg(feature = "hyper")]
-pub(crate) use hold::HoldWatch;
 pub(crate) use pool::{Pool, PoolSample};
 pub(crate) use signal::Signal;
 pub(crate) use spawners::Chooser;
@@ -78,7 +76,7 @@ impl Reactors {
     }
 
     /// The refuge, started if need be.
-    #[cfg(feature = "hyper")]
+    #[allow(dead_code, reason = "only some features move sockets")]
     pub(crate) fn start_refuge(&self) -> Option<&Handle> {
         self.refuge.as_ref()?.started()
     }
