@@ -78,6 +78,12 @@ impl Client {
         }
     }
 
+    fn answer_pings(&mut self, count: usize) {
+        for _ in 0..count {
+            while self.receive().kind != PING {}
+        }
+    }
+
     /// The length of the response's body.
     fn download(&mut self, bytes_per_second: u32) -> usize {
         self.request();
@@ -115,8 +121,8 @@ fn assert_download_completes(size: usize, bytes_per_second: u32, header_timeout:
     let app = Router::new().route("/", get(async move || vec![0u8; size]));
     with_client(app, header_timeout, |mut client| {
         assert_eq!(client.download(bytes_per_second), size);
-        // It would be too late for this, had the server closed with the rest in its buffer.
-        while client.receive().kind != PING {}
+        // The server may have closed with the rest, and one ping, still in its system's buffer.
+        client.answer_pings(2);
     });
 }
 
@@ -142,9 +148,7 @@ fn a_slow_download_completes_under_the_default_timeout() {
 #[test]
 fn an_idle_client_that_answers_pings_is_kept() {
     with_client(hello(), Duration::from_secs(1), |mut client| {
-        for _ in 0..3 {
-            while client.receive().kind != PING {}
-        }
+        client.answer_pings(3);
         assert_eq!(client.download(u32::MAX), "hello".len());
     });
 }
