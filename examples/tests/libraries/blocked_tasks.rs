@@ -164,6 +164,20 @@ fn sockets_return_to_their_reactor() {
 }
 
 #[test]
+fn tasks_see_the_pool_for_a_blocked_reactor_unless_it_is_the_only_one_and_serves_nothing() {
+    for (workers, flavor) in [
+        (1, RuntimeFlavor::CurrentThread),
+        (2, RuntimeFlavor::MultiThread),
+    ] {
+        let (runtime, gate) = (builder(workers, false).build().unwrap(), Gate::default());
+        let _opener = gate.opener();
+        block(&tokio_of_each_worker(&runtime), &gate);
+        let seen = runtime.spawn(async { Handle::current().runtime_flavor() });
+        assert_eq!(runtime.block_on(seen).unwrap(), flavor);
+    }
+}
+
+#[test]
 fn a_server_whose_handlers_never_call_tokio_spawn_starts_no_tokio_thread() {
     let (runtime, tokio_threads) = build_noting_tokio_threads(builder(2, false));
     let gate = Gate::default();
