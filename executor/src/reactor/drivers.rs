@@ -7,12 +7,13 @@
 use std::future::poll_fn;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
 use std::task::Poll;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::census::Census;
+use super::hold::Hold;
 use super::{Entered, Signal};
 use crate::job::ignore_panic;
 
@@ -21,6 +22,7 @@ pub(crate) struct Reactor {
     runtime: Mutex<Option<Runtime>>,
     is_stopping: AtomicBool,
     pub(crate) handle: Handle,
+    pub(crate) hold: Arc<Hold>,
     pub(super) census: Census,
 }
 
@@ -34,6 +36,7 @@ impl Reactor {
         })?;
         Ok(Self {
             handle: runtime.handle().clone(),
+            hold: Arc::default(),
             census: Census::new(runtime.metrics()),
             runtime: Mutex::new(Some(runtime)),
             is_stopping: AtomicBool::new(false),
@@ -41,10 +44,14 @@ impl Reactor {
     }
 
     /// Serves events and tokio's tasks until `signal` is notified. With no signal, it runs one batch
-    /// of tasks and polls for events once. The tasks see `current` as their runtime, if it is given.
+    /// of tasks and polls for events once. The tasks see `current()` as their runtime, if it is `Some`.
     ///
     /// Returns false at once if another thread drives the reactor, or if it is stopping.
-    pub(super) fn try_drive(&self, signal: Option<&Signal>, current: Option<&Handle>) -> bool {
+    pub(super) fn try_drive<'a>(
+        &self,
+        signal: Option<&Signal>,
+        current: impl FnOnce() -> Option<&'a Handle>,
+    ) -> bool {
         let runtime = match self.runtime.try_lock() {
             Ok(runtime) => runtime,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
@@ -62,7 +69,8 @@ impl Reactor {
                 Poll::Pending
             }
         });
-        self.census.begin_batch();
+        self.census.recount();
+        let current = self.census.has_had_tasks().then(current).flatten();
         // A foreign waker may panic inside the driver, and that must not end the thread.
         ignore_panic(|| {
             runtime.block_on(async {
@@ -70,8 +78,17 @@ impl Reactor {
                 until.await;
             })
         });
-        self.census.end_batch();
+        self.census.recount();
+        self.hold.end();
         true
+    }
+
+    /// For whoever finds the thread that drives this reactor stalled. It must then end that drive
+    /// through its signal, for the hold lasts until a drive ends.
+    pub(crate) fn note_stall(&self) {
+        if self.handle.metrics().num_alive_tasks() > 0 {
+            self.hold.begin();
+        }
     }
 
     /// Keeps every thread from driving the reactor again. One that is parked in it must be woken.
