@@ -1,5 +1,7 @@
 //! Under plain `axum::serve`, handlers run as they do on tokio: by default from the second
 //! connection on, and with `tokio_pool(true)` from the first.
+//!
+//! An accept loop that is itself on a reactor is seen to spawn only once a connection outlasts a batch.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -8,8 +10,9 @@ use std::sync::{Arc, Mutex};
 use axum::Router;
 use axum::routing::get;
 use futures_util::future::join_all;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::fixture::{Server, builder, client, fetch, hello, listen, run};
+use crate::fixture::{Server, builder, client, hello, listen, run};
 use crate::gate::Gate;
 use crate::outside::{Connection, Host};
 
@@ -19,7 +22,9 @@ fn in_every_set_up(app: impl Fn(Gate) -> Router, test: impl Fn(&Gate, SocketAddr
             println!("tokio_pool({tokio_pool}), {host:?}");
             let (runtime, gate) = (builder(2, tokio_pool).build().unwrap(), Gate::default());
             let (listener, address) = runtime.block_on(listen());
-            let mut serving = Server::Axum.serve(listener, hello().merge(app(gate.clone())));
+            let place = async || dunlin::runtime::worker_index().map_or("pool", |_| "reactor");
+            let app = hello().route("/place", get(place)).merge(app(gate.clone()));
+            let mut serving = Server::Axum.serve(listener, app);
             let between_polls = Arc::new(Mutex::new(()));
             let polling = between_polls.clone();
             let serving = poll_fn(move |cx| {
@@ -28,7 +33,14 @@ fn in_every_set_up(app: impl Fn(Gate) -> Router, test: impl Fn(&Gate, SocketAddr
             });
             host.run(&runtime, serving, || {
                 let _opener = gate.opener();
-                if !tokio_pool {
+                let mut lasting = Vec::new();
+                if !tokio_pool && matches!(host, Host::TokioTask) {
+                    let is_in_pool = |_| {
+                        lasting.push(Connection::open(address));
+                        lasting.last_mut().unwrap().get("/place") == "pool"
+                    };
+                    assert!((0..100).any(is_in_pool));
+                } else if !tokio_pool {
                     assert_eq!(Connection::open(address).get("/"), "hello");
                     // All that one poll accepts counts as the first.
                     drop(between_polls.lock());
@@ -66,29 +78,15 @@ fn a_handler_may_block_in_place() {
     );
 }
 
-/// A short connection may begin and end between two counts of a reactor's tasks.
 #[test]
-fn an_accept_loop_in_a_tokio_task_gives_even_its_first_connection_to_the_pool() {
-    run(async {
-        let (listener, address) = listen().await;
-        let handler = async || tokio::task::block_in_place(|| "in place");
-        tokio::spawn(Server::Axum.serve(listener, Router::new().route("/", get(handler))));
-        assert_eq!(fetch(address, "/").await, "in place");
-    });
-}
-
-#[test]
-fn a_handler_fans_out_over_both_threads() {
-    let app = |gate: Gate| {
-        let handler = async move || {
-            let branches = [gate.clone(), gate].map(|it| tokio::spawn(async move { it.meet(2) }));
-            let met = join_all(branches).await.into_iter().flatten().count();
-            format!("{met} met")
-        };
-        Router::new().route("/fan", get(handler))
+fn a_library_that_asks_for_the_flavour_before_it_blocks_in_place_never_panics() {
+    let library = async || match Handle::current().runtime_flavor() {
+        RuntimeFlavor::CurrentThread => "directly",
+        _ => tokio::task::block_in_place(|| "in place"),
     };
-    in_every_set_up(app, |_, address| {
-        assert_eq!(Connection::open(address).get("/fan"), "2 met");
+    run(async move {
+        assert_eq!(tokio::spawn(library()).await.unwrap(), "directly");
+        assert_eq!(tokio::spawn(library()).await.unwrap(), "in place");
     });
 }
 

@@ -1,6 +1,6 @@
 //! Gets the accept loop out of a task from `tokio::spawn`, which others of its kind can hold up.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::panic::{Location, resume_unwind};
 use std::pin::Pin;
@@ -36,7 +36,8 @@ where
     match (&mut delegate.task).await.map_err(|it| it.try_into_panic()) {
         Ok(error) => error,
         Err(Ok(panic)) => resume_unwind(panic),
-        Err(Err(cancelled)) => cancelled.into(),
+        // The runtime is shutting down, which is no error of the server's.
+        Err(Err(_cancelled)) => pending().await,
     }
 }
 

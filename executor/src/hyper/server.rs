@@ -42,7 +42,7 @@ use crate::sync::Arc;
 ///
 /// # Errors
 ///
-/// Only if the runtime has shut down, or the system refuses to register the listener with it.
+/// Only if the listener cannot be registered with a reactor.
 ///
 /// # Panics
 ///

@@ -2,7 +2,7 @@
 //!
 //! Every figure is a hint: an error sends work to the pool too early or too late, and no more.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::RuntimeMetrics;
 
@@ -12,6 +12,9 @@ pub(super) struct Census {
     last_alive: AtomicUsize,
     /// How often the tasks have become more. It shows a spawn whose task has ended since.
     arrivals: AtomicUsize,
+    /// No task came from outside for this batch, so one that appears is the child of another.
+    is_closed_batch: AtomicBool,
+    has_spawner: AtomicBool,
 }
 
 /// The counts at one moment.
@@ -33,6 +36,8 @@ impl Census {
             metrics,
             last_alive: AtomicUsize::new(0),
             arrivals: AtomicUsize::new(0),
+            is_closed_batch: AtomicBool::new(false),
+            has_spawner: AtomicBool::new(false),
         }
     }
 
@@ -44,19 +49,33 @@ impl Census {
         }
     }
 
-    pub(super) fn has_had_tasks(&self) -> bool {
-        self.arrivals.load(Relaxed) != 0
+    pub(super) fn begin_batch(&self) {
+        let is_closed = !self.recount() && self.last_alive.load(Relaxed) > 0;
+        self.is_closed_batch.store(is_closed, Relaxed);
     }
 
-    /// Returns whether it has found the reactor's first tasks.
-    pub(super) fn recount(&self) -> bool {
+    /// Returns whether this batch was the first in which one of the reactor's tasks spawned.
+    pub(super) fn end_batch(&self) -> bool {
+        self.recount()
+            && self.is_closed_batch.load(Relaxed)
+            && !self.has_spawner.swap(true, Relaxed)
+    }
+
+    pub(super) fn has_spawner(&self) -> bool {
+        self.has_spawner.load(Relaxed)
+    }
+
+    /// Returns whether the tasks have become more.
+    fn recount(&self) -> bool {
         let (alive, before) = (
             self.metrics.num_alive_tasks(),
             self.last_alive.load(Relaxed),
         );
         if alive != before {
             self.last_alive.store(alive, Relaxed);
+            self.arrivals
+                .fetch_add(usize::from(alive > before), Relaxed);
         }
-        alive > before && self.arrivals.fetch_add(1, Relaxed) == 0
+        alive > before
     }
 }

@@ -44,7 +44,8 @@ impl Reactor {
     }
 
     /// Serves events and tokio's tasks until `signal` is notified. With no signal, it runs one batch
-    /// of tasks and polls for events once. The tasks see `current()` as their runtime, if it is `Some`.
+    /// of tasks and polls for events once. Once one of the tasks has been seen to spawn, they see
+    /// `current()` as their runtime, if it is `Some`.
     ///
     /// Returns false at once if another thread drives the reactor, or if it is stopping.
     pub(super) fn try_drive<'a>(
@@ -69,8 +70,8 @@ impl Reactor {
                 Poll::Pending
             }
         });
-        self.census.recount();
-        let current = self.census.has_had_tasks().then(current).flatten();
+        self.census.begin_batch();
+        let current = self.census.has_spawner().then(current).flatten();
         // A foreign waker may panic inside the driver, and that must not end the thread.
         ignore_panic(|| {
             runtime.block_on(async {
@@ -78,7 +79,7 @@ impl Reactor {
                 until.await;
             })
         });
-        self.census.recount();
+        self.census.end_batch();
         self.hold.end();
         true
     }

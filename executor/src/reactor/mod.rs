@@ -121,17 +121,22 @@ impl Reactors {
         }
     }
 
-    /// See [`Reactor::try_drive`]. A reactor's tasks see the pool, so that their children go there.
-    /// Waiting to see one spawn would not do: a child can come and go between two counts.
+    /// See [`Reactor::try_drive`]. A reactor's tasks see the pool no sooner than one of them spawns:
+    /// code that finds the multi-thread flavour may call `block_in_place`, which panics there.
     pub(crate) fn try_drive(&self, worker: usize, until: Option<&Signal>) -> bool {
         let pool = || self.watched(worker).and_then(|_| self.start_pool());
         (self.of(worker)).is_some_and(|reactor| reactor.try_drive(until, pool))
     }
 
-    /// For the thread that drives a reactor, when that is about to park or has woken. Returns
-    /// whether the drive should begin anew, because its first tasks have come and must see the pool.
-    pub(crate) fn count_tasks(&self, worker: usize) -> bool {
-        self.watched(worker).is_some_and(|it| it.census.recount())
+    /// For the thread that drives a reactor, when that is about to park. Returns whether the drive
+    /// should begin anew, because the reactor's tasks are to see the pool from now on.
+    pub(crate) fn on_park(&self, worker: usize) -> bool {
+        self.watched(worker).is_some_and(|it| it.census.end_batch())
+    }
+
+    /// For the thread that drives a reactor, when that has woken.
+    pub(crate) fn on_unpark(&self, worker: usize) {
+        self.watched(worker).inspect(|it| it.census.begin_batch());
     }
 
     /// See [`Reactor::begin_stop`].

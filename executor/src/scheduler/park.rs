@@ -165,12 +165,6 @@ impl Runner {
         has_driven
     }
 
-    fn count_reactors_tasks(&self) {
-        if self.scheduler.reactors.count_tasks(self.index) {
-            self.shared.signal.notify();
-        }
-    }
-
     fn back_to_jobs(&self) -> Instant {
         let now = self.now();
         self.parker.reactor_due.set(now + REACTOR_GAP);
@@ -183,7 +177,9 @@ impl Runner {
 pub(crate) fn reactor_parks() {
     with_runner(|runner| {
         runner.shared.vitals.set_phase(Phase::Asleep);
-        runner.count_reactors_tasks();
+        if runner.scheduler.reactors.on_park(runner.index) {
+            runner.shared.signal.notify();
+        }
     });
 }
 
@@ -191,7 +187,7 @@ pub(crate) fn reactor_parks() {
 pub(crate) fn reactor_wakes() {
     with_runner(|runner| {
         runner.wake_up(Phase::Reactor);
-        runner.count_reactors_tasks();
+        runner.scheduler.reactors.on_unpark(runner.index);
     });
 }
 
