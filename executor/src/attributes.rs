@@ -32,8 +32,11 @@ pub use dunlin_macros::coroutine;
 
 /// Runs an `async fn` on a new runtime, and returns its result.
 ///
-/// `worker_threads = N` sets the number of workers. `crate = path` says where dunlin is, if it is no
-/// direct dependency.
+/// | Option | Effect |
+/// |---|---|
+/// | `worker_threads = N` | Sets the number of workers. |
+/// | `tokio_pool = true` | Sets [`Builder::tokio_pool`](crate::runtime::Builder::tokio_pool). The default is `false`. |
+/// | `crate = path` | Where dunlin is, if it is no direct dependency. |
 ///
 /// ```
 /// #[dunlin::main(worker_threads = 2)]

@@ -1,9 +1,10 @@
 //! `#[dunlin::main]` and `#[dunlin::test]`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::parse::ParseStream;
 use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, ItemFn, Lit, Result, Token};
+use syn::{Error, Expr, ItemFn, Lit, LitBool, Result, Token};
 
 use crate::coroutine::{result_hint, result_type};
 use crate::fragments::Fragments;
@@ -16,16 +17,20 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let mut workers = None;
+    let (mut workers, mut tokio_pool) = (None, None);
     let dunlin = options::parse(
         options,
-        "`worker_threads = N` and `crate = path`",
-        |name, _, input| {
-            if name == "worker_threads" {
-                input.parse::<Token![=]>()?;
-                workers = Some(worker_count(input.parse()?)?);
+        "`worker_threads = N`, `tokio_pool = true` and `crate = path`",
+        |name, span, input| {
+            match name {
+                "worker_threads" => {
+                    input.parse::<Token![=]>()?;
+                    workers = Some(worker_count(input.parse()?)?);
+                }
+                "tokio_pool" => tokio_pool = Some(switch(name, span, input)?),
+                _ => return Ok(false),
             }
-            Ok(name == "worker_threads")
+            Ok(true)
         },
     )?;
 
@@ -46,6 +51,7 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     let dunlin = dunlin.at(span);
     let test = (kind == Kind::Test).then(|| quote!(#[::core::prelude::v1::test]));
     let workers = workers.map(|count| quote_spanned!(span=> .worker_threads(#count)));
+    let tokio_pool = tokio_pool.map(|is_on| quote_spanned!(span=> .tokio_pool(#is_on)));
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
     let body = quote_spanned! {span=>
@@ -58,6 +64,7 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
         };
         #dunlin::runtime::Builder::new()
             #workers
+            #tokio_pool
             .build()
             .expect("failed to start the dunlin runtime")
             .block_on(__body)
@@ -76,6 +83,14 @@ fn worker_count(count: Expr) -> Result<Expr> {
             "`worker_threads` must be an integer of at least 1",
         )),
     }
+}
+
+/// The `= true` or `= false` after the option `name`, which is at `span`.
+fn switch(name: &str, span: Span, input: ParseStream<'_>) -> Result<LitBool> {
+    let message = format!("write `{name} = true` or `{name} = false`");
+    let value = (input.parse::<Token![=]>()).and_then(|_| input.parse::<Expr>());
+    let value = value.map_err(|_| Error::new(span, &message))?;
+    syn::parse2(quote!(#value)).map_err(|_| Error::new_spanned(value, message))
 }
 
 fn check(kind: Kind, function: &ItemFn) -> Result<()> {

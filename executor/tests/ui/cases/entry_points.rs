@@ -15,3 +15,9 @@ mod arguments {
 
 #[dunlin::main]
 fn main() {}
+
+#[dunlin::main(tokio_pool = "yes")]
+async fn no_boolean() {}
+
+#[dunlin::test(tokio_pool)]
+async fn no_value() {}
