@@ -2,6 +2,7 @@
 //!
 //! Where tokio has a function of the same name, this one has its signature and its behaviour.
 
+mod abort_on_drop;
 mod builder;
 mod join;
 mod join_set;
@@ -10,6 +11,7 @@ mod pinned;
 mod spawn;
 mod suspend;
 
+pub use abort_on_drop::AbortOnDropHandle;
 pub use builder::Builder;
 pub use join_set::JoinSet;
 pub use local::{AccessError, LocalKey, TaskLocalFuture};
