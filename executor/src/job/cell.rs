@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, needs_drop};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -11,6 +11,7 @@ use std::task::{Context, Poll, Waker};
 use super::error::Payload;
 use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
+use super::running::drop_output;
 use super::state::{Duty, State};
 use super::{Host, Id, Job, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
 use crate::sync::UnsafeCell;
@@ -180,7 +181,13 @@ impl<W: Work> Cell<W> {
 
     unsafe fn discard(cell: CellPtr) -> Option<JoinError> {
         // SAFETY: the caller owns the outcome (rule 3).
-        unsafe { Self::with_stage(cell, |stage| ManuallyDrop::take(&mut (*stage).outcome)) }.err()
+        match unsafe { Self::with_stage(cell, |stage| ManuallyDrop::take(&mut (*stage).outcome)) } {
+            Err(error) => return Some(error),
+            // SAFETY: whoever owns the outcome has a hold.
+            Ok(output) if needs_drop::<W::Output>() => drop_output(unsafe { cell.id() }, output),
+            Ok(_) => {}
+        }
+        None
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) use origin::Origin;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
-pub(crate) use running::Running;
+pub(crate) use running::{Running, current_id};
 pub(crate) use state::Interest;
 
 /// What a cell can hold.

@@ -10,6 +10,8 @@ use crate::tls::Barrier;
 struct Current {
     cell: Cell<Option<CellPtr>>,
     woke_itself: Cell<bool>,
+    /// The ended work whose output is being dropped. It lasts no longer than the poll around it.
+    ended: Cell<Option<Id>>,
 }
 
 crate::thread_local! {
@@ -17,8 +19,32 @@ crate::thread_local! {
         Current {
             cell: Cell::new(None),
             woke_itself: Cell::new(false),
+            ended: Cell::new(None),
         }
     };
+}
+
+/// The id of the work that this thread runs, or whose output it drops.
+pub(crate) fn current_id() -> Option<Id> {
+    let ended = CURRENT.with(|current| current.ended.get());
+    ended.or_else(|| Running::with(|running| running.map(Running::id)))
+}
+
+/// Drops the output of the work `id`, which its destructor sees as current, as on tokio.
+///
+/// If the destructor suspends a green thread, it sees that thread's own id from then on.
+pub(super) fn drop_output<T>(id: Id, output: T) {
+    struct Restore(Option<Id>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            _ = CURRENT.try_with(|current| current.ended.set(self.0));
+        }
+    }
+
+    let outer = CURRENT.try_with(|current| current.ended.replace(Some(id)));
+    let _restore = Restore(outer.unwrap_or(None));
+    drop(output);
 }
 
 /// A view of this thread's work, whose job is further up the stack.
@@ -37,17 +63,18 @@ impl<'a> Running<'a> {
         cell: CellPtr,
         poll: impl FnOnce(Running<'_>) -> R,
     ) -> (R, bool) {
-        let exchange = |cell, woke_itself| {
+        let exchange = |cell, woke_itself, ended| {
             CURRENT.with_plain(barrier, |current| {
                 (
                     current.cell.replace(cell),
                     current.woke_itself.replace(woke_itself),
+                    current.ended.replace(ended),
                 )
             })
         };
-        let outer = exchange(Some(cell), false);
+        let outer = exchange(Some(cell), false, None);
         let result = poll(Running(cell, PhantomData));
-        (result, exchange(outer.0, outer.1).1)
+        (result, exchange(outer.0, outer.1, outer.2).1)
     }
 
     /// Notes a wake if `cell` is the work that this thread is running, which needs no atomics.

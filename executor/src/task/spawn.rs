@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use crate::job::{Id, JoinHandle, Origin, Running};
+use crate::job::{Id, JoinHandle, Origin, current_id};
 use crate::runtime;
 
 /// Runs `future` as a task, which any worker may resume. It starts even if nobody awaits the handle.
@@ -78,6 +78,8 @@ where
 
 /// The id of the task, green thread or blocking job that is running.
 ///
+/// Its destructors see it too, and so does that of an output which no [`JoinHandle`] gave out.
+///
 /// # Panics
 ///
 /// If there is none, as in `block_on` and in tasks from `tokio::spawn`.
@@ -88,5 +90,5 @@ pub fn id() -> Id {
 
 /// As [`id`], but `None` outside a task.
 pub fn try_id() -> Option<Id> {
-    Running::with(|running| running.map(Running::id))
+    current_id()
 }
