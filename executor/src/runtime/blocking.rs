@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
 use super::{Handle, context};
-use crate::job::{Job, JoinHandle, Kind, Origin, Running, Work};
+use crate::job::{Job, JoinHandle, Kind, Origin, Work};
 use crate::reactor::budget;
 use crate::scheduler::current;
 use crate::scheduler::threads::no_thread;
@@ -101,13 +101,14 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
     // Those of a reactor may see the pool as current.
     let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
-    let can_step_out = context::is_in_block_on()
-        || Running::with(|running| running.is_some())
-        || current::worker_index().is_none()
-            && TokioHandle::try_current().is_ok_and(is_multi_thread);
-    current::while_blocked(|| match can_step_out {
-        // Except on its own workers, tokio would leave the budget off for the rest of the poll.
-        true => budget::unlimited(|| tokio::task::block_in_place(block)),
+    let can_step_out = match current::is_in_reactor() {
+        Some(is_in_reactor) => !is_in_reactor,
+        None => context::is_in_block_on() || TokioHandle::try_current().is_ok_and(is_multi_thread),
+    };
+    let block = || match can_step_out {
+        true => tokio::task::block_in_place(block),
         false => block(),
-    })
+    };
+    // Except on its own workers, tokio would leave the budget off for the rest of the poll.
+    current::while_blocked(|| budget::unlimited(block))
 }

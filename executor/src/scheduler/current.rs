@@ -25,6 +25,11 @@ pub(crate) fn is_shutting_down() -> bool {
     on_runner(|runner| runner.scheduler.is_closed()) == Some(true)
 }
 
+/// Whether this thread is driving a reactor. `None` if it runs no jobs.
+pub(crate) fn is_in_reactor() -> Option<bool> {
+    on_runner(|runner| runner.parker.in_reactor())
+}
+
 fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
     Role::with(|role| role.runner().map(action))
 }
