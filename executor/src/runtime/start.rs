@@ -111,7 +111,11 @@ fn start_tokio(
 
 /// Makes the threads that tokio starts the runtime's own.
 fn configure(mut builder: TokioBuilder, settings: &Builder, link: &Link) -> TokioBuilder {
-    let (link, on_stop) = (link.clone(), settings.on_thread_stop.clone());
+    let link = link.clone();
+    let (on_start, on_stop) = (
+        settings.on_thread_start.clone(),
+        settings.on_thread_stop.clone(),
+    );
     builder
         .thread_name(&settings.thread_name)
         .thread_stack_size(settings.stack_size)
@@ -122,8 +126,9 @@ fn configure(mut builder: TokioBuilder, settings: &Builder, link: &Link) -> Toki
                 handle.0.cpus.iter().for_each(Cpus::unpin);
                 handle.scheduler().adopt_thread();
                 context::enter(&handle);
-                call(&handle.0.settings.on_thread_start);
             }
+            // Even if a shutdown has overtaken this thread, since the other hook will run.
+            call(&on_start);
         });
     builder
 }
