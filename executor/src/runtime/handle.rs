@@ -115,7 +115,8 @@ impl Handle {
         }
     }
 
-    /// Counts of what the workers have done, and of what waits for them.
+    /// A snapshot of what the workers have done, and of what waits for them. Unlike tokio's result,
+    /// it does not follow later changes.
     pub fn metrics(&self) -> RuntimeMetrics {
         RuntimeMetrics::of(self.scheduler())
     }

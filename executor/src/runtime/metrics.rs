@@ -7,6 +7,9 @@ use crate::scheduler::{Scheduler, WorkerShared};
 /// What [`Handle::metrics`](super::Handle::metrics) saw. The workers do not pause for it, so its
 /// figures are from slightly different moments.
 ///
+/// Unlike tokio's type of this name, which is a live view, it is a snapshot and never changes. Call
+/// `metrics` again for new figures.
+///
 /// ```
 /// let runtime = dunlin::runtime::Runtime::new()?;
 /// runtime.block_on(runtime.spawn(dunlin::task::yield_now()))?;
