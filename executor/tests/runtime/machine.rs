@@ -10,7 +10,7 @@ use dunlin::task::migrate_to;
 use crate::support::{eventually, isolated};
 use crate::{block_worker, millis, run, runtime};
 
-fn allowed_cpus() -> Vec<usize> {
+pub(crate) fn allowed_cpus() -> Vec<usize> {
     core_affinity::get_core_ids()
         .unwrap()
         .iter()
@@ -18,8 +18,30 @@ fn allowed_cpus() -> Vec<usize> {
         .collect()
 }
 
-fn entries(folder: &str) -> usize {
+pub(crate) fn entries(folder: &str) -> usize {
     fs::read_dir(folder).unwrap().count()
+}
+
+pub(crate) fn context_switches() -> String {
+    let threads = fs::read_dir("/proc/self/task")
+        .unwrap()
+        .map(|thread| thread.unwrap().path());
+    let statuses = threads.filter_map(|thread| fs::read_to_string(thread.join("status")).ok());
+    let ours: String = statuses
+        .filter(|status| status.contains("dunlin-"))
+        .collect();
+    ours.lines()
+        .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
+        .collect()
+}
+
+pub(crate) fn limit_address_space(bytes: u64) {
+    let limit = libc::rlimit {
+        rlim_cur: bytes,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: `limit` is valid for the call.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
 }
 
 /// For each worker of a pinned runtime: its CPUs, and those of a blocking thread that it starts.
@@ -90,19 +112,6 @@ fn a_process_with_one_cpu_gets_one_worker_and_pins_only_to_that_cpu() {
 
 #[test]
 fn an_idle_runtime_never_wakes() {
-    fn context_switches() -> String {
-        let threads = fs::read_dir("/proc/self/task")
-            .unwrap()
-            .map(|thread| thread.unwrap().path());
-        let statuses = threads.filter_map(|thread| fs::read_to_string(thread.join("status")).ok());
-        let ours: String = statuses
-            .filter(|status| status.contains("dunlin-"))
-            .collect();
-        ours.lines()
-            .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
-            .collect()
-    }
-
     isolated(|| {
         let runtime = runtime(4);
         run(&runtime, async { tokio::time::sleep(millis(20)).await });
@@ -179,15 +188,6 @@ fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
 
 #[test]
 fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
-    fn limit_address_space(bytes: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    }
-
     if crate::support::is_emulated() {
         return eprintln!("skipped: an emulator ignores this limit");
     }

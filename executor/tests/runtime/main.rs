@@ -4,7 +4,9 @@
 mod support;
 
 mod allocations;
+mod budget;
 mod corners;
+mod destructors;
 mod fairness;
 mod fork;
 mod insight;
@@ -13,6 +15,11 @@ mod machine;
 mod misuse;
 mod moves;
 mod overload;
+mod places;
+mod pool;
+#[cfg(target_os = "linux")]
+mod pool_machine;
+mod pool_shutdown;
 mod rescue;
 mod shutdown;
 mod tasks;

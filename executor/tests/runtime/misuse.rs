@@ -43,6 +43,17 @@ fn impossible_settings_are_refused() {
 }
 
 #[test]
+fn tokio_pool_and_tokio_handle_exclude_each_other() {
+    let host = tokio::runtime::Runtime::new().unwrap();
+    let mut builder = Builder::new();
+    builder.tokio_handle(host.handle().clone());
+    let error = builder.tokio_pool(true).build().unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("conflicts with `tokio_handle`"));
+    builder.tokio_pool(false).build().unwrap();
+}
+
+#[test]
 fn the_worker_variable_is_read_as_people_type_it() {
     let cases = [
         ("3", Ok(3)),

@@ -1,0 +1,186 @@
+//! The end of a runtime whose pool has started.
+
+use std::future::pending;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use dunlin::runtime::{Handle, Runtime};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use crate::places::{get_pool, pooled};
+use crate::support::{DEADLINE, Drops, OnDrop, eventually, in_children};
+use crate::{gate, millis, run, runtime};
+
+/// Runs `test` with a pool that started at first need, and with one that started with the runtime.
+#[track_caller]
+fn with_each_pool(test: fn(Runtime, tokio::runtime::Handle)) {
+    let endings = in_children(&[runtime as fn(_) -> _, pooled], |start| {
+        let runtime = start(2);
+        let pool = run(&runtime, async {
+            get_pool().await;
+            tokio::runtime::Handle::current()
+        });
+        test(runtime, pool);
+    });
+    assert!(endings.iter().all(|ended| ended.returned()), "{endings:?}");
+}
+
+async fn holding(_value: impl Send) {
+    pending::<()>().await;
+}
+
+#[test]
+fn the_drop_cancels_the_pools_tasks_and_waits_for_its_blocking_jobs() {
+    with_each_pool(|runtime, pool| {
+        let (drops, (gate, latch)) = (Drops::new(), gate());
+        let task = pool.spawn(holding((drops.token(), ())));
+        let token = drops.token();
+        pool.spawn_blocking(move || {
+            gate.block();
+            std::thread::sleep(millis(20));
+            drop(token);
+        });
+        latch.await_arrival();
+        pool.spawn(holding(latch));
+        drop(runtime);
+        assert_eq!(drops.count(), 2);
+        assert!(pool.block_on(task).unwrap_err().is_cancelled());
+        assert!(pool.spawn(async {}).is_finished());
+    });
+}
+
+#[test]
+fn the_pools_tasks_run_until_dunlins_have_been_dropped() {
+    with_each_pool(|runtime, pool| {
+        let (reports, report) = mpsc::channel();
+        runtime.spawn(holding(OnDrop(move || {
+            let (reply, replied) = mpsc::channel();
+            pool.spawn(async move { reply.send(sleep(millis(5)).await) });
+            reports.send(replied.recv()).unwrap();
+        })));
+        drop(runtime);
+        assert_eq!(report.try_recv(), Ok(Ok(())));
+    });
+}
+
+#[test]
+fn the_destructor_of_a_pool_task_can_spawn_on_either_runtime() {
+    with_each_pool(|runtime, pool| {
+        let (reports, report) = mpsc::channel();
+        pool.spawn(holding(OnDrop(move || {
+            let tasks = (dunlin::spawn(async {}), tokio::spawn(async {}));
+            _ = reports.send((tasks.0.is_finished(), tasks.1.is_finished()));
+        })));
+        drop(runtime);
+        assert_eq!(report.try_recv(), Ok((true, true)));
+    });
+}
+
+#[test]
+fn a_timeout_gives_up_on_a_stuck_pool_task_and_the_rest_goes_later() {
+    with_each_pool(|runtime, pool| {
+        let (drops, (gate, latch)) = (Drops::new(), gate());
+        let token = drops.token();
+        pool.spawn(async {
+            gate.block();
+            holding(token).await;
+        });
+        latch.await_arrival();
+        runtime.shutdown_timeout(millis(20));
+        assert_eq!(drops.count(), 0);
+        drop(latch);
+        eventually(|| drops.count() == 1);
+    });
+}
+
+#[test]
+fn a_pool_task_can_drop_the_runtime() {
+    with_each_pool(|runtime, pool| {
+        let drops = Drops::new();
+        runtime.spawn(holding(drops.token()));
+        let token = drops.token();
+        pool.spawn(async {
+            drop(runtime);
+            holding(token).await;
+        });
+        eventually(|| drops.count() == 2);
+    });
+}
+
+#[test]
+fn a_pool_task_that_blocks_until_a_task_of_either_kind_is_dropped_does_not_hang_the_drop() {
+    with_each_pool(|runtime, pool| {
+        let ((first, ours), (second, theirs)) = (gate(), gate());
+        pool.spawn(async { tokio::task::block_in_place(|| first.block()) });
+        pool.spawn(async { tokio::task::block_in_place(|| second.block()) });
+        ours.await_arrival();
+        theirs.await_arrival();
+        runtime.spawn(holding(ours));
+        pool.spawn(holding(theirs));
+        drop(runtime);
+    });
+}
+
+#[test]
+fn a_wait_inside_either_block_in_place_fails_at_the_shutdown() {
+    type BlockInPlace = fn(Box<dyn FnOnce()>);
+    let (ours, theirs): (BlockInPlace, BlockInPlace) =
+        (dunlin::task::block_in_place, tokio::task::block_in_place);
+    let cases = [(runtime as fn(_) -> _, ours), (runtime, theirs)];
+    let cases = [cases, [(pooled, ours), (pooled, theirs)]].concat();
+    let endings = in_children(&cases, |&(start, block_in_place)| {
+        let (runtime, (waits, is_waiting)) = (start(2), oneshot::channel());
+        let wait = move || {
+            Handle::current().block_on(async {
+                let timer = sleep(Duration::from_secs(3600));
+                waits.send(()).unwrap();
+                timer.await;
+            });
+        };
+        let task = runtime.spawn(async move { block_in_place(Box::new(wait)) });
+        is_waiting.blocking_recv().unwrap();
+        drop(runtime);
+        let error = futures_util::FutureExt::now_or_never(task).unwrap();
+        assert!(error.unwrap_err().is_panic());
+    });
+    assert!(endings.iter().all(|ended| ended.returned()), "{endings:?}");
+}
+
+#[test]
+fn a_first_spawn_from_a_destructor_at_the_shutdown_leaves_nothing_running() {
+    let (runtime, drops) = (runtime(2), Drops::new());
+    for _ in 0..10 {
+        let drops = drops.clone();
+        runtime.spawn(holding(OnDrop(move || {
+            tokio::spawn(holding(drops.token()));
+        })));
+    }
+    drop(runtime);
+    assert_eq!(drops.count(), 10);
+}
+
+#[test]
+fn each_thread_gets_both_hooks_or_neither_however_soon_the_shutdown_comes() {
+    for _ in 0..50 {
+        let (starts, log) = mpsc::channel();
+        let (mut builder, stops) = (dunlin::runtime::Builder::new(), starts.clone());
+        builder.worker_threads(4).tokio_pool(true);
+        builder.on_thread_start(move || starts.send(1).unwrap());
+        builder.on_thread_stop(move || stops.send(-1).unwrap());
+        builder.build().unwrap().shutdown_background();
+        drop(builder);
+        let events = std::iter::from_fn(|| log.recv_timeout(DEADLINE).ok());
+        assert_eq!(events.sum::<i32>(), 0);
+    }
+}
+
+#[test]
+fn a_runtime_can_be_shut_down_while_its_guard_is_in_scope() {
+    for runtime in [runtime(2), pooled(2)] {
+        let (task, _guard) = (runtime.spawn(pending::<()>()), runtime.enter());
+        runtime.shutdown_timeout(DEADLINE);
+        assert!(task.is_finished());
+        assert!(dunlin::spawn(async {}).is_finished() && tokio::spawn(async {}).is_finished());
+    }
+}
