@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
 use super::{Handle, context};
-use crate::job::{Job, JoinHandle, Kind, Origin, Work};
+use crate::job::{Job, JoinHandle, Kind, Origin, Running, Work};
 use crate::reactor::budget;
 use crate::scheduler::current;
 use crate::scheduler::threads::no_thread;
@@ -98,17 +98,25 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let barrier = crate::tls::barrier();
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
-    // tokio lets a thread step out of its context, except in a current-thread runtime's own tasks.
-    // Those of a reactor may see the pool as current.
-    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
-    let can_step_out = match current::is_in_reactor() {
-        Some(is_in_reactor) => !is_in_reactor,
-        None => context::is_in_block_on() || TokioHandle::try_current().is_ok_and(is_multi_thread),
-    };
+    let can_step_out = can_step_out();
     let block = || match can_step_out {
         true => tokio::task::block_in_place(block),
         false => block(),
     };
     // Except on its own workers, tokio would leave the budget off for the rest of the poll.
     current::while_blocked(|| budget::unlimited(block))
+}
+
+/// Whether tokio lets this thread step out of its context. It does except in the tasks of a
+/// current-thread runtime, which it has no way to ask about.
+fn can_step_out() -> bool {
+    // The flavour would mislead: a reactor is current in jobs too, and its tasks may see the pool.
+    if let Some(is_in_reactor) = current::is_in_reactor() {
+        return !is_in_reactor;
+    }
+    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
+    context::is_in_block_on()
+        || Running::with(|running| running.is_some())
+        || context::try_current().is_some_and(|runtime| runtime.scheduler().owns_thread())
+        || TokioHandle::try_current().is_ok_and(is_multi_thread)
 }

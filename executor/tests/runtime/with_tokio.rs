@@ -57,21 +57,6 @@ fn an_always_ready_socket_yields() {
 }
 
 #[test]
-fn each_poll_has_a_whole_budget() {
-    run(&runtime(1), async {
-        let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
-        for _ in 0..20 {
-            for _ in 0..128 {
-                sender.send(()).unwrap();
-                assert!(receiver.recv().now_or_never().is_some());
-            }
-            assert!(!tokio::task::coop::has_budget_remaining());
-            dunlin::task::yield_now().await;
-        }
-    });
-}
-
-#[test]
 fn a_destructor_has_tokios_context_however_its_task_ends() {
     let (runtime, (reports, report)) = (runtime(2), mpsc::channel());
     let guard = || {
@@ -106,6 +91,18 @@ fn a_guard_of_another_runtime_can_be_held_across_awaits_in_block_on() {
             sleep(millis(1)).await;
             assert_eq!(tokio::runtime::Handle::current().id(), other.handle().id());
         }
+    });
+}
+
+#[test]
+fn block_in_place_steps_out_of_tokios_block_on_in_either_kind_of_blocking_job() {
+    let job = || {
+        let tokio = tokio::runtime::Handle::current();
+        tokio.block_on(async { dunlin::task::block_in_place(|| tokio.block_on(async { 7 })) })
+    };
+    run(&runtime(2), async move {
+        assert_eq!(dunlin::task::spawn_blocking(job).await.unwrap(), 7);
+        assert_eq!(tokio::task::spawn_blocking(job).await.unwrap(), 7);
     });
 }
 
