@@ -11,6 +11,9 @@ use super::{Id, JobRef, JoinError, ignore_panic};
 
 /// Awaits the result of a task or a green thread. Dropping it lets the task run on, detached.
 ///
+/// Taking the result spends a unit of tokio's cooperative budget, so a loop over tasks that have
+/// finished still yields now and then.
+///
 /// ```
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
 /// assert_eq!(dunlin::spawn(async { 6 * 7 }).await.unwrap(), 42);
@@ -54,7 +57,7 @@ impl<T> JoinHandle<T> {
         AbortHandle(unsafe { JobRef::new(self.0) })
     }
 
-    /// Whether the task has ended and been dropped, so that awaiting it will not suspend.
+    /// Whether the task has ended and been dropped, so that its result is ready.
     pub fn is_finished(&self) -> bool {
         // SAFETY: the handle is a hold.
         !unsafe { self.0.state() }.is_alive()

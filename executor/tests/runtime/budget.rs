@@ -9,7 +9,7 @@ use dunlin::task::{AbortOnDropHandle, JoinSet, block_in_place, yield_now};
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::unbounded_channel;
-use tokio::task::coop::consume_budget;
+use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::timeout;
 
 use crate::places::{Place, everywhere};
@@ -118,10 +118,13 @@ fn tokios_block_in_place_inside_dunlins_leaves_the_limit_on() {
     });
 }
 
-/// The manual lists this difference. The test fails if tokio ever ends it.
+/// The manual lists this difference, with the remedy.
 #[test]
 fn tokios_block_in_place_lifts_the_limit_for_the_rest_of_that_poll_only() {
     run(&runtime(1), async {
+        unconstrained(async { tokio::task::block_in_place(|| ()) }).await;
+        assert_eq!(exhaust(), WHOLE);
+
         let next = dunlin::spawn(async { exhaust() });
         tokio::task::block_in_place(|| ());
         assert_eq!(exhaust(), UNLIMITED);

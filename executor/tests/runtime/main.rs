@@ -7,6 +7,7 @@ mod allocations;
 mod budget;
 mod corners;
 mod destructors;
+mod differences;
 mod fairness;
 mod fork;
 mod insight;

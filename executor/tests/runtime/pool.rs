@@ -284,12 +284,3 @@ fn a_pool_task_that_blocks_holds_up_no_worker() {
         eventually(|| task.is_finished());
     }
 }
-
-#[test]
-fn a_guard_of_tokios_can_be_held_across_awaits_in_block_on_under_tokio_pool() {
-    pooled(2).block_on(async {
-        let tokio = tokio::runtime::Handle::current();
-        let _guard = tokio.enter();
-        get_pool().await;
-    });
-}
