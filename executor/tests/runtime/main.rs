@@ -23,6 +23,7 @@ mod pool_machine;
 mod pool_shutdown;
 mod rescue;
 mod shutdown;
+mod stalls;
 mod tasks;
 mod with_tokio;
 
