@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use crate::machine::{allowed_cpus, context_switches, entries};
 use crate::places::{get_pool, has_pool, pooled};
+use crate::support::limits::set_limit;
 use crate::support::{eventually, is_emulated, isolated};
 use crate::{gate, millis, run, runtime};
 
@@ -20,12 +21,7 @@ fn threads() -> usize {
 
 /// Has every later attempt to open a descriptor fail, until the result is dropped.
 fn use_up_descriptors() -> Vec<fs::File> {
-    let limit = libc::rlimit {
-        rlim_cur: 64,
-        rlim_max: 64,
-    };
-    // SAFETY: `limit` is valid for the call.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    set_limit(libc::RLIMIT_NOFILE as _, 64);
     std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect()
 }
 
@@ -153,7 +149,7 @@ fn if_the_pool_gets_no_thread_tokios_tasks_stay_on_the_reactors() {
         let mut builder = Builder::new();
         builder.worker_threads(2).thread_stack_size(2 << 30);
         let runtime = builder.build().unwrap();
-        crate::machine::limit_address_space(5 << 30);
+        set_limit(libc::RLIMIT_AS as _, 5 << 30);
         run(&runtime, async {
             tokio::spawn(pending::<()>());
             yield_now().await;
