@@ -79,11 +79,13 @@ impl Reactors {
     }
 
     /// Repeats `step` in tokio's context until it breaks. Each step gets the whole budget, as a poll
-    /// does on tokio, so that tokio's resources yield when they would there.
+    /// does on tokio, so that tokio's resources yield when they would there. Like tokio, it sets
+    /// no limit on the destructors that a shutdown runs.
     #[inline(always)]
     pub(crate) fn repeat<B>(
         &self,
         worker: usize,
+        is_shutdown: bool,
         mut step: impl FnMut(&Chooser<'_>) -> ControlFlow<B>,
     ) -> B {
         let mut steps = || {
@@ -98,6 +100,10 @@ impl Reactors {
         };
         // Behind a reference, so that the loop is compiled once.
         let steps: &mut dyn FnMut() -> B = &mut steps;
+        let mut steps = || match is_shutdown {
+            true => budget::unlimited(&mut *steps),
+            false => steps(),
+        };
         match self.usual(worker) {
             Some(handle) => handle.block_on(async { steps() }),
             None => steps(),

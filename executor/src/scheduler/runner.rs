@@ -115,7 +115,7 @@ impl Runner {
         let mut pause = Pause::PollReactor;
         let mut run = || {
             let step = |tokio: &Chooser<'_>| step(tokio).map_break(|reason| pause = reason);
-            self.scheduler.reactors.repeat(self.index, step);
+            (self.scheduler.reactors).repeat(self.index, self.is_cancelling.get(), step);
         };
         // Leaving tokio's context panics if a pinned task has kept a guard of its own on top. Under
         // loom there is no such context, and a panic here is loom's verdict.

@@ -13,7 +13,7 @@ use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::timeout;
 
 use crate::places::{Place, everywhere};
-use crate::support::eventually;
+use crate::support::{OnDrop, eventually};
 use crate::{millis, run, runtime};
 
 const WHOLE: usize = 128;
@@ -142,6 +142,25 @@ fn a_block_on_inside_block_in_place_has_a_budget_of_its_own() {
             assert_eq!((inner, exhaust()), (WHOLE, WHOLE - 1));
         }
     });
+}
+
+#[test]
+fn a_destructor_has_no_limit_at_the_shutdown_as_on_tokio() {
+    let (reports, report) = std::sync::mpsc::channel();
+    let task = || {
+        let reports = reports.clone();
+        let guard = OnDrop(move || reports.send(exhaust()).unwrap());
+        async move {
+            let _guard = guard;
+            std::future::pending::<()>().await;
+        }
+    };
+    let theirs = tokio::runtime::Builder::new_current_thread().build();
+    let (theirs, ours) = (theirs.unwrap(), runtime(2));
+    theirs.spawn(task());
+    ours.spawn(task());
+    drop((theirs, ours));
+    assert_eq!(report.try_iter().collect::<Vec<_>>(), [UNLIMITED; 2]);
 }
 
 #[test]

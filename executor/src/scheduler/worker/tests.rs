@@ -75,7 +75,7 @@ impl Rig {
     fn poll(&self, worker: usize) {
         let worker = &self.workers[worker];
         let once = |tokio: &Chooser<'_>| ControlFlow::Break(worker.step(tokio));
-        let step = || self.scheduler.reactors.repeat(0, once);
+        let step = || self.scheduler.reactors.repeat(0, false, once);
         while Role::Worker(worker).during(step) == ControlFlow::Break(Pause::PollReactor) {
             worker.runner.poll_reactor();
         }
