@@ -175,15 +175,6 @@ fn a_thread_that_cannot_start_is_an_error_that_names_the_limit() {
 
 #[test]
 fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
-    fn limit_address_space(bytes: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: `limit` is valid for the call.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    }
-
     if crate::support::is_emulated() {
         return eprintln!("skipped: an emulator ignores this limit");
     }

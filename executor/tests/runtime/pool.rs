@@ -262,7 +262,10 @@ fn the_pools_drivers_are_served_while_one_of_its_tasks_blocks() {
         latch.await_arrival();
         // A dunlin task would end the monitor's doze, so this waits with no worker's help.
         let ((ring, rung), pool) = (mpsc::channel(), pool.clone());
-        thread::spawn(move || ring.send(pool.block_on(async { sleep(millis(1)).await })));
+        thread::spawn(move || {
+            pool.block_on(async { sleep(millis(1)).await });
+            ring.send(())
+        });
         rung.recv_timeout(DEADLINE).expect("the pool is frozen");
         assert!(!task.is_finished());
     }

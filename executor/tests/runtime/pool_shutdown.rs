@@ -56,7 +56,10 @@ fn the_pools_tasks_run_until_dunlins_have_been_dropped() {
         let (reports, report) = mpsc::channel();
         runtime.spawn(holding(OnDrop(move || {
             let (reply, replied) = mpsc::channel();
-            pool.spawn(async move { reply.send(sleep(millis(5)).await) });
+            pool.spawn(async move {
+                sleep(millis(5)).await;
+                reply.send(())
+            });
             reports.send(replied.recv()).unwrap();
         })));
         drop(runtime);

@@ -60,8 +60,10 @@ fn an_empty_spawn_wakes_a_frozen_pool() {
 
         let (ring, rung) = mpsc::channel();
         let handle = runtime.handle().clone();
-        let timer = async { sleep(Duration::from_millis(1)).await };
-        std::thread::spawn(move || ring.send(handle.block_on(timer)));
+        std::thread::spawn(move || {
+            handle.block_on(async { sleep(Duration::from_millis(1)).await });
+            ring.send(())
+        });
         runtime.spawn(async {});
         rung.recv_timeout(DEADLINE).unwrap();
         drop(release);
