@@ -35,7 +35,7 @@ pub use dunlin_macros::coroutine;
 /// | Option | Effect |
 /// |---|---|
 /// | `worker_threads = N` | Sets the number of workers. |
-/// | `tokio_pool = true` | Sets [`Builder::tokio_pool`](crate::runtime::Builder::tokio_pool). The default is `false`. |
+/// | `tokio_pool = true` | Gives all work a multi-threaded tokio from its first poll, as the builder method of that name does. |
 /// | `crate = path` | Where dunlin is, if it is no direct dependency. |
 ///
 /// ```
