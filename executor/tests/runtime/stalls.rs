@@ -237,6 +237,10 @@ fn a_report_costs_the_same_beside_a_million_tasks() {
     isolated(|| {
         let runtime = runtime(2);
         let stalls = || runtime.metrics().workers()[0].stalls;
+        // The monitor takes its name only once it runs, which a first report shows.
+        let latch = block_worker(&runtime, 0);
+        eventually(|| stalls() > 0);
+        drop(latch);
         let cost = || {
             let (reported, before) = (stalls(), monitor_cpu_time());
             for _ in 0..STALLS {
