@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use dunlin::runtime::{Handle, Runtime};
+use dunlin::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -135,7 +135,7 @@ fn a_wait_inside_either_block_in_place_fails_at_the_shutdown() {
     let endings = in_children(&cases, |&(start, block_in_place)| {
         let (runtime, (waits, is_waiting)) = (start(2), oneshot::channel());
         let wait = move || {
-            Handle::current().block_on(async {
+            tokio::runtime::Handle::current().block_on(async {
                 let timer = sleep(Duration::from_secs(3600));
                 waits.send(()).unwrap();
                 timer.await;
