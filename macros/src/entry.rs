@@ -2,13 +2,13 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::parse::ParseStream;
-use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, ItemFn, Lit, LitBool, Result, Token};
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, ItemFn, Lit, LitBool, Result};
 
 use crate::coroutine::{result_hint, result_type};
-use crate::fragments::Fragments;
-use crate::options::{self, generated};
+use crate::fragments;
+use crate::options;
+use crate::span::generated;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -23,10 +23,7 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
         "`worker_threads = N`, `tokio_pool = true` and `crate = path`",
         |name, span, input| {
             match name {
-                "worker_threads" => {
-                    input.parse::<Token![=]>()?;
-                    workers = Some(worker_count(input.parse()?)?);
-                }
+                "worker_threads" => workers = Some(worker_count(options::value(input)?)?),
                 "tokio_pool" => tokio_pool = Some(switch(name, span, input)?),
                 _ => return Ok(false),
             }
@@ -34,9 +31,10 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
         },
     )?;
 
-    let mut function: ItemFn = syn::parse2(item)?;
+    let mut function = fragments::parse(item, ItemFn::parse, |visitor, function| {
+        visitor.visit_item_fn_mut(function);
+    })?;
     check(kind, &function)?;
-    Fragments.visit_item_fn_mut(&mut function);
     function.sig.asyncness = None;
     crate::coroutine::make_outer(&mut function.attrs);
     let ItemFn {
@@ -50,8 +48,14 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     let span = generated(sig.ident.span());
     let dunlin = dunlin.at(span);
     let test = (kind == Kind::Test).then(|| quote!(#[::core::prelude::v1::test]));
-    let workers = workers.map(|count| quote_spanned!(span=> .worker_threads(#count)));
-    let tokio_pool = tokio_pool.map(|is_on| quote_spanned!(span=> .tokio_pool(#is_on)));
+    let mut builder = quote_spanned!(span=> &mut #dunlin::runtime::Builder::new());
+    if let Some(count) = workers {
+        builder =
+            quote_spanned!(span=> #dunlin::runtime::Builder::worker_threads(#builder, #count));
+    }
+    if let Some(is_on) = tokio_pool {
+        builder = quote_spanned!(span=> #dunlin::runtime::Builder::tokio_pool(#builder, #is_on));
+    }
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
     let body = quote_spanned! {span=>
@@ -62,12 +66,11 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
             #[allow(unreachable_code)]
             return __result;
         };
-        #dunlin::runtime::Builder::new()
-            #workers
-            #tokio_pool
-            .build()
-            .expect("failed to start the dunlin runtime")
-            .block_on(__body)
+        let __runtime = ::core::result::Result::expect(
+            #dunlin::runtime::Builder::build(#builder),
+            "failed to start the dunlin runtime",
+        );
+        #dunlin::runtime::Runtime::block_on(&__runtime, __body)
     };
     Ok(quote!(#test #(#attrs)* #vis #sig { #body }))
 }
@@ -88,8 +91,7 @@ fn worker_count(count: Expr) -> Result<Expr> {
 /// The `= true` or `= false` after the option `name`, which is at `span`.
 fn switch(name: &str, span: Span, input: ParseStream<'_>) -> Result<LitBool> {
     let message = format!("write `{name} = true` or `{name} = false`");
-    let value = (input.parse::<Token![=]>()).and_then(|_| input.parse::<Expr>());
-    let value = value.map_err(|_| Error::new(span, &message))?;
+    let value: Expr = options::value(input).map_err(|_| Error::new(span, &message))?;
     syn::parse2(quote!(#value)).map_err(|_| Error::new_spanned(value, message))
 }
 

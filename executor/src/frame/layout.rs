@@ -16,9 +16,22 @@
 //! header begins, so its type alone says where it starts. Only a frame that is more aligned than its
 //! allocator's blocks has the padding and the raw pointer.
 
-use std::alloc::Layout;
-
 use super::header::Header;
+
+const WORD: usize = size_of::<usize>();
+const HEADER: usize = size_of::<Header>();
+
+macro_rules! max {
+    ($a:expr, $b:expr) => {
+        if $a > $b { $a } else { $b }
+    };
+}
+
+macro_rules! round_up {
+    ($size:expr, $align:expr) => {
+        ($size + ($align - 1)) & !($align - 1)
+    };
+}
 
 /// The size and alignment of a frame, from [`Frame::layout`](super::Frame::layout).
 ///
@@ -66,52 +79,80 @@ impl FrameLayout {
 /// What is small travels by value: arguments get a slot of their own, and a result goes straight to
 /// the poller. What is large or over-aligned is put in the frame's storage instead.
 pub(super) const fn travels_by_value<T>() -> bool {
-    size_of::<T>() <= 4 * size_of::<usize>() && align_of::<T>() <= align_of::<Header>()
+    size_of::<T>() <= size_of::<ByValue>() && align_of::<T>() <= align_of::<ByValue>()
 }
 
-/// The layout of one coroutine's frames, with offsets from the start of the frame.
+/// Room for whatever travels by value.
+pub(super) type ByValue = [usize; 4];
+
+/// The layout of one coroutine's frames.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
     pub(super) layout: FrameLayout,
-    /// The offset of the header, which is also the size of the storage.
+    /// The offset of the header from the start, which is also the size of the storage.
     pub(super) header: usize,
-    pub(super) arguments: usize,
+    /// Its offset from the start.
     pub(super) raw_pointer: Option<usize>,
-    pub(super) result_size: usize,
+    // The rest are offsets from the header.
+    pub(super) arguments: isize,
+    pub(super) closure: isize,
+    pub(super) machine: isize,
+    pub(super) result: isize,
+}
+
+/// The size and alignment of a type.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) size: usize,
+    pub(super) align: usize,
 }
 
 impl Plan {
-    /// Lays out arguments `A`, a closure `G` that holds `self`, a state machine `F` and a result `T`.
-    pub(super) const fn new<A, G, F, T>(wanted_align: usize, guaranteed_align: usize) -> Self {
+    /// Lays out arguments `A` and a result `T` with a closure that holds `self` and a state machine.
+    ///
+    /// rustc interprets this for each coroutine, and is slow at calls, so it makes none. A size that
+    /// overflows is a compile error.
+    pub(super) const fn new<A, T>(
+        closure: Shape,
+        machine: Shape,
+        wanted_align: usize,
+        guaranteed_align: usize,
+    ) -> Self {
         assert!(
-            guaranteed_align.is_power_of_two(),
+            guaranteed_align > 0 && guaranteed_align & (guaranteed_align - 1) == 0,
             "`FrameAllocator::GUARANTEED_ALIGN` must be a power of two"
         );
-        let by_value = travels_by_value::<A>();
-        let staged = if by_value {
-            size_of::<G>()
-        } else {
-            fit(size_of::<G>() + size_of::<A>(), align_of::<A>()).size()
-        };
-        let storage = fit(
-            max(staged, max(size_of::<F>(), size_of::<T>())),
-            align_of::<([A; 0], [G; 0], [F; 0], [T; 0], Header)>(),
+        assert!(
+            wanted_align > 0 && wanted_align & (wanted_align - 1) == 0,
+            "`align` must be a power of two"
         );
-        let header = storage.size();
-        let align = max(storage.align(), wanted_align);
+        let by_value = const { travels_by_value::<A>() };
+        let (arguments, result) = const { (size_of::<A>(), size_of::<T>()) };
+        let staged = match by_value {
+            true => closure.size,
+            false => round_up!(closure.size + arguments, const { align_of::<A>() }),
+        };
+        let storage_align = max!(
+            max!(closure.align, machine.align),
+            const { align_of::<([A; 0], [T; 0], Header)>() }
+        );
+        let header = round_up!(max!(staged, max!(machine.size, result)), storage_align);
+        let align = max!(storage_align, wanted_align);
 
-        let mut size = header + size_of::<Header>();
-        let arguments = if by_value { size } else { header - staged };
+        let mut size = header + HEADER;
         if by_value {
-            size += size_of::<A>().next_multiple_of(align_of::<usize>());
+            size += round_up!(arguments, WORD);
         }
-        let padding = align.saturating_sub(guaranteed_align);
+        let padding = max!(align, guaranteed_align) - guaranteed_align;
         let raw_pointer = if padding > 0 { Some(size) } else { None };
         if padding > 0 {
-            size += size_of::<usize>();
+            size += WORD;
         }
-        let raw_size = size.saturating_add(padding);
-        fit(raw_size, guaranteed_align);
+        let raw_size = size + padding;
+        assert!(
+            raw_size <= isize::MAX as usize - (guaranteed_align - 1),
+            "the size of a frame overflows"
+        );
 
         Self {
             layout: FrameLayout {
@@ -120,38 +161,33 @@ impl Plan {
                 raw_size,
             },
             header,
-            arguments,
             raw_pointer,
-            result_size: size_of::<T>(),
+            arguments: match by_value {
+                true => HEADER as isize,
+                false => -(staged as isize),
+            },
+            closure: -(closure.size as isize),
+            machine: -(machine.size as isize),
+            result: -(result as isize),
         }
     }
 }
 
-/// Rounds `size` up to `align`, or refuses to compile.
-const fn fit(size: usize, align: usize) -> Layout {
-    match Layout::from_size_align(size, align) {
-        Ok(layout) => layout.pad_to_align(),
-        Err(_) => panic!("the size of a frame overflows"),
-    }
-}
-
-const fn max(a: usize, b: usize) -> usize {
-    if a > b { a } else { b }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::Plan;
+    use super::{Plan, Shape};
+
+    const BYTE: Shape = Shape { size: 1, align: 1 };
 
     #[test]
     #[should_panic(expected = "the size of a frame overflows")]
     fn a_size_that_overflows_is_refused() {
-        Plan::new::<(), (), u8, ()>(1 << (usize::BITS - 1), 16);
+        Plan::new::<(), ()>(BYTE, BYTE, 1 << (usize::BITS - 1), 16);
     }
 
     #[test]
     #[should_panic(expected = "must be a power of two")]
     fn a_guarantee_that_is_no_power_of_two_is_refused() {
-        Plan::new::<(), (), u8, ()>(1, 24);
+        Plan::new::<(), ()>(BYTE, BYTE, 1, 24);
     }
 }

@@ -1,7 +1,7 @@
 //! `address!`: a thread-local that a coroutine looks up again after every suspend point.
 //!
 //! `#[coroutine]` binds the name to an [`Address`], which can do nothing by itself, and turns each
-//! use of the name into a call of [`ThreadLocalBorrow::get`]. That value is `!Send` and outlives
+//! use of the name into a call of [`ThreadLocalBorrow::get`]. That lender is `!Send` and outlives
 //! the reference, and the coroutine must be `Send`. So the compiler refuses any suspend point, seen
 //! by the macro or not, that a reference lives across.
 
@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use super::{Barrier, LocalKey};
 
-/// Binds a name to a thread-local in a [`#[coroutine]`](macro@crate::coroutine). The name is used
+/// Binds a name to a thread-local in the body of a `#[dunlin::coroutine]`. The name is used
 /// like a `&T`, and always means the value of the thread that is running.
 ///
 /// Between two suspend points it costs what std's access costs. It is a compile error to use the
@@ -67,30 +67,18 @@ impl<K: Fn() -> &'static LocalKey<T>, T: 'static> Address<K> {
 /// Its name appears in the compiler's error, where nothing else of ours can.
 struct CopyTheValueOutBeforeTheAwait;
 
-/// A body's right to make lenders. It lives across suspend points, which they must not.
-#[derive(Clone, Copy)]
-pub struct Permit(());
-
-impl Permit {
-    /// # Safety
-    ///
-    /// Each lender must stay a local or a temporary of a future that is checked to be `Send`.
-    #[inline(always)]
-    pub unsafe fn new() -> Self {
-        Self(())
-    }
-
-    /// A lender for the running thread.
-    #[inline(always)]
-    pub fn lender(self) -> ThreadLocalBorrow {
-        ThreadLocalBorrow(PhantomData)
-    }
-}
-
 /// The lender of references to this thread's values.
 pub struct ThreadLocalBorrow(PhantomData<*const CopyTheValueOutBeforeTheAwait>);
 
 impl ThreadLocalBorrow {
+    /// # Safety
+    ///
+    /// It must stay a local or a temporary of a future that is checked to be `Send`.
+    #[inline(always)]
+    pub(crate) unsafe fn new() -> Self {
+        Self(PhantomData)
+    }
+
     /// The running thread's value.
     #[inline(always)]
     pub fn get<K: Fn() -> &'static LocalKey<T>, T: 'static>(&self, address: Address<K>) -> &T {

@@ -12,7 +12,9 @@ mod arguments;
 mod call_trees;
 mod chain;
 mod exits;
+mod fragments;
 mod harness;
+mod hygiene;
 #[cfg(feature = "runtime")]
 mod moves;
 mod signatures;
