@@ -32,8 +32,11 @@ pub use dunlin_macros::coroutine;
 
 /// Runs an `async fn` on a new runtime, and returns its result.
 ///
-/// `worker_threads = N` sets the number of workers. `crate = path` says where dunlin is, if it is no
-/// direct dependency.
+/// | Option | Effect |
+/// |---|---|
+/// | `worker_threads = N` | Sets the number of workers. |
+/// | `tokio_pool = true` | Gives all work a multi-threaded tokio from its first poll, as the builder method of that name does. |
+/// | `crate = path` | Where dunlin is, if it is no direct dependency. |
 ///
 /// ```
 /// #[dunlin::main(worker_threads = 2)]

@@ -1,9 +1,9 @@
 //! `#[dunlin::main]` and `#[dunlin::test]`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::parse::Parse;
-use syn::{Error, Expr, ItemFn, Lit, Result};
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, ItemFn, Lit, LitBool, Result};
 
 use crate::coroutine::{result_hint, result_type};
 use crate::fragments;
@@ -17,15 +17,17 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let mut workers = None;
+    let (mut workers, mut tokio_pool) = (None, None);
     let dunlin = options::parse(
         options,
-        "`worker_threads = N` and `crate = path`",
-        |name, _, input| {
-            if name == "worker_threads" {
-                workers = Some(worker_count(options::value(input)?)?);
+        "`worker_threads = N`, `tokio_pool = true` and `crate = path`",
+        |name, span, input| {
+            match name {
+                "worker_threads" => workers = Some(worker_count(options::value(input)?)?),
+                "tokio_pool" => tokio_pool = Some(switch(name, span, input)?),
+                _ => return Ok(false),
             }
-            Ok(name == "worker_threads")
+            Ok(true)
         },
     )?;
 
@@ -50,6 +52,9 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     if let Some(count) = workers {
         builder =
             quote_spanned!(span=> #dunlin::runtime::Builder::worker_threads(#builder, #count));
+    }
+    if let Some(is_on) = tokio_pool {
+        builder = quote_spanned!(span=> #dunlin::runtime::Builder::tokio_pool(#builder, #is_on));
     }
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
@@ -81,6 +86,13 @@ fn worker_count(count: Expr) -> Result<Expr> {
             "`worker_threads` must be an integer of at least 1",
         )),
     }
+}
+
+/// The `= true` or `= false` after the option `name`, which is at `span`.
+fn switch(name: &str, span: Span, input: ParseStream<'_>) -> Result<LitBool> {
+    let message = format!("write `{name} = true` or `{name} = false`");
+    let value: Expr = options::value(input).map_err(|_| Error::new(span, &message))?;
+    syn::parse2(quote!(#value)).map_err(|_| Error::new_spanned(value, message))
 }
 
 fn check(kind: Kind, function: &ItemFn) -> Result<()> {

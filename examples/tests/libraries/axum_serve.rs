@@ -79,6 +79,21 @@ fn a_handler_may_block_in_place() {
 }
 
 #[test]
+fn a_handler_fans_out_over_both_threads() {
+    let app = |gate: Gate| {
+        let handler = async move || {
+            let branches = [gate.clone(), gate].map(|it| tokio::spawn(async move { it.meet(2) }));
+            let met = join_all(branches).await.into_iter().flatten().count();
+            format!("{met} met")
+        };
+        Router::new().route("/fan", get(handler))
+    };
+    in_every_set_up(app, |_, address| {
+        assert_eq!(Connection::open(address).get("/fan"), "2 met");
+    });
+}
+
+#[test]
 fn a_library_that_asks_for_the_flavour_before_it_blocks_in_place_never_panics() {
     let library = async || match Handle::current().runtime_flavor() {
         RuntimeFlavor::CurrentThread => "directly",

@@ -11,7 +11,7 @@ use crate::support::limits::set_limit;
 use crate::support::{eventually, isolated};
 use crate::{block_worker, millis, run, runtime};
 
-fn allowed_cpus() -> Vec<usize> {
+pub(crate) fn allowed_cpus() -> Vec<usize> {
     core_affinity::get_core_ids()
         .unwrap()
         .iter()
@@ -19,8 +19,21 @@ fn allowed_cpus() -> Vec<usize> {
         .collect()
 }
 
-fn entries(folder: &str) -> usize {
+pub(crate) fn entries(folder: &str) -> usize {
     fs::read_dir(folder).unwrap().count()
+}
+
+pub(crate) fn context_switches() -> String {
+    let threads = fs::read_dir("/proc/self/task")
+        .unwrap()
+        .map(|thread| thread.unwrap().path());
+    let statuses = threads.filter_map(|thread| fs::read_to_string(thread.join("status")).ok());
+    let ours: String = statuses
+        .filter(|status| status.contains("dunlin-"))
+        .collect();
+    ours.lines()
+        .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
+        .collect()
 }
 
 /// For each worker of a pinned runtime: its CPUs, and those of a blocking thread that it starts.
@@ -91,19 +104,6 @@ fn a_process_with_one_cpu_gets_one_worker_and_pins_only_to_that_cpu() {
 
 #[test]
 fn an_idle_runtime_never_wakes() {
-    fn context_switches() -> String {
-        let threads = fs::read_dir("/proc/self/task")
-            .unwrap()
-            .map(|thread| thread.unwrap().path());
-        let statuses = threads.filter_map(|thread| fs::read_to_string(thread.join("status")).ok());
-        let ours: String = statuses
-            .filter(|status| status.contains("dunlin-"))
-            .collect();
-        ours.lines()
-            .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
-            .collect()
-    }
-
     isolated(|| {
         let runtime = runtime(4);
         run(&runtime, async { tokio::time::sleep(millis(20)).await });
