@@ -45,7 +45,9 @@ pub(super) struct Inbox {
 #[derive(Default)]
 struct Rotation {
     picks: Tally,
-    source: Tally,
+    /// Rescuers reach only some sources. With one cursor, they could keep the worker from the rest.
+    own_source: Tally,
+    rescued_source: Tally,
     inbox: Tally,
     branches: Tally,
 }
@@ -114,11 +116,15 @@ impl WorkerShared {
         in_turn(&self.rotation.inbox, queues.len(), |n| queues[n].pop())
     }
 
-    /// Takes from the branches and from `sources` other places, so that each gets its share.
+    /// For the worker: takes from the branches and from `sources` other places, each in its turn.
     pub(super) fn pick(&self, sources: usize, take: impl Fn(usize) -> Option<Job>) -> Option<Job> {
+        self.beside_branches(|| in_turn(&self.rotation.own_source, sources, take))
+    }
+
+    fn beside_branches(&self, take_other: impl FnOnce() -> Option<Job>) -> Option<Job> {
         let is_branches_turn = self.rotation.picks.advance().is_multiple_of(BRANCH_EVERY);
         (is_branches_turn.then(|| self.pop_branch()).flatten())
-            .or_else(|| in_turn(&self.rotation.source, sources, take))
+            .or_else(take_other)
             .or_else(|| self.pop_branch())
     }
 
@@ -127,12 +133,13 @@ impl WorkerShared {
     /// The taker polls it at once. So no job ever loses its place through a rescue, and it does no
     /// harm if the worker comes back at any moment.
     pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
-        self.pick(2, |source| match source {
+        let take = |source| match source {
             0 => (self.next.take())
                 .or_else(|| self.ring.steal_up_to(1).next())
                 .or_else(|| self.inbox.backlog.pop()),
             _ => as_worker.then(|| self.inbox.preferred.pop())?,
-        })
+        };
+        self.beside_branches(|| in_turn(&self.rotation.rescued_source, 2, take))
     }
 
     /// Whether `take_in_place` or a thief has anything to get.

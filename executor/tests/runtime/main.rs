@@ -10,6 +10,7 @@ mod destructors;
 mod differences;
 mod fairness;
 mod fork;
+mod hostile;
 mod insight;
 #[cfg(target_os = "linux")]
 mod machine;

@@ -1,0 +1,68 @@
+//! Patterns of stalls that line up with the rescue's own rhythm, or that use up its threads.
+//!
+//! Polls wait for each other rather than for the clock, so a pattern holds until the test ends it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+
+use dunlin::task::{spawn_pinned, yield_now};
+use tokio::sync::oneshot;
+
+use crate::runtime;
+use crate::support::{DEADLINE, OnDrop, eventually};
+
+/// Counts polls, and lets one wait for others.
+#[derive(Clone, Default)]
+struct Turns(Arc<(AtomicUsize, AtomicBool)>);
+
+impl Turns {
+    fn count(&self) -> usize {
+        self.0.0.load(SeqCst)
+    }
+
+    /// Returns the new count.
+    fn take(&self) -> usize {
+        self.0.0.fetch_add(1, SeqCst) + 1
+    }
+
+    fn block_until_past(&self, count: usize) {
+        eventually(|| self.count() > count || self.0.1.load(SeqCst));
+    }
+
+    /// No poll blocks once the result is dropped.
+    fn for_a_while(&self) -> impl Drop + use<> {
+        let turns = self.clone();
+        OnDrop(move || turns.0.1.store(true, SeqCst))
+    }
+}
+
+#[test]
+fn a_pinned_task_that_stalls_at_every_poll_does_not_starve_another() {
+    let (runtime, turns, stalls) = (runtime(1), Turns::default(), Turns::default());
+    let (_pattern, (wakes, wake)) = (turns.for_a_while(), mpsc::channel());
+    let (_current, theirs, stalled) = (runtime.enter(), turns.clone(), stalls.clone());
+    runtime.spawn(async move {
+        loop {
+            turns.take();
+            yield_now().await;
+        }
+    });
+    spawn_pinned(move || async move {
+        loop {
+            theirs.block_until_past(theirs.count() + 2);
+            stalled.take();
+            yield_now().await;
+        }
+    });
+    spawn_pinned(move || async move {
+        loop {
+            let (wake, woken) = oneshot::channel::<()>();
+            let _ = wakes.send(wake);
+            let _ = woken.await;
+        }
+    });
+    for _ in 0..5 {
+        let _wakes_on_drop = wake.recv_timeout(DEADLINE).unwrap();
+        stalls.block_until_past(stalls.count() + 2);
+    }
+}
