@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::queues::in_turn;
 use super::role::Role;
 use super::runner::{Pause, Runner};
-use super::{Phase, RunnerShared, Scheduler, Stage, Tally};
+use super::{Phase, RunnerShared, Scheduler, Stage};
 use crate::reactor::Chooser;
 use crate::sync::Arc;
 
@@ -79,10 +79,8 @@ impl Scheduler {
         shared: &Arc<RunnerShared>,
         duty: impl Fn() -> Option<Duty>,
     ) -> ControlFlow<()> {
-        let backup = Backup {
-            runner: Runner::new(self.clone(), shared.clone(), worker),
-            next_source: Tally::default(),
-        };
+        let runner = Runner::new(self.clone(), shared.clone(), worker);
+        let backup = Backup { runner };
         self.backups.lock().push(shared.clone());
         if backup.runner.join() {
             Role::Backup(&backup.runner).during(|| backup.run(duty));
@@ -98,15 +96,16 @@ impl Scheduler {
     }
 }
 
+/// Its first job may be its last, so it must not begin any rotation afresh.
 struct Backup {
     runner: Runner,
-    next_source: Tally,
 }
 
 impl Backup {
     fn run(&self, duty: impl Fn() -> Option<Duty>) {
         let runner = &self.runner;
         runner.wake_up(Phase::Jobs);
+        runner.parker.make_reactor_due();
         loop {
             let pause = runner.run_steps(|tokio| self.step(duty(), tokio));
             match (pause, duty()) {
@@ -144,7 +143,8 @@ impl Backup {
             Some(worker) => worker.take_in_place(runner.is_cancelling.get()),
             None => scheduler.shared.pop(),
         };
-        let Some(job) = in_turn(&self.next_source, scheduler.workers.len() + 1, take) else {
+        let sources = scheduler.workers.len() + 1;
+        let Some(job) = in_turn(&scheduler.next_backup_source, sources, take) else {
             return ControlFlow::Break(Pause::Park);
         };
         if let Some(job) = runner.poll(job, tokio) {

@@ -86,6 +86,8 @@ pub(crate) struct Scheduler {
     lifecycle: Lifecycle,
     stalled_workers: Tally,
     backups: Mutex<Vec<Arc<RunnerShared>>>,
+    /// The worker whose queues backups serve next, or after the last, the shared queue.
+    next_backup_source: CachePadded<Tally>,
 }
 
 impl Scheduler {
@@ -110,6 +112,7 @@ impl Scheduler {
             lifecycle: Lifecycle::new(config.workers),
             stalled_workers: Tally::default(),
             backups: Mutex::default(),
+            next_backup_source: CachePadded::default(),
             config,
         });
         *scheduler.outside.lock() = Some(scheduler.new_allocator());

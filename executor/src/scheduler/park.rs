@@ -21,7 +21,8 @@ pub(super) struct Parker {
     /// It is on the list of sleepers, though it may be running the reactor's tasks.
     is_sleeper: Cell<bool>,
     in_reactor: Cell<bool>,
-    reactor_due: Cell<Instant>,
+    /// `None` if it is due at once.
+    reactor_due: Cell<Option<Instant>>,
     hint_due: Cell<Instant>,
     trim_due: Cell<Instant>,
 }
@@ -32,7 +33,7 @@ impl Parker {
             is_searching: Cell::new(false),
             is_sleeper: Cell::new(false),
             in_reactor: Cell::new(false),
-            reactor_due: Cell::new(now + REACTOR_GAP),
+            reactor_due: Cell::new(Some(now + REACTOR_GAP)),
             hint_due: Cell::new(now),
             trim_due: Cell::new(now + TRIM_GAP),
         }
@@ -48,11 +49,11 @@ impl Parker {
     }
 
     pub(super) fn is_reactor_due(&self, now: Instant) -> bool {
-        now >= self.reactor_due.get()
+        Some(now) >= self.reactor_due.get()
     }
 
     pub(super) fn make_reactor_due(&self) {
-        self.reactor_due.update(|due| due - REACTOR_GAP);
+        self.reactor_due.set(None);
     }
 }
 
@@ -87,8 +88,11 @@ impl Runner {
         scheduler.add_sleeper(&self.shared, parker.is_searching.take());
         parker.is_sleeper.set(true);
         self.shared.vitals.parks.add(1);
-        if parker.reactor_due.get() >= parker.trim_due.get() {
-            parker.trim_due.set(parker.reactor_due.get() + TRIM_GAP);
+        // It is near enough to the present, and saves reading the clock.
+        if let Some(now) = parker.reactor_due.get()
+            && now >= parker.trim_due.get()
+        {
+            parker.trim_due.set(now + TRIM_GAP);
             crate::frame::trim_pool();
         }
         sleep();
@@ -167,7 +171,7 @@ impl Runner {
 
     fn back_to_jobs(&self) -> Instant {
         let now = self.now();
-        self.parker.reactor_due.set(now + REACTOR_GAP);
+        self.parker.reactor_due.set(Some(now + REACTOR_GAP));
         self.renew_allowances(now);
         now
     }

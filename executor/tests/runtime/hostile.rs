@@ -5,11 +5,12 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
+use dunlin::runtime::Runtime;
 use dunlin::task::{spawn_pinned, yield_now};
 use tokio::sync::oneshot;
 
-use crate::runtime;
 use crate::support::{DEADLINE, OnDrop, eventually};
+use crate::{block_worker, millis, run, runtime};
 
 /// Counts polls, and lets one wait for others.
 #[derive(Clone, Default)]
@@ -65,4 +66,43 @@ fn a_pinned_task_that_stalls_at_every_poll_does_not_starve_another() {
         let _wakes_on_drop = wake.recv_timeout(DEADLINE).unwrap();
         stalls.block_until_past(stalls.count() + 2);
     }
+}
+
+/// Has each backup stall in its first job, until the next backup has taken one.
+fn use_each_backup_once(runtime: &Runtime) -> impl Drop + use<> {
+    let turns = Turns::default();
+    for _ in 0..4 {
+        let turns = turns.clone();
+        runtime.spawn(async move {
+            loop {
+                turns.block_until_past(turns.take());
+                yield_now().await;
+            }
+        });
+    }
+    turns.block_until_past(12);
+    turns.for_a_while()
+}
+
+#[test]
+fn backups_that_each_run_one_job_serve_the_shared_queue() {
+    let runtime = runtime(1);
+    let _latch = block_worker(&runtime, 0);
+    let _pattern = use_each_backup_once(&runtime);
+    (0..20).for_each(|_| run(&runtime, async {}));
+}
+
+#[test]
+fn backups_that_each_run_one_job_serve_the_timers() {
+    let runtime = runtime(1);
+    let _latch = block_worker(&runtime, 0);
+    let _pattern = use_each_backup_once(&runtime);
+    let (handle, (reports, report)) = (runtime.handle().clone(), mpsc::channel());
+    std::thread::spawn(move || {
+        for _ in 0..20 {
+            handle.block_on(async { tokio::time::sleep(millis(1)).await });
+        }
+        reports.send(())
+    });
+    report.recv_timeout(DEADLINE).unwrap();
 }
