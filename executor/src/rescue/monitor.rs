@@ -125,6 +125,7 @@ impl Monitor {
             seen.workers.push(Worker {
                 thread: self.watcher.watch(now, index, parts, true),
                 backup: None,
+                backup_runs_jobs: false,
                 has_pinned_jobs: worker.pinned.get() > 0,
             });
         }
@@ -136,7 +137,10 @@ impl Monitor {
                 None => Thread::STARTING,
             };
             match (state.assignment, state.covering) {
-                (Some((worker, _)), _) => seen.workers[worker].backup = Some(thread),
+                (Some((worker, duty)), _) => {
+                    seen.workers[worker].backup = Some(thread);
+                    seen.workers[worker].backup_runs_jobs = duty == Duty::Jobs;
+                }
                 (None, Some(_)) => seen.dismissed.push(thread),
                 (None, None) => {}
             }

@@ -5,6 +5,7 @@
 //!    each worker stands for one CPU, and each stalled thread that computes takes one.
 //! 3. If none is left over, one backup runs jobs all the same once the computing has lasted long.
 //! 4. A backup that stalls is replaced. Threads are limited, and come slowly beyond the first few.
+//! 5. One thread for each worker is kept from jobs, for all the others may be waiting on a reactor.
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::scheduler::{Duty, Phase, Wait};
 const LONG_COMPUTATION: Duration = Duration::from_millis(100);
 /// After this, a poll is taken to wait for something that only more threads, or a shutdown, can bring.
 const DEADLOCK: Duration = Duration::from_secs(1);
+/// Besides one that only drives the reactor.
 const MAX_BACKUPS_PER_WORKER: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,7 @@ pub(super) struct Thread {
 pub(super) struct Worker {
     pub(super) thread: Thread,
     pub(super) backup: Option<Thread>,
+    pub(super) backup_runs_jobs: bool,
     pub(super) has_pinned_jobs: bool,
 }
 
@@ -112,25 +115,32 @@ impl Thread {
 impl Observations {
     fn orders(&self) -> Vec<Order> {
         let (mut cpus, mut threads) = (self.cpus_for_jobs(), self.available_threads());
+        let mut places = self.places_for_jobs();
         // A worker that cancels leaves its reactor alone, but a blocked poll may be waiting on it.
         let covers_all = self.shutdown.is_some() && self.threads().any(Thread::is_blocked);
         let order = |worker: &Worker| {
-            let duty = if cpus > 0 { Duty::Jobs } else { Duty::Reactor };
+            let has_place =
+                worker.backup_runs_jobs && worker.backup.is_some_and(|it| !it.is_stalled());
+            let runs_jobs = cpus > 0 && (has_place || places > 0);
+            let duty_if = |runs_jobs| if runs_jobs { Duty::Jobs } else { Duty::Reactor };
             let is_held =
                 worker.thread.holds_reactor() || worker.backup.is_some_and(Thread::holds_reactor);
             let lacks_driver = self.has_reactors && !is_held;
             let order = match worker.backup {
                 _ if !worker.thread.is_stalled() && !covers_all => Order::Dismiss,
-                Some(backup) if !backup.is_stalled() => Order::Keep(duty),
-                _ if threads > 0 && (lacks_driver || cpus > 0 && self.work_waits) => {
-                    Order::Appoint(duty)
+                Some(backup) if !backup.is_stalled() => Order::Keep(duty_if(runs_jobs)),
+                _ if threads > 0 && (lacks_driver || runs_jobs && self.work_waits) => {
+                    Order::Appoint(duty_if(runs_jobs))
                 }
                 // It goes on when its poll returns, and until then it needs no CPU.
-                Some(_) => return Order::Keep(duty),
+                Some(_) => return Order::Keep(duty_if(cpus > 0)),
                 None => Order::Dismiss,
             };
             threads -= usize::from(matches!(order, Order::Appoint(_)));
-            cpus -= usize::from(cpus > 0 && order != Order::Dismiss);
+            if runs_jobs && order != Order::Dismiss {
+                cpus -= 1;
+                places -= usize::from(!has_place);
+            }
             order
         };
         self.workers.iter().map(order).collect()
@@ -160,8 +170,31 @@ impl Observations {
 
     /// How many more backups may be appointed.
     fn available_threads(&self) -> usize {
+        let (_, recent) = self.count(self.backups());
+        self.prompt_threads().saturating_sub(recent)
+    }
+
+    /// How many more backups may take up jobs, and so may get stuck in one.
+    fn places_for_jobs(&self) -> usize {
+        let in_jobs = |it: &Worker| {
+            it.backup
+                .filter(|backup| it.backup_runs_jobs || backup.is_stalled())
+        };
+        let covering = self.workers.iter().filter_map(in_jobs);
+        let (counted, recent) = self.count(covering.chain(self.dismissed.iter().copied()));
+        let workers = self.workers.len();
+        let prompt = (self.prompt_threads() - workers).saturating_sub(recent);
+        prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
+    }
+
+    fn prompt_threads(&self) -> usize {
+        (2 * self.workers.len()).max(4)
+    }
+
+    /// How many of `backups` count toward the limits, and how many of those do not seem deadlocked.
+    fn count(&self, backups: impl Iterator<Item = Thread>) -> (usize, usize) {
         let (mut excused, mut counted, mut recent) = (0, 0, 0);
-        for backup in self.backups() {
+        for backup in backups {
             if backup.has_announced() && excused < self.max_in_place {
                 excused += 1;
             } else {
@@ -169,9 +202,7 @@ impl Observations {
                 recent += usize::from(!backup.seems_deadlocked());
             }
         }
-        let workers = self.workers.len();
-        let prompt = (workers + 2).max(4).saturating_sub(recent);
-        prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
+        (counted, recent)
     }
 
     /// Whether nothing is left of a shutdown but polls that may be waiting on tokio's drivers.
@@ -191,7 +222,7 @@ impl Observations {
             it.thread.condition == Condition::Asleep || may_fail(it.thread, it.has_pinned_jobs)
         };
         let backup_is_done = |it: Thread| it.phase != Phase::Jobs || may_fail(it, false);
-        let can_be_cancelled = self.work_waits && self.available_threads() > 0;
+        let can_be_cancelled = self.work_waits && self.places_for_jobs() > 0;
         !can_be_cancelled
             && self.threads().any(Thread::is_blocked)
             && self.workers.iter().all(worker_is_done)
@@ -206,7 +237,7 @@ impl Observations {
         let is_over = |it: Thread| it.condition == Condition::Asleep || is_hopeless(it);
         self.shutdown
             .is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
-            && !(self.work_waits && self.available_threads() > 0)
+            && !(self.work_waits && self.places_for_jobs() > 0)
             && self.workers.iter().all(|worker| is_over(worker.thread))
             && self
                 .backups()

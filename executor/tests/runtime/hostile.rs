@@ -5,11 +5,12 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
-use dunlin::runtime::Runtime;
+use dunlin::runtime::{Handle, Runtime};
 use dunlin::task::{spawn_pinned, yield_now};
+use tokio::net::UdpSocket;
 use tokio::sync::oneshot;
 
-use crate::support::{DEADLINE, OnDrop, eventually};
+use crate::support::{DEADLINE, OnDrop, eventually, isolated};
 use crate::{block_worker, millis, run, runtime};
 
 /// Counts polls, and lets one wait for others.
@@ -105,4 +106,28 @@ fn backups_that_each_run_one_job_serve_the_timers() {
         reports.send(())
     });
     report.recv_timeout(DEADLINE).unwrap();
+}
+
+#[test]
+fn sockets_are_served_when_every_backup_waits_for_one() {
+    /// The worker, and as many backups as may run its jobs.
+    const THREADS: usize = 17;
+    isolated(|| {
+        let (runtime, waiting) = (runtime(1), Turns::default());
+        let socket = Arc::new(run(&runtime, UdpSocket::bind("127.0.0.1:0")).unwrap());
+        let tasks = Vec::from_iter((0..2 * THREADS).map(|_| {
+            let (socket, waiting) = (socket.clone(), waiting.clone());
+            runtime.spawn(async move {
+                waiting.take();
+                let tokio = tokio::runtime::Handle::current();
+                tokio::task::block_in_place(|| tokio.block_on(socket.readable()))
+            })
+        }));
+        waiting.block_until_past(THREADS - 1);
+        let sender = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        sender.send_to(&[0], socket.local_addr().unwrap()).unwrap();
+        for task in tasks {
+            runtime.block_on(task).unwrap().unwrap();
+        }
+    });
 }

@@ -36,6 +36,7 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
     let worker = |thread| Worker {
         thread,
         backup: None,
+        backup_runs_jobs: false,
         has_pinned_jobs: false,
     };
     Observations {
@@ -50,6 +51,12 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
 impl Observations {
     fn first_covered_by(mut self, backup: Thread) -> Self {
         self.workers[0].backup = Some(backup);
+        self
+    }
+
+    fn last_has_jobs_run_by(mut self, backup: Thread) -> Self {
+        let last = self.workers.last_mut().unwrap();
+        (last.backup, last.backup_runs_jobs) = (Some(backup), true);
         self
     }
 
@@ -112,18 +119,25 @@ fn backups_are_appointed_by_the_rules() {
         (workers([computing(5000)]).dismissed(1, computing(999)), &[Appoint(Reactor)]),
         (workers([computing(5000)]).dismissed(1, computing(1000)), &[Appoint(Jobs)]),
         // The limits on threads.
-        (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(2, BLOCKED), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint(Reactor)]),
+        (workers([BLOCKED]).dismissed(3, BLOCKED).no_reactors(), &[Dismiss]),
+        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(3, BLOCKED), &[Keep(Reactor)]),
+        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(2, BLOCKED), &[Keep(Jobs)]),
+        (workers([BLOCKED; 2]).last_has_jobs_run_by(SLOW).dismissed(1, BLOCKED), &[Appoint(Reactor), Keep(Jobs)]),
         (workers([BLOCKED]).dismissed(4, BLOCKED), &[Dismiss]),
         (workers([BLOCKED]).dismissed(4, RUNNING), &[Dismiss]),
         (workers([BLOCKED]).first_covered_by(BLOCKED).dismissed(3, BLOCKED), &[Keep(Jobs)]),
-        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint(Jobs), Dismiss]),
-        (workers([BLOCKED; 4]).dismissed(2, BLOCKED), &[Appoint(Jobs); 4]),
+        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint(Reactor), Dismiss]),
+        (workers([BLOCKED; 4]), &[Appoint(Jobs); 4]),
+        (workers([BLOCKED; 4]).dismissed(4, BLOCKED), &[Appoint(Reactor); 4]),
         (workers([BLOCKED]).dismissed(15, BLOCKED_LONG), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Appoint(Reactor)]),
+        (workers([BLOCKED]).dismissed(22, IN_PLACE), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Reactor)]),
         (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Appoint(Reactor)]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Appoint(Reactor)]),
         // A blocked poll may wait on any reactor.
         (workers([CLEANING_UP, ASLEEP]).shutting_down(0, false), &[Appoint(Reactor); 2]),
         (workers([RUNNING, ASLEEP]).shutting_down(0, true), &[Dismiss; 2]),
