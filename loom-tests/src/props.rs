@@ -42,6 +42,15 @@ impl Drop for Token {
     }
 }
 
+/// Runs a closure when dropped.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 /// An event that one task awaits. It orders nothing, so only the wake can make it visible.
 #[derive(Clone, Default)]
 pub struct Flag(Arc<(AtomicBool, std::sync::Mutex<Option<Waker>>)>);

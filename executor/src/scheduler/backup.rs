@@ -55,10 +55,8 @@ impl Scheduler {
 
     /// Makes a task of the oldest branch that a stalled runner offers, for threads that do not steal.
     pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
-        // A shutdown would not see the new task. The branch is dropped with its parent.
-        if !self.is_closed()
-            && let Some(job) = (runner.offers.oldest()).and_then(|it| runner.offers.steal(it, self))
-        {
+        // A shutdown sees the new task, for the runner cannot rest before the theft is over.
+        if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.offers.steal(it, self)) {
             let worker = &self.workers[worker];
             worker.branches.edit(|jobs| jobs.push_front(job));
             worker.runner.signal.notify();
@@ -112,11 +110,10 @@ impl Backup {
                 (Pause::Close, _) => runner.close(),
                 (_, None) => break,
                 (Pause::PollReactor, _) => _ = runner.poll_reactor(),
-                (Pause::Park, _) if runner.is_finished() => break,
-                (Pause::Park, Some(Duty::Jobs)) => _ = runner.park(|| self.sleep()),
-                (Pause::Park, Some(Duty::Reactor)) => {
-                    runner.end_search();
-                    self.sleep();
+                (Pause::Park, Some(duty)) => {
+                    if runner.rest(|| self.park(duty)).is_break() {
+                        break;
+                    }
                 }
             }
         }
@@ -151,6 +148,16 @@ impl Backup {
             runner.queue_as_backup(job);
         }
         ControlFlow::Continue(())
+    }
+
+    fn park(&self, duty: Duty) {
+        match duty {
+            Duty::Jobs => _ = self.runner.park(|| self.sleep()),
+            Duty::Reactor => {
+                self.runner.end_search();
+                self.sleep();
+            }
+        }
     }
 
     fn sleep(&self) {

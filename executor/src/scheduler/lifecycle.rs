@@ -3,8 +3,8 @@
 //! 1. **Close.** Spawns from outside are refused, and each runner gets a while to finish its poll.
 //! 2. **Cancel.** Every live job is aborted. Runners go on as before, except that they cancel each
 //!    job that they take, where it is allowed to run. So do the jobs that destructors spawn.
-//! 3. **Drain.** Whoever runs out of jobs looks for a live one, under a lock, so the last to look
-//!    finds none. The runners then leave.
+//! 3. **Drain.** The last runner to run out of jobs looks for a live one, under a lock that keeps
+//!    the others from going on. If it finds none, the runners leave.
 //! 4. **Stop tokio.** The reactors and the pool drop their tasks and drivers. This comes before the
 //!    drain if the last polls are blocked, for they may be waiting on those drivers.
 //! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
@@ -34,6 +34,9 @@ struct State {
     stage: Stage,
     /// Runners that may still be resuming jobs.
     polling: usize,
+    /// Runners that may be resuming or cancelling jobs. A scan beside one could pass a heap just
+    /// before a child appears in it, and reach the parent's just after the parent has ended.
+    working: usize,
     is_awaited: bool,
 }
 
@@ -52,6 +55,7 @@ impl Lifecycle {
             state: Mutex::new(State {
                 stage: Stage::Polling,
                 polling: workers,
+                working: workers,
                 is_awaited: true,
             }),
             changed: Condvar::default(),
@@ -89,7 +93,9 @@ impl Scheduler {
 
     /// Counts out workers whose threads could not be started.
     pub(crate) fn forget_workers(&self, count: usize) {
-        self.lifecycle.state.lock().polling -= count;
+        let mut state = self.lifecycle.state.lock();
+        state.polling -= count;
+        state.working -= count;
     }
 }
 
@@ -142,6 +148,7 @@ impl Runner {
             Stage::Cancelling => self.is_cancelling.set(true),
             Stage::Drained => return false,
         }
+        state.working += 1;
         true
     }
 
@@ -204,9 +211,20 @@ impl Scheduler {
 // 3. Drain.
 
 impl Runner {
-    /// For a runner that has run out of jobs.
-    pub(super) fn is_finished(&self) -> bool {
-        self.is_cancelling.get() && self.scheduler.try_drain()
+    /// For a runner that has run out of jobs: calls `sleep`, or breaks if every job has ended.
+    pub(super) fn rest(&self, sleep: impl FnOnce()) -> ControlFlow<()> {
+        let is_cancelling = self.is_cancelling.get();
+        let is_drained = is_cancelling && self.stop_working();
+        if !is_drained {
+            sleep();
+        }
+        if is_cancelling {
+            self.scheduler.lifecycle.state.lock().working += 1;
+        }
+        match is_drained {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
     }
 
     /// Undoes `join`.
@@ -214,8 +232,13 @@ impl Runner {
         if !self.is_cancelling.get() {
             self.stop_polling();
         }
-        // This thread may have ended the last job.
-        self.scheduler.try_drain();
+        self.stop_working();
+    }
+
+    /// Returns whether every job has ended.
+    fn stop_working(&self) -> bool {
+        self.scheduler.lifecycle.state.lock().working -= 1;
+        self.scheduler.try_drain()
     }
 }
 
@@ -232,7 +255,7 @@ impl Scheduler {
             });
             found.is_some()
         };
-        if state.stage == Stage::Cancelling && state.polling == 0 && !has_live_job() {
+        if state.stage == Stage::Cancelling && state.working == 0 && !has_live_job() {
             state.stage = Stage::Drained;
             // No sooner: until now a thief may make a task of a branch, which scans must find.
             *self.outside.lock() = None;

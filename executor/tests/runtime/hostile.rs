@@ -11,7 +11,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::oneshot;
 
 use crate::support::{DEADLINE, OnDrop, eventually, isolated};
-use crate::{block_worker, millis, run, runtime};
+use crate::{block_worker, gate, millis, run, runtime};
 
 /// Counts polls, and lets one wait for others.
 #[derive(Clone, Default)]
@@ -129,5 +129,29 @@ fn sockets_are_served_when_every_backup_waits_for_one() {
         for task in tasks {
             runtime.block_on(task).unwrap().unwrap();
         }
+    });
+}
+
+/// Blocks until the current runtime has begun to shut down.
+fn await_shutdown() {
+    let runtime = Handle::current();
+    let is_refused = move || runtime.block_on(runtime.spawn(async {})).is_err();
+    std::thread::spawn(|| eventually(is_refused))
+        .join()
+        .unwrap();
+}
+
+#[test]
+fn a_branch_that_its_sibling_waits_for_is_dropped_at_shutdown() {
+    isolated(|| {
+        let (runtime, (begin, begun)) = (runtime(1), mpsc::channel());
+        runtime.spawn(async move {
+            begin.send(()).unwrap();
+            await_shutdown();
+            let (gate, latch) = gate();
+            dunlin::fork::join(async { gate.block() }, async { drop(latch) }).await;
+        });
+        begun.recv().unwrap();
+        drop(runtime);
     });
 }

@@ -7,7 +7,7 @@ use dunlin::runtime::Runtime;
 use dunlin::task::{JoinHandle, spawn_pinned, yield_now};
 use dunlin::tls::thread_id;
 use dunlin_loom_tests::{
-    Flag, Gate, Token, explore, explore_schedules, finish, parked, race, runtime, saw,
+    Flag, Gate, OnDrop, Token, explore, explore_schedules, finish, parked, race, runtime, saw,
 };
 
 /// Blocks a worker until the gate opens, with `children` tasks in its run-next slot and its ring.
@@ -170,18 +170,10 @@ fn a_backup_races_with_the_shutdown() {
 
 #[test]
 fn a_backup_cancels_what_a_stalled_worker_waits_for() {
-    struct OpenOnDrop(Gate);
-
-    impl Drop for OpenOnDrop {
-        fn drop(&mut self) {
-            self.0.open();
-        }
-    }
-
     explore_schedules(1, &[], || {
         let gate = Gate::default();
         let (runtime, monitor, parent) = stalled(&gate, 0);
-        let opener = OpenOnDrop(gate);
+        let opener = OnDrop(move || gate.open());
         runtime.spawn(async move {
             let _opener = opener;
             pending::<()>().await;
@@ -189,6 +181,38 @@ fn a_backup_cancels_what_a_stalled_worker_waits_for() {
         let backup = monitor.appoint(0);
         runtime.shutdown_background();
         loom::future::block_on(parent).unwrap();
+        backup.dismiss();
+    });
+}
+
+/// The new task is in a heap that the worker's scan may have passed, and its parent in a later one.
+#[test]
+fn a_task_that_a_dismissed_backup_spawns_is_not_missed_by_the_drain() {
+    explore_schedules(2, &[], || {
+        let (gate, dropping) = (Gate::default(), Gate::default());
+        let (runtime, backup) = parked(|| {
+            let (runtime, opener, dropping) = (runtime(1), gate.clone(), dropping.clone());
+            let spawner = OnDrop(move || {
+                dropping.open();
+                loom::thread::yield_now();
+                opener.open();
+                let token = Token::default();
+                dunlin::spawn(async move { token.touch() });
+            });
+            runtime.spawn(async move {
+                dunlin::spawn(async move {
+                    let _held = spawner;
+                    pending::<()>().await;
+                });
+                gate.pass();
+            });
+            loom::thread::yield_now();
+            let monitor = Monitor(runtime.handle().clone());
+            monitor.set_stalled(0);
+            (runtime, monitor.appoint(0))
+        });
+        runtime.shutdown_background();
+        dropping.pass();
         backup.dismiss();
     });
 }

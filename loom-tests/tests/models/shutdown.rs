@@ -5,7 +5,7 @@ use std::future::pending;
 use dunlin::task::spawn_pinned;
 use dunlin::tls::thread_id;
 use dunlin_loom_tests::{
-    Flag, Gate, Token, explore, explore_schedules, parked, race, runtime, saw,
+    Flag, Gate, OnDrop, Token, explore, explore_schedules, parked, race, runtime, saw,
 };
 use loom::future::block_on;
 
@@ -15,14 +15,6 @@ fn endless() -> impl Future<Output = ()> + Send + 'static {
         saw("polled");
         token.touch();
         pending().await
-    }
-}
-
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
     }
 }
 

@@ -65,8 +65,11 @@ impl Worker {
         loop {
             match runner.run_steps(|tokio| self.step(tokio)) {
                 Pause::PollReactor => self.maintenance.resume_at(runner.poll_reactor()),
-                Pause::Park if runner.is_finished() => break,
-                Pause::Park => self.park(),
+                Pause::Park => {
+                    if runner.rest(|| self.park()).is_break() {
+                        break;
+                    }
+                }
                 Pause::Close => runner.close(),
             }
         }
