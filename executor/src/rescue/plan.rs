@@ -16,6 +16,8 @@ use crate::scheduler::{Duty, Phase, Wait};
 const LONG_COMPUTATION: Duration = Duration::from_millis(100);
 /// After this, a poll is taken to wait for something that only more threads, or a shutdown, can bring.
 const DEADLOCK: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for a poll that computes, before it takes that to be waiting too.
+const ENDLESS_COMPUTATION: Duration = Duration::from_secs(10);
 /// Besides one that only drives the reactor.
 const MAX_BACKUPS_PER_WORKER: usize = 16;
 
@@ -96,10 +98,6 @@ impl Thread {
         matches!(self.cause(), Some(Cause::Announced(_)))
     }
 
-    fn is_blocked(self) -> bool {
-        self.cause().is_some_and(|cause| cause != Cause::Computing)
-    }
-
     fn seems_deadlocked(self) -> bool {
         self.condition
             .stall()
@@ -116,8 +114,8 @@ impl Observations {
     fn orders(&self) -> Vec<Order> {
         let (mut cpus, mut threads) = (self.cpus_for_jobs(), self.available_threads());
         let mut places = self.places_for_jobs();
-        // A worker that cancels leaves its reactor alone, but a blocked poll may be waiting on it.
-        let covers_all = self.shutdown.is_some() && self.threads().any(Thread::is_blocked);
+        // A worker that cancels leaves its reactor alone, but a stalled poll may be waiting on it.
+        let covers_all = self.shutdown.is_some() && self.threads().any(Thread::is_stalled);
         let order = |worker: &Worker| {
             let has_place =
                 worker.backup_runs_jobs && worker.backup.is_some_and(|it| !it.is_stalled());
@@ -216,6 +214,10 @@ impl Observations {
             // The pinned jobs are dropped afterwards, and their destructors may need the drivers.
             Some(Cause::Announced(Wait::InPlace)) => !has_pinned_jobs || is_overdue(thread),
             Some(Cause::Blocked) => shutdown.is_awaited && is_overdue(thread),
+            // It may spin until one of tokio's tasks is dropped, or be blocked without the system saying.
+            Some(Cause::Computing) => {
+                shutdown.is_awaited && is_overdue(thread) && shutdown.age >= ENDLESS_COMPUTATION
+            }
             _ => false,
         };
         let worker_is_done = |it: &Worker| {
@@ -224,7 +226,7 @@ impl Observations {
         let backup_is_done = |it: Thread| it.phase != Phase::Jobs || may_fail(it, false);
         let can_be_cancelled = self.work_waits && self.places_for_jobs() > 0;
         !can_be_cancelled
-            && self.threads().any(Thread::is_blocked)
+            && self.threads().any(Thread::is_stalled)
             && self.workers.iter().all(worker_is_done)
             && self.backups().all(backup_is_done)
     }

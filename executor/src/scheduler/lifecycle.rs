@@ -6,7 +6,7 @@
 //! 3. **Drain.** The last runner to run out of jobs looks for a live one, under a lock that keeps
 //!    the others from going on. If it finds none, the runners leave.
 //! 4. **Stop tokio.** The reactors and the pool drop their tasks and drivers. This comes before the
-//!    drain if the last polls are blocked, for they may be waiting on those drivers.
+//!    drain if the last polls are stuck, for they may be waiting on those drivers.
 //! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
 
 use std::io;

@@ -138,8 +138,9 @@ fn backups_are_appointed_by_the_rules() {
         (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
         (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Appoint(Reactor)]),
         (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Appoint(Reactor)]),
-        // A blocked poll may wait on any reactor.
+        // A stalled poll may wait on any reactor.
         (workers([CLEANING_UP, ASLEEP]).shutting_down(0, false), &[Appoint(Reactor); 2]),
+        (workers([computing(9), ASLEEP]).shutting_down(0, true), &[Appoint(Reactor); 2]),
         (workers([RUNNING, ASLEEP]).shutting_down(0, true), &[Dismiss; 2]),
     ];
     for (seen, orders) in table {
@@ -169,6 +170,8 @@ fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
         (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
         (workers([BLOCKED_LONG]).no_work().shutting_down(1000, false), false),
         (workers([computing(5000)]).no_work().shutting_down(5000, true), false),
+        (workers([computing(5000)]).no_work().shutting_down(10_000, true), true),
+        (workers([computing(5000)]).no_work().shutting_down(10_000, false), false),
     ];
     for (seen, stops) in table {
         assert_eq!(plan(&seen).stop_tokio, stops, "{seen:#?}");
