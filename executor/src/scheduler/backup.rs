@@ -85,8 +85,6 @@ impl Scheduler {
             backup.runner.leave();
         }
         self.backups.lock().retain(|it| !Arc::ptr_eq(it, shared));
-        // The worker may be back, and asleep outside its reactor.
-        self.workers[worker].runner.signal.notify();
         match self.stage() {
             Stage::Drained => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),

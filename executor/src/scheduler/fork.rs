@@ -135,10 +135,10 @@ impl<'a> Forker<'a> {
         let branches = &runner.worker.branches;
         branches.edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
         runner.unpark();
-        match Arc::ptr_eq(&runner.shared, &runner.worker.runner) {
-            true => runner.hint(),
+        match runner.is_backup() {
+            false => runner.hint(),
             // A backup may be dismissed before it gets to the branch.
-            false => runner.scheduler.sleepers.notify(),
+            true => runner.scheduler.sleepers.notify(),
         }
     }
 

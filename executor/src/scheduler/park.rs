@@ -166,6 +166,10 @@ impl Runner {
         self.parker.in_reactor.set(true);
         let has_driven = self.scheduler.reactors.try_drive(self.index, until);
         self.parker.in_reactor.set(false);
+        // The worker may be back, and asleep outside its reactor. This thread's next job may block.
+        if has_driven && self.is_backup() {
+            self.worker.runner.signal.notify();
+        }
         has_driven
     }
 

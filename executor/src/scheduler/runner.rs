@@ -99,6 +99,10 @@ impl Runner {
         std::ptr::eq(&*self.scheduler, scheduler)
     }
 
+    pub(super) fn is_backup(&self) -> bool {
+        !Arc::ptr_eq(&self.shared, &self.worker.runner)
+    }
+
     pub(super) fn now(&self) -> Instant {
         self.scheduler.config.clock.now()
     }

@@ -79,7 +79,7 @@ impl Worker {
     fn park(&self) {
         let runner = &self.runner;
         self.thief.forget_thefts();
-        // A backup that has the reactor wakes this thread as it leaves.
+        // A backup that has the reactor wakes this thread as it lets go of it.
         let now = runner.park(|| match runner.is_cancelling.get() {
             false => runner.sleep_in_reactor(None),
             true => runner.sleep(None),
