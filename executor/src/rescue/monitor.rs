@@ -85,7 +85,8 @@ impl Monitor {
             let is_tick = now >= next_tick;
             if is_tick {
                 next_tick = now + TICK;
-                let before = std::mem::replace(&mut self.pool, scheduler.reactors.sample_pool());
+                let before = self.pool;
+                self.pool = self.sample_pool();
                 if !plan.may_doze || !self.pool.is_asleep() {
                     scheduler.reactors.thaw(before, self.pool);
                 }
@@ -207,7 +208,15 @@ impl Monitor {
         let scheduler = &self.watcher.scheduler;
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
         workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
-            && scheduler.reactors.sample_pool().is_asleep()
+            && self.sample_pool().is_asleep()
+    }
+
+    /// The threads of a pool that has been stopped leave without parking, and so seem awake.
+    fn sample_pool(&self) -> PoolSample {
+        match self.has_stopped_tokio {
+            true => PoolSample::default(),
+            false => self.watcher.scheduler.reactors.sample_pool(),
+        }
     }
 
     fn note_start<T>(&mut self, started: io::Result<T>) -> Option<T> {

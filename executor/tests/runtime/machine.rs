@@ -9,7 +9,7 @@ use dunlin::task::migrate_to;
 
 use crate::support::limits::set_limit;
 use crate::support::{eventually, isolated};
-use crate::{block_worker, millis, run, runtime};
+use crate::{block_worker, gate, millis, run, runtime};
 
 pub(crate) fn allowed_cpus() -> Vec<usize> {
     core_affinity::get_core_ids()
@@ -112,6 +112,23 @@ fn an_idle_runtime_never_wakes() {
             let before = context_switches();
             std::thread::sleep(millis(300));
             before.matches("(sleeping)").count() == 5 && context_switches() == before
+        });
+    });
+}
+
+#[test]
+fn a_shutdown_that_nobody_awaits_stops_ticking_over_a_poll_that_never_returns() {
+    isolated(|| {
+        let mut builder = Builder::new();
+        let runtime = builder.worker_threads(2).tokio_pool(true).build().unwrap();
+        let (gate, latch) = gate();
+        runtime.spawn(async { dunlin::task::block_in_place(|| gate.block()) });
+        latch.await_arrival();
+        runtime.shutdown_background();
+        eventually(|| {
+            let before = context_switches();
+            std::thread::sleep(millis(300));
+            context_switches() == before
         });
     });
 }
