@@ -45,7 +45,7 @@ pub(crate) fn start(
     let monitor = Monitor {
         watcher: Watcher {
             scheduler: scheduler.clone(),
-            reporter: Reporter::new(scheduler.threads.clone()),
+            reporter: Reporter::default(),
         },
         trackers: probes.iter().map(|_| StallTracker::default()).collect(),
         probes,

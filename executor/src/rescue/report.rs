@@ -4,6 +4,7 @@
 
 use std::io;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::{Duration, Instant};
 
 use crate::job::{JobRef, ignore_panic};
 use crate::scheduler::Phase;
@@ -14,6 +15,8 @@ use crate::sync::Arc;
 pub(super) const STACK_SIZE: usize = 2 << 20;
 /// Reports beyond this many are lost while the subscriber blocks.
 const BACKLOG: usize = 256;
+/// How long a shutdown waits for the last reports.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) enum Report {
     Stall {
@@ -57,19 +60,14 @@ impl Report {
 }
 
 /// Its thread starts at the first report, and ends after this is dropped.
+#[derive(Default)]
 pub(super) struct Reporter {
+    /// Apart from the runtime's, which a shutdown waits for without a limit.
     threads: Arc<Threads>,
     reports: Option<SyncSender<Report>>,
 }
 
 impl Reporter {
-    pub(super) fn new(threads: Arc<Threads>) -> Self {
-        Self {
-            threads,
-            reports: None,
-        }
-    }
-
     pub(super) fn send(&mut self, report: Report) {
         self.reports = self.reports.take().or_else(|| self.start());
         match &self.reports {
@@ -86,5 +84,13 @@ impl Reporter {
             Afterwards::Exit
         });
         started.ok().map(|()| sender)
+    }
+}
+
+impl Drop for Reporter {
+    /// The subscriber may be waiting for the thread that drops the runtime: for stdout's lock, say.
+    fn drop(&mut self) {
+        self.reports = None;
+        self.threads.join(Some(Instant::now() + PATIENCE));
     }
 }

@@ -51,7 +51,7 @@ impl Threads {
     }
 
     /// Returns whether every thread ended in time.
-    pub(super) fn join(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn join(&self, deadline: Option<Instant>) -> bool {
         let mut state = self.state.lock();
         while !state.running.is_empty() {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));

@@ -3,7 +3,7 @@
 //! Polls wait for each other rather than for the clock, so a pattern holds until the test ends it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use dunlin::runtime::{Handle, Runtime};
 use dunlin::task::{spawn_pinned, yield_now};
@@ -11,7 +11,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::oneshot;
 
 use crate::support::{DEADLINE, OnDrop, eventually, isolated};
-use crate::{block_worker, gate, millis, run, runtime};
+use crate::{Gate, block_worker, gate, millis, run, runtime};
 
 /// Counts polls, and lets one wait for others.
 #[derive(Clone, Default)]
@@ -152,6 +152,28 @@ fn a_branch_that_its_sibling_waits_for_is_dropped_at_shutdown() {
             dunlin::fork::join(async { gate.block() }, async { drop(latch) }).await;
         });
         begun.recv().unwrap();
+        drop(runtime);
+    });
+}
+
+#[test]
+fn a_subscriber_that_waits_for_the_dropping_thread_does_not_hang_the_drop() {
+    isolated(|| {
+        let (gate, subscriber) = gate();
+        let gate = Mutex::new(Some(gate));
+        let writer = move || {
+            gate.lock()
+                .unwrap()
+                .take()
+                .into_iter()
+                .for_each(Gate::block);
+            std::io::sink()
+        };
+        tracing_subscriber::fmt().with_writer(writer).init();
+        let runtime = runtime(1);
+        let worker = block_worker(&runtime, 0);
+        subscriber.await_arrival();
+        drop(worker);
         drop(runtime);
     });
 }
