@@ -106,7 +106,8 @@ impl Pool {
         if self.handle().is_none()
             && let Err(error) = self.start()
         {
-            tracing::error!("{error}");
+            // This may be in the middle of running a job, which must not unwind.
+            ignore_panic(|| tracing::error!("{error}"));
         }
         self.handle()
     }

@@ -170,3 +170,16 @@ fn under_tokio_pool_a_pool_that_cannot_start_fails_the_build() {
         assert!(run(&pooled(2), async { has_pool() }));
     });
 }
+
+#[test]
+fn a_subscriber_that_panics_over_the_pools_failure_loses_no_task() {
+    isolated(|| {
+        let writer = || -> std::io::Sink { panic!("the subscriber's own fault") };
+        tracing_subscriber::fmt().with_writer(writer).init();
+        let (runtime, _files) = (runtime(2), use_up_descriptors());
+        run(&runtime, async {
+            tokio::spawn(pending::<()>());
+            yield_now().await;
+        });
+    });
+}
