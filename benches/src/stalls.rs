@@ -11,12 +11,20 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     vec![
         Comparison::new(
             "stalls/ticks",
-            "a 1 ms sleep in a loop, beside two tasks for each worker that block 7 ms at a time",
+            "a 1 ms sleep in a loop, beside four tasks that block 7 ms at a time",
         )
         .figure(Figure::higher("ticks", "/s").bar("tokio", 1.0))
         .rounds(5)
         .probe("dunlin", ticks::<Dunlin>)
         .probe("tokio", ticks::<Tokio>),
+        Comparison::new(
+            "stalls/timer",
+            "a 1 ms sleep in a loop, beside four tasks that block 50 ms at a time",
+        )
+        .figure(Figure::lower("p99 of the sleep", "ns").at_most(20e6))
+        .rounds(5)
+        .probe("dunlin", timer::<Dunlin>)
+        .probe("tokio", timer::<Tokio>),
         Comparison::new(
             "stalls/child",
             "a task spawns a child that sleeps 1 ms, and blocks for 50 ms, beside a million idle tasks",
@@ -64,20 +72,32 @@ async fn sleeps() -> Vec<Duration> {
     lengths
 }
 
-fn ticks<R: Runtime>(params: Params) -> [f64; 1] {
-    let lengths = R::start(params).run(async move {
+fn p99(sorted: &[Duration]) -> [f64; 1] {
+    [sorted[sorted.len() * 99 / 100].as_nanos() as f64]
+}
+
+fn sleeps_beside_blockers<R: Runtime>(params: Params, block: Duration) -> Vec<Duration> {
+    R::start(params).run(async move {
         let blocker = |_| {
-            R::spawn(async {
+            R::spawn(async move {
                 loop {
-                    thread::sleep(millis(7));
+                    thread::sleep(block);
                     wake_self().await;
                 }
             })
         };
-        let _blockers: Vec<R::Task<()>> = (0..2 * params.workers).map(blocker).collect();
+        let _blockers: Vec<R::Task<()>> = (0..4).map(blocker).collect();
         sleeps().await
-    });
+    })
+}
+
+fn ticks<R: Runtime>(params: Params) -> [f64; 1] {
+    let lengths = sleeps_beside_blockers::<R>(params, millis(7));
     [lengths.len() as f64 / lengths.iter().sum::<Duration>().as_secs_f64()]
+}
+
+fn timer<R: Runtime>(params: Params) -> [f64; 1] {
+    p99(&sleeps_beside_blockers::<R>(params, millis(50)))
 }
 
 fn child<R: Runtime>(params: Params) -> [f64; 1] {
@@ -131,5 +151,5 @@ fn leaves(params: Params) -> [f64; 1] {
         dunlin::spawn(tree(20));
         sleeps().await
     });
-    [lengths[lengths.len() * 99 / 100].as_nanos() as f64]
+    p99(&lengths)
 }

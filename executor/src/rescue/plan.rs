@@ -18,6 +18,8 @@ const LONG_COMPUTATION: Duration = Duration::from_millis(100);
 const DEADLOCK: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for a poll that computes, before it takes that to be waiting too.
 const ENDLESS_COMPUTATION: Duration = Duration::from_secs(10);
+/// Few, because glibc sets 64 MiB of address space aside for each thread.
+const MIN_PROMPT_BACKUPS: usize = 5;
 /// Besides one that only drives the reactor.
 const MAX_BACKUPS_PER_WORKER: usize = 16;
 
@@ -186,7 +188,7 @@ impl Observations {
     }
 
     fn prompt_threads(&self) -> usize {
-        (2 * self.workers.len()).max(4)
+        (2 * self.workers.len()).max(MIN_PROMPT_BACKUPS)
     }
 
     /// How many of `backups` count toward the limits, and how many of those do not seem deadlocked.

@@ -20,7 +20,7 @@ use crate::support::{Ended, eventually, in_children, isolated};
 use crate::{block_worker, millis, run, runtime};
 
 /// How many backups a runtime of one or two workers starts at once.
-const PROMPT_BACKUPS: usize = 4;
+const PROMPT_BACKUPS: usize = 5;
 
 type Count = Arc<AtomicUsize>;
 

@@ -35,7 +35,7 @@ pub(crate) fn round(seed: u64, ledger: &Arc<Ledger>, fault: &str) -> Result<(), 
         .worker_threads(workers)
         .on_thread_start(move || _ = started.fetch_add(1, SeqCst))
         .build()?;
-    let prompt_backups = (2 * workers).max(4);
+    let prompt_backups = (2 * workers).max(5);
 
     if fault == "threads" {
         (0..64)
