@@ -23,7 +23,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     let comparison = |name, title, command: &'static [&str]| {
         let probe = |on_item, on_method| move |params| [build(params, command, on_item, on_method)];
         Comparison::new(name, title)
-            .figure(Figure::lower("time", "s"))
+            .figure(Figure::lower("time", "s").bar("async-trait", 0.9))
             .probe("dunlin", probe("", "#[dunlin::coroutine]"))
             .probe("async fn", probe("", ""))
             .probe("async-trait", probe("#[async_trait::async_trait]", ""))
