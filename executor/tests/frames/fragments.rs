@@ -154,3 +154,52 @@ fn a_fragment_in_a_macros_arguments_may_hold_an_exit_or_an_address() {
     define!(n, two, dunlin::side_exit!(same(-1)), *two + n);
     assert_eq!([0, 1].map(choose).map(run), [-1, 30]);
 }
+
+#[test]
+fn an_expression_may_come_before_the_else_of_a_let() {
+    macro_rules! define {
+        ($found:expr) => {
+            #[dunlin::coroutine]
+            async fn or_zero() -> u8 {
+                let Some(found) = $found else { return 0 };
+                found
+            }
+        };
+    }
+    define!(1u8.checked_add(2));
+    assert_eq!(run(or_zero()), 3);
+}
+
+#[test]
+fn a_labelled_loop_may_be_the_value_of_a_break() {
+    macro_rules! define {
+        ($value:expr) => {
+            #[allow(clippy::never_loop)]
+            #[dunlin::coroutine]
+            async fn broken() -> u8 {
+                loop {
+                    break $value;
+                }
+            }
+        };
+    }
+    define!('inner: loop {
+        break 'inner 3;
+    });
+    assert_eq!(run(broken()), 3);
+}
+
+#[test]
+fn an_item_that_calls_a_macro_ends_its_statement() {
+    macro_rules! define {
+        ($item:item) => {
+            #[dunlin::coroutine]
+            async fn twice() -> [u8; 2] {
+                $item
+                [KEY.with(|value| *value); 2]
+            }
+        };
+    }
+    define!(dunlin::thread_local!(static KEY: u8 = 3););
+    assert_eq!(run(twice()), [3, 3]);
+}

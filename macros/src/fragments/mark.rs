@@ -3,7 +3,9 @@
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Expr, Item, Lifetime, Lit, PathArguments, TraitBound, TypePath, Visibility, parse2};
+use syn::{
+    Expr, Item, ItemMacro, Lifetime, Lit, PathArguments, TraitBound, TypePath, Visibility, parse2,
+};
 
 use super::{is_let, is_punct, opens_arguments};
 
@@ -64,12 +66,17 @@ fn mark(
         match previous {
             // syn would take a block after `..` for that of a `for`, which only one can be.
             Some(dot) if is_punct(dot, '.') && next.is_some_and(may_follow_a_range) => {}
+            // A label that begins it is not that of the `break`.
+            Some(TokenTree::Ident(keyword)) if keyword == "break" => {}
             Some(TokenTree::Punct(operator)) if !matches!(operator.as_char(), ';' | '>') => {
                 return refill(fragment, content);
             }
             // It may begin a statement or an arm, which it then ends, as it does with no brackets.
             _ => return content,
         }
+    } else if parse2::<ItemMacro>(content.clone()).is_ok_and(|item| item.semi_token.is_some()) {
+        // In brackets, syn would take it for the start of an expression.
+        return content;
     } else if is_a_bound(&content, previous) || is_self_contained(&content) {
         return refill(fragment, content);
     }
@@ -113,7 +120,7 @@ fn may_follow_a_range(next: &TokenTree) -> bool {
 
 fn cannot_continue_an_expression(next: &TokenTree) -> bool {
     match next {
-        TokenTree::Ident(word) => word != "as",
+        TokenTree::Ident(word) => word != "as" && word != "else",
         TokenTree::Literal(_) => true,
         TokenTree::Group(group) => matches!(group.delimiter(), Delimiter::Brace | Delimiter::None),
         TokenTree::Punct(punct) => match punct.as_char() {
