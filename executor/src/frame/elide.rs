@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::pin::Pin;
+use std::sync::atomic::AtomicU8;
 use std::task::{Context, Poll};
 
 use super::layout::{ByValue, travels_by_value};
@@ -53,6 +54,9 @@ impl<A> Drop for Carried<A> {
 /// An elided frame: the stages of `body` with no header, as aligned as `Align`. Arguments that
 /// travel by value need no stage of their own.
 pub struct Elided<A, G, F, Align> {
+    /// rustc looks through a future and all that it awaits for an `UnsafeCell`, and counts each layer
+    /// against the recursion limit. This ends the search, so that frames can nest deeper.
+    _cell: [AtomicU8; 0],
     stage: Stage<A, G, F>,
     _align: [Align; 0],
 }
@@ -75,6 +79,7 @@ impl<A, G: FnOnce(Carried<A>) -> F, F, Align> Elided<A, G, F, Align> {
             false => Stage::Staged(body, arguments),
         };
         Self {
+            _cell: [],
             stage,
             _align: align,
         }

@@ -44,6 +44,35 @@ fn an_elided_callee_lies_in_its_caller_and_allocates_nothing() {
     assert_eq!(allocations(|| assert_eq!(run(callee::<5000>()), 1)), 1);
 }
 
+/// rustc lays these out in order, each from the last. From the other end it would go too deep.
+mod nested {
+    macro_rules! nest {
+        ($($caller:ident)* => $($callee:ident)*) => {$(
+            #[dunlin::coroutine(elide)]
+            pub(super) async fn $caller(n: u64) -> u64 {
+                $callee(n).await + 1
+            }
+        )*};
+    }
+    async fn innermost(n: u64) -> u64 {
+        n
+    }
+    nest! {
+        a0 a1 a2 a3 a4 a5 a6 a7 a8 a9 b0 b1 b2 b3 b4 b5 b6 b7 b8 b9
+        c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 d0 d1 d2 d3 d4 d5 d6 d7 d8 d9
+        e0 e1 e2 e3 e4 e5 e6 e7 e8 e9 f0 f1 f2 f3 f4 f5 f6 f7 f8 f9
+        =>
+        innermost a0 a1 a2 a3 a4 a5 a6 a7 a8 a9 b0 b1 b2 b3 b4 b5 b6 b7 b8
+        b9 c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 d0 d1 d2 d3 d4 d5 d6 d7 d8
+        d9 e0 e1 e2 e3 e4 e5 e6 e7 e8 e9 f0 f1 f2 f3 f4 f5 f6 f7 f8
+    }
+}
+
+#[test]
+fn elided_frames_that_follow_their_callees_nest_sixty_deep() {
+    assert_eq!(run(nested::f9(0)), 60);
+}
+
 #[dunlin::coroutine]
 async fn hold<T: PartialEq + Send + Sync>(value: T, expected: &T) -> bool {
     black_box(&value);
