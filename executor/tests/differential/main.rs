@@ -70,6 +70,10 @@ fn a_coroutine_is_accepted_and_behaves_as_the_async_fn() {
     let mut differences = Vec::new();
     for (case, outcomes) in cases.iter().zip(outcomes.chunks(VARIANTS.len())) {
         let plain = &outcomes[0];
+        // The manual's table: a coroutine's result may elide a lifetime where rustc will not choose.
+        if plain.as_ref().is_err_and(|error| error.contains("E0106")) {
+            continue;
+        }
         let mut variants = VARIANTS.iter().zip(outcomes);
         if let Some(((attribute, _), other)) =
             variants.find(|(_, other)| other.as_ref().ok() != plain.as_ref().ok())

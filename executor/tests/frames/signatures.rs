@@ -651,3 +651,26 @@ fn a_method_with_an_associated_type_works_through_dyn() {
     let service: &dyn Service<Request = String> = &();
     assert_eq!(run(service.call("ab".into())), 2);
 }
+
+#[test]
+#[allow(clippy::boxed_local)]
+fn a_result_takes_the_only_lifetime_that_the_parameters_have() {
+    struct Name<'a>(&'a str);
+    impl<'a> Name<'a> {
+        #[dunlin::coroutine]
+        async fn text(self: Box<Name<'a>>) -> &str {
+            self.0
+        }
+    }
+    #[dunlin::coroutine]
+    async fn larger<'a>(a: &'a str, b: &'a str) -> &str {
+        a.max(b)
+    }
+    #[dunlin::coroutine]
+    async fn first(mut all: impl Iterator<Item = &str> + Send) -> Option<&str> {
+        all.next()
+    }
+    assert_eq!(run(Box::new(Name("a")).text()), "a");
+    assert_eq!(run(larger("a", "b")), "b");
+    assert_eq!(run(first("a b".split(' '))), Some("a"));
+}

@@ -94,7 +94,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
         Some(block) => ramp(&mut sig, block, &result.inferable, &config),
         None => quote!(;),
     };
-    let sig = signature::of_ramp(sig, &result, &config);
+    let sig = signature::of_ramp(sig, &config);
     let quiet = quote! {
         #[allow(
             mismatched_lifetime_syntaxes,

@@ -42,16 +42,15 @@ pub(crate) fn result_type(output: &ReturnType, dunlin: &TokenStream) -> ResultTy
     }
 }
 
-/// Turns the signature of an `async fn` into that of its ramp. The result's elided lifetimes stay
-/// so, since rustc resolves them in the same way for both.
-pub(super) fn of_ramp(mut sig: Signature, result: &ResultType, config: &Config) -> TokenStream {
+/// Turns the signature of an `async fn` into that of its ramp.
+pub(super) fn of_ramp(mut sig: Signature, config: &Config) -> TokenStream {
     let span = generated(sig.ident.span());
-    let written = &result.written;
+    let fresh = name_elided_lifetimes(&mut sig);
+    let written = result_type(&sig.output, &config.dunlin.at(span)).written;
     sig.asyncness = None;
     sig.output = ReturnType::Default;
     let clause = sig.generics.where_clause.take();
     let predicates = clause.iter().flat_map(|clause| &clause.predicates);
-    let fresh = name_elided_lifetimes(&mut sig);
     let (future, bounds) = if config.elide {
         // This `impl` belongs to edition 2024, so it captures every lifetime.
         let send = (config.send).then(|| quote_spanned!(span=> + ::core::marker::Send));
@@ -75,14 +74,18 @@ pub(super) fn of_ramp(mut sig: Signature, result: &ResultType, config: &Config) 
 
 /// Gives each elided lifetime in the parameters a name of its own. One shared name would not do,
 /// since `&mut &str` is invariant.
+///
+/// If the parameters have only one lifetime, the result's elided ones take it, even where rustc would
+/// refuse to choose. Any other choice is left to rustc, which makes it as for the `async fn`.
 fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
-    let mut fresh = Vec::new();
+    let (mut fresh, mut seen) = (Vec::new(), Vec::new());
     let mut visitor = Lifetimes(|lifetime: &mut Lifetime| {
         if lifetime.ident == "_" {
             let name = format!("'dunlin_{}", fresh.len());
             *lifetime = Lifetime::new(&name, generated(lifetime.span()));
             fresh.push(lifetime.clone());
         }
+        seen.push(lifetime.clone());
     });
     for input in &mut sig.inputs {
         match input {
@@ -93,6 +96,15 @@ fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
                 _ => {}
             },
         }
+    }
+    seen.dedup_by(|a, b| a.ident == b.ident);
+    if let [sole] = &seen[..] {
+        let resolve = |lifetime: &mut Lifetime| {
+            if lifetime.ident == "_" {
+                *lifetime = sole.clone();
+            }
+        };
+        Lifetimes(resolve).visit_return_type_mut(&mut sig.output);
     }
     for lifetime in &fresh {
         declare(sig, lifetime);
