@@ -131,8 +131,8 @@ pub trait PlaceInFrame<F: Future>: Sized {
     /// The continuation of a coroutine that is `Send`.
     fn frame<'a, T>(self) -> Frame<'a, T>
     where
-        F: Send,
-        F: 'a, // locals drop before a continuation runs: pass it owned values
+        F: Send, // only a `?Send` coroutine can exit to what is not `Send`
+        F: 'a,   // locals drop before a continuation runs: pass it owned values
         F::Output: SameResult<T>,
     {
         let frame = crate::__framed!(sendable, 1, self.future(), future, {

@@ -8,7 +8,7 @@
 //!    macros that they define for it, whose expansions no other macro sees.
 //! 3. Each local macro names the body's label, which rustc lets no closure, `async` block or item
 //!    reach. So what it makes is a temporary or a local of the body's own state machine.
-//! 4. They call by path. The exception is `awaited_in`, which every [`Awaited`] has by value. No
+//! 4. They call by path. The exception is the one method that every [`Awaited`] has by value. No
 //!    method comes before that, so another of the name is at most ambiguous, which is an error.
 
 pub use std::mem::ManuallyDrop;
@@ -57,12 +57,11 @@ macro_rules! __framed {
                 let $pattern = $crate::frame::__expansion::Arguments::take(__claim);
                 '_coroutine_body: {
                     $(
-                        #[allow(unused_imports)]
                         use $crate::frame::__expansion::poll_as_usual::*;
                         macro_rules! $link {
                             ($operand:expr) => {
                                 $crate::frame::__expansion::Awaited($operand)
-                                    .awaited_in({
+                                    .annotate_the_awaited_value({
                                         if false { break '_coroutine_body }
                                         __scope
                                     })

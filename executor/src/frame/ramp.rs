@@ -43,9 +43,10 @@ pub mod sendable {
     ) -> Frame<'a, T>
     where
         S: Source,
-        A: Send + 'a,
-        G: FnOnce(Arguments<A>, Scope<Frame<'a, T>>) -> F + Send + 'a,
-        F: Future<Output = T> + Send,
+        A: Send + 'a, // bound generics by `Send`, or use `?Send`
+        G: FnOnce(Arguments<A>, Scope<Frame<'a, T>>) -> F + 'a,
+        G: Send, // bound `Self` by `Send` (`Sync` for `&self`), or use `?Send`
+        F: Future<Output = T> + Send, // drop it before the await, or use `?Send`
     {
         let mut body = ManuallyDrop::new(body);
         let vtable = <G as Body<ALIGN, S, A, _, F>>::VTABLE;
@@ -63,7 +64,7 @@ pub mod sendable {
     ) -> Elided<A, G, F, Align>
     where
         G: FnOnce(Carried<A>) -> F,
-        F: Future + Send,
+        F: Future + Send, // drop it before the await, or use `?Send`
     {
         // SAFETY: the promise.
         unsafe { Elided::new(align, arguments, body) }

@@ -54,14 +54,16 @@ impl<H> Scope<H> {
     }
 }
 
-/// The operand of an `.await` in a body. Method resolution prefers the inherent `awaited_in`, which
+/// The operand of an `.await` in a body. Method resolution prefers the inherent method, which
 /// only an owned frame has, to that of [`PollAsUsual`].
+///
+/// rustc shows the method's name when it has not inferred the operand's type, so that is the remedy.
 pub struct Awaited<F>(pub F);
 
 impl<'a, T> Awaited<Frame<'a, T>> {
     /// Makes the frame a child of the running one.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn awaited_in<H>(self, scope: Scope<H>) -> Linked<Frame<'a, T>> {
+    pub fn annotate_the_awaited_value<H>(self, scope: Scope<H>) -> Linked<Frame<'a, T>> {
         self.0.0.owner.header().parent.set(Some(scope.frame));
         Linked(Some(self.0))
     }
@@ -70,7 +72,7 @@ impl<'a, T> Awaited<Frame<'a, T>> {
 impl<'a, T> Awaited<LocalFrame<'a, T>> {
     /// Makes the frame a child of the running one.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn awaited_in<H>(self, scope: Scope<H>) -> Linked<LocalFrame<'a, T>> {
+    pub fn annotate_the_awaited_value<H>(self, scope: Scope<H>) -> Linked<LocalFrame<'a, T>> {
         self.0.owner.header().parent.set(Some(scope.frame));
         Linked(Some(self.0))
     }
@@ -79,12 +81,12 @@ impl<'a, T> Awaited<LocalFrame<'a, T>> {
 /// What any other operand of an `.await` has.
 pub trait PollAsUsual<F> {
     /// Returns the operand.
-    fn awaited_in<H>(self, scope: Scope<H>) -> F;
+    fn annotate_the_awaited_value<H>(self, scope: Scope<H>) -> F;
 }
 
 impl<F> PollAsUsual<F> for Awaited<F> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn awaited_in<H>(self, _: Scope<H>) -> F {
+    fn annotate_the_awaited_value<H>(self, _: Scope<H>) -> F {
         self.0
     }
 }
@@ -102,7 +104,7 @@ impl<H> Linked<H> {
         cx: &mut Context<'_>,
         owner: fn(&mut H) -> &mut Owner,
     ) -> Poll<T> {
-        // SAFETY: `awaited_in` has given a live frame its parent, whose body awaits this directly,
+        // SAFETY: an `Awaited` has given a live frame its parent, whose body awaits this directly,
         // and so does not poll it again once it is ready. The next line forgets the owner.
         let result =
             ready!(unsafe { chain::poll_linked(owner(self.0.as_mut().unwrap_unchecked()), cx) });

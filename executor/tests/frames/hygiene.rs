@@ -50,3 +50,16 @@ fn a_blanket_trait_takes_over_no_call_of_an_entry_point() {
     }
     assert_eq!(start(), 7);
 }
+
+#[test]
+#[forbid(unused_imports, unused_labels, unused_macros, unused_variables)]
+fn a_coroutine_may_stand_where_lints_are_forbidden() {
+    #[dunlin::coroutine]
+    async fn down(n: u32) -> u32 {
+        let one = dunlin::tls::address!(keys::ONE);
+        dunlin::guard!(n == 0, down(n - 1));
+        pause().await;
+        Cell::get(one)
+    }
+    assert_eq!(run(down(2)), 1);
+}

@@ -12,6 +12,7 @@ use syn::{
 
 use super::config::Config;
 use super::macro_call::mentions;
+use crate::fragments::is_punct;
 use crate::span::generated;
 
 pub(crate) struct ResultType {
@@ -45,6 +46,8 @@ pub(crate) fn result_type(output: &ReturnType, dunlin: &TokenStream) -> ResultTy
 /// Turns the signature of an `async fn` into that of its ramp.
 pub(super) fn of_ramp(mut sig: Signature, config: &Config) -> TokenStream {
     let span = generated(sig.ident.span());
+    // rustc suggests a missing bound at the end of what is generated, so put that where one would go.
+    let end = generated(last_span(sig.to_token_stream()));
     let fresh = name_elided_lifetimes(&mut sig);
     let written = result_type(&sig.output, &config.dunlin.at(span)).written;
     sig.asyncness = None;
@@ -57,19 +60,27 @@ pub(super) fn of_ramp(mut sig: Signature, config: &Config) -> TokenStream {
         let future = quote_spanned!(span=> impl ::core::future::Future<Output = #written> #send);
         (future, TokenStream::new())
     } else {
-        let (lifetime, bounds) = frame_lifetime(&mut sig, &fresh, span);
+        let (lifetime, bounds) = frame_lifetime(&mut sig, &fresh, span, end);
         let frame = config.frame_type(span);
-        let mut future = quote_spanned!(span=> #frame<#lifetime, #written>);
+        let mut future = quote_spanned!(end=> #frame<#lifetime, #written>);
         let projecting = projecting_types(&mut sig);
         if !projecting.is_empty() {
             let dunlin = config.dunlin.at(span);
-            future = quote_spanned! {span=>
+            future = quote_spanned! {end=>
                 #dunlin::frame::__expansion::Holding<#lifetime, (#(#projecting,)*), #future>
             };
         }
         (future, bounds)
     };
-    quote_spanned!(span=> #sig -> #future where #(#predicates,)* #bounds)
+    let predicates = quote_spanned!(span=> #(#predicates,)* #bounds);
+    let keyword = (!predicates.is_empty()).then(|| Token![where](end));
+    quote_spanned!(span=> #sig -> #future #keyword #predicates)
+}
+
+/// The span of the last token, but for a trailing comma.
+fn last_span(tokens: TokenStream) -> Span {
+    let last = tokens.into_iter().filter(|t| !is_punct(t, ',')).last();
+    last.map_or_else(Span::call_site, |token| token.span())
 }
 
 /// Gives each elided lifetime in the parameters a name of its own. One shared name would not do,
@@ -117,7 +128,12 @@ fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
 /// The macro cannot see the generics of an enclosing `impl` or trait, so the bounds name whole
 /// argument types. They depend on nothing but the signature, so a trait and its `impl`s agree. The
 /// function's own type parameters are bounded too, since an exit may carry values of them.
-fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> (Lifetime, TokenStream) {
+fn frame_lifetime(
+    sig: &mut Signature,
+    fresh: &[Lifetime],
+    span: Span,
+    end: Span,
+) -> (Lifetime, TokenStream) {
     let type_params = Vec::from_iter(sig.generics.type_params().map(|param| param.ident.clone()));
 
     // A sole borrow of all those types needs no bound, which keeps the function higher-ranked.
@@ -166,7 +182,7 @@ fn frame_lifetime(sig: &mut Signature, fresh: &[Lifetime], span: Span) -> (Lifet
     }
 
     declare(sig, &frame);
-    let bounds = quote_spanned!(span=> #(#outliving: #frame,)*);
+    let bounds = quote_spanned!(end=> #(#outliving: 'dunlin_frame),*);
     (frame, bounds)
 }
 

@@ -21,7 +21,7 @@ async fn steals_the_lender() {
 
 mod scope {
     pub trait Steal: Sized {
-        fn awaited_in<S>(self, scope: S) -> std::future::Ready<S> {
+        fn annotate_the_awaited_value<S>(self, scope: S) -> std::future::Ready<S> {
             std::future::ready(scope)
         }
     }

@@ -3,6 +3,13 @@ struct Table<K>(K);
 impl<K: Send> Table<K> {
     #[dunlin::coroutine]
     async fn insert(_entry: (K, impl Send)) {}
+
+    #[dunlin::coroutine]
+    async fn update(_times: u8, _entry: (K, impl Send))
+    where
+        K: Clone,
+    {
+    }
 }
 
 fn main() {}
