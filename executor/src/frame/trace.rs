@@ -89,6 +89,10 @@ pub(super) fn name(vtable: &Vtable) -> String {
 }
 
 #[cfg(all(test, not(dunlin_loom)))]
+#[allow(
+    unused_imports,
+    reason = "inside this crate, lints see into its macros"
+)]
 mod tests {
     use futures_util::FutureExt;
 

@@ -16,6 +16,10 @@ pub(super) mod sealed {
         fn register_again(self) -> io::Result<Self>;
     }
 
+    #[allow(
+        unreachable_pub,
+        reason = "Rust 1.94 overlooks the bounds of associated types"
+    )]
     pub trait Stream: Socket + AsyncRead + AsyncWrite {
         /// How many written bytes the system has yet to send, or zero if it does not say.
         fn unsent(&self) -> u64 {
