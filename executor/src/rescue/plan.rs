@@ -6,10 +6,12 @@
 //! 3. If none is left over, one backup runs jobs all the same once the computing has lasted long.
 //! 4. A backup that stalls is replaced. Threads are limited, and come slowly beyond the first few.
 //! 5. One thread for each worker is kept from jobs, for all the others may be waiting on a reactor.
+//! 6. While jobs wait and no worker sleeps, a worker that stays in `block_in_place` leaves its CPU
+//!    to a backup.
 
 use std::time::Duration;
 
-use super::detect::{Cause, Condition};
+use super::detect::{Cause, Condition, TICK};
 use crate::scheduler::{Duty, Phase, Wait};
 
 /// How long every worker's CPU is taken before one more is used.
@@ -149,7 +151,7 @@ impl Observations {
     /// How many backups may run jobs.
     fn cpus_for_jobs(&self) -> usize {
         if !self.workers.iter().all(|worker| worker.thread.is_stalled()) {
-            return 0;
+            return self.cpus_left_in_place();
         }
         let computing_for = |thread: Thread| match thread.condition {
             Condition::Stalled(Cause::Computing, length) => Some(length),
@@ -166,6 +168,23 @@ impl Observations {
             Some(left_over) => left_over,
             None => (shortest >= DEADLOCK).into(),
         }
+    }
+
+    /// How many backups may run jobs beside the workers that have not stalled. A worker that sleeps
+    /// can do more than a backup, and must not lose a notification to one.
+    fn cpus_left_in_place(&self) -> usize {
+        let workers = || self.workers.iter().map(|worker| worker.thread);
+        if !self.work_waits || workers().any(|it| it.phase == Phase::Asleep) {
+            return 0;
+        }
+        // A backup polls at a higher cost than a worker, which a shorter wait would not repay.
+        let stays_in_place = |it: &Thread| match it.condition {
+            Condition::Stalled(Cause::Announced(Wait::InPlace), length) => length >= TICK,
+            _ => false,
+        };
+        let computes = |it: &Thread| it.cause() == Some(Cause::Computing);
+        let given_up = workers().filter(stays_in_place).count();
+        given_up.saturating_sub(self.backups().filter(computes).count())
     }
 
     /// How many more backups may be appointed.

@@ -58,6 +58,27 @@ fn a_stuck_workers_queues_are_served_by_a_worker_that_never_idles() {
 }
 
 #[test]
+fn a_backup_runs_tasks_for_a_worker_in_block_in_place_while_the_other_is_busy() {
+    let (runtime, (gate, latch)) = (runtime(2), gate());
+    runtime.spawn(async move {
+        migrate_to(0).await;
+        task::block_in_place(|| gate.block())
+    });
+    latch.await_arrival();
+    let (reports, report) = mpsc::channel();
+    for _ in 0..16 {
+        let reports = reports.clone();
+        runtime.spawn(async move {
+            while worker_index() != Some(0) {
+                yield_now().await
+            }
+            reports.send(())
+        });
+    }
+    report.recv_timeout(DEADLINE).unwrap();
+}
+
+#[test]
 fn a_stuck_workers_timers_sockets_and_tokio_tasks_are_served() {
     for workers in [1, 2] {
         let (runtime, (gate, latch)) = (runtime(workers), gate());

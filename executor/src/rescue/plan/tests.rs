@@ -100,6 +100,13 @@ fn backups_are_appointed_by_the_rules() {
         (workers([BLOCKED, RUNNING]).no_reactors(), &[Dismiss; 2]),
         (workers([IN_TOKIO_TASK, RUNNING]), &[Dismiss; 2]),
         (workers([BLOCKED, RUNNING]).first_covered_by(IN_TOKIO_TASK), &[Keep(Reactor), Dismiss]),
+        // The others are busy, and `block_in_place` has given a CPU up.
+        (workers([IN_PLACE_LONG, RUNNING]), &[Appoint(Jobs), Dismiss]),
+        (workers([IN_PLACE_LONG, IN_PLACE_LONG, SLOW]), &[Appoint(Jobs), Appoint(Jobs), Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING]).no_work(), &[Appoint(Reactor), Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING, ASLEEP]), &[Appoint(Reactor), Dismiss, Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING]).first_covered_by(computing(9)), &[Appoint(Reactor), Dismiss]),
+        (workers([IN_PLACE, RUNNING]), &[Appoint(Reactor), Dismiss]),
         // None can.
         (workers([BLOCKED]), &[Appoint(Jobs)]),
         (workers([BLOCKED]).no_work(), &[Appoint(Jobs)]),
