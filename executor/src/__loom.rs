@@ -174,7 +174,7 @@ impl Backup {
     /// Returns when the thread has ended.
     pub fn dismiss(self) {
         *self.duty.lock() = None;
-        self.shared.signal.notify();
+        self.shared.interrupt();
         self.thread.join().unwrap();
     }
 }

@@ -57,7 +57,7 @@ impl Backup {
     pub(super) fn assign(&self, assignment: Option<(usize, Duty)>) -> bool {
         let mut state = self.shared.state.lock();
         if std::mem::replace(&mut state.assignment, assignment) != assignment {
-            self.shared.runner.signal.notify();
+            self.shared.runner.interrupt();
         }
         !state.is_retired
     }
@@ -67,7 +67,7 @@ impl Drop for Backup {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         (state.assignment, state.is_retired) = (None, true);
-        self.shared.runner.signal.notify();
+        self.shared.runner.interrupt();
     }
 }
 

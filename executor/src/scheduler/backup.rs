@@ -7,10 +7,12 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use super::clock::Pacer;
 use super::queues::in_turn;
 use super::role::Role;
-use super::runner::{Pause, Runner};
-use super::{Phase, RunnerShared, Scheduler, Stage};
+use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
+use super::{Phase, RunnerShared, Scheduler, Stage, WorkerShared};
+use crate::job::Job;
 use crate::reactor::Chooser;
 use crate::sync::Arc;
 
@@ -70,7 +72,7 @@ impl Scheduler {
     }
 
     /// Covers for `worker` on this thread, until `duty` gives none. Whoever changes its answer must
-    /// notify the signal of `shared`. It breaks if the scheduler will never need a backup again.
+    /// interrupt `shared`. It breaks if the scheduler will never need a backup again.
     pub(crate) fn cover(
         self: &Arc<Self>,
         worker: usize,
@@ -78,7 +80,8 @@ impl Scheduler {
         duty: impl Fn() -> Option<Duty>,
     ) -> ControlFlow<()> {
         let runner = Runner::new(self.clone(), shared.clone(), worker);
-        let backup = Backup { runner };
+        let pacer = Pacer::new(runner.now(), MAX_POLLS_UNCHECKED);
+        let backup = Backup { runner, pacer };
         self.backups.lock().push(shared.clone());
         if backup.runner.join() {
             Role::Backup(&backup.runner).during(|| backup.run(duty));
@@ -95,6 +98,7 @@ impl Scheduler {
 /// Its first job may be its last, so it must not begin any rotation afresh.
 struct Backup {
     runner: Runner,
+    pacer: Pacer,
 }
 
 impl Backup {
@@ -103,7 +107,8 @@ impl Backup {
         runner.wake_up(Phase::Jobs);
         runner.parker.make_reactor_due();
         loop {
-            let pause = runner.run_steps(|tokio| self.step(duty(), tokio));
+            self.pacer.restart(runner.now(), 1);
+            let pause = runner.run_steps(|tokio| self.step(&duty, tokio));
             match (pause, duty()) {
                 (Pause::Close, _) => runner.close(),
                 (_, None) => break,
@@ -119,9 +124,24 @@ impl Backup {
         runner.shared.vitals.set_phase(Phase::Asleep);
     }
 
-    fn step(&self, duty: Option<Duty>, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
+    fn step(&self, duty: impl Fn() -> Option<Duty>, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
+        let runner = &self.runner;
+        if self.pacer.step() || runner.shared.needs_maintenance() {
+            runner.shared.begin_maintenance();
+            self.maintain(duty())?;
+        }
+        let Some(job) = self.take() else {
+            return ControlFlow::Break(Pause::Park);
+        };
+        if let Some(job) = runner.poll(job, tokio) {
+            runner.queue_as_backup(job);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn maintain(&self, duty: Option<Duty>) -> ControlFlow<Pause> {
         let (runner, now) = (&self.runner, self.runner.now());
-        runner.shared.begin_maintenance();
+        self.pacer.adjust(now);
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }
@@ -132,20 +152,33 @@ impl Backup {
             return ControlFlow::Break(Pause::PollReactor);
         }
         runner.renew_allowances(now);
-        let scheduler = &runner.scheduler;
+        ControlFlow::Continue(())
+    }
+
+    /// A job of a stalled worker or of the shared queue, or else one that any thief could take.
+    fn take(&self) -> Option<Job> {
+        let scheduler = &self.runner.scheduler;
         let take = |source: usize| match scheduler.workers.get(source) {
             // Work that needs a worker to run on may need none to be cancelled.
-            Some(worker) => worker.take_in_place(runner.is_cancelling.get()),
+            Some(worker) if worker.is_stalled() => {
+                worker.take_in_place(self.runner.is_cancelling.get())
+            }
+            Some(_) => None,
             None => scheduler.shared.pop(),
         };
-        let sources = scheduler.workers.len() + 1;
-        let Some(job) = in_turn(&scheduler.next_backup_source, sources, take) else {
-            return ControlFlow::Break(Pause::Park);
+        let steal = |worker: &Arc<WorkerShared>| {
+            worker
+                .ring
+                .steal_up_to(1)
+                .next()
+                .or_else(|| worker.branches.pop())
         };
-        if let Some(job) = runner.poll(job, tokio) {
-            runner.queue_as_backup(job);
-        }
-        ControlFlow::Continue(())
+        in_turn(
+            &scheduler.next_backup_source,
+            scheduler.workers.len() + 1,
+            take,
+        )
+        .or_else(|| scheduler.workers.iter().find_map(steal))
     }
 
     fn park(&self, duty: Duty) {

@@ -184,12 +184,16 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
         };
         let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
         let _announced = Announced(runner, vitals.wait());
-        vitals.set_wait(Some(match panicking() || runner.is_cancelling.get() {
+        let wait = match panicking() || runner.is_cancelling.get() {
             true => Wait::CleanUp,
             false => Wait::InPlace,
-        }));
+        };
+        vitals.set_wait(Some(wait));
+        // Beside an idle runner only the reactor needs cover, and most waits end before the next tick.
+        if wait == Wait::CleanUp || !scheduler.sleepers.is_any_idle() {
+            scheduler.alarm.ring();
+        }
         scheduler.relieve(runner.index, &runner.shared);
-        scheduler.alarm.ring();
         Role::Blocked(runner).during(block)
     })
 }

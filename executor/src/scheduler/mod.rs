@@ -74,7 +74,7 @@ pub(crate) struct Scheduler {
     pub(crate) reactors: Reactors,
     pub(crate) heaps: Heaps,
     pub(crate) threads: Arc<Threads>,
-    /// Its doze ends when a runner wakes. It rings when one blocks in place, and at the drain.
+    /// Its doze ends when a runner wakes. It rings when one needs cover at once, and at the drain.
     pub(crate) alarm: Arc<Alarm>,
     /// Where traced polls leave their chains. `Some` while a dump is being taken.
     pub(crate) traces: Mutex<Option<HashMap<Id, Vec<Chain>>>>,

@@ -15,6 +15,9 @@ use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, CachePadded, LOOM};
 
+/// The most polls between two maintenances.
+pub(super) const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
+
 /// The part of a runner that other threads may touch.
 #[derive(Default)]
 pub(crate) struct RunnerShared {
@@ -37,7 +40,7 @@ impl RunnerShared {
     }
 
     /// Has the runner see what this thread has written, before its next poll.
-    pub(super) fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         self.offers.reminder.set(1);
         // Not a store, which loom cannot order against the swaps of other threads.
         self.needs_maintenance.swap(true, Release);

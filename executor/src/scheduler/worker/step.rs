@@ -8,11 +8,7 @@ use super::Worker;
 use crate::job::Job;
 use crate::reactor::Chooser;
 use crate::scheduler::clock::Pacer;
-use crate::scheduler::runner::Pause;
-use crate::sync::LOOM;
-
-/// The most polls between two maintenances.
-const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
+use crate::scheduler::runner::{MAX_POLLS_UNCHECKED, Pause};
 
 pub(super) struct Maintenance {
     pacer: Pacer,
