@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::panic::Location;
+use std::task::Poll;
 
 use crate::job::{
     self, Allocator, Heaps, Host, Id, JoinHandle, Origin, Place, Polled, Ran, ReservedSlot,
@@ -119,6 +120,29 @@ impl Scanner {
 
     pub fn polled(&self) -> Option<Id> {
         self.0.0.find(&self.0.1).map(|job| job.id())
+    }
+}
+
+/// Whether a reactor is held up by one of its own tasks.
+#[derive(Clone, Default)]
+pub struct Hold(Arc<crate::reactor::hold::Hold>);
+
+impl Hold {
+    pub fn begin(&self) {
+        self.0.begin();
+    }
+
+    /// Is ready once the hold has begun. It leaves its waker at the first poll alone, as a socket does.
+    pub async fn begun(self) {
+        let mut watch = None;
+        std::future::poll_fn(|cx| {
+            watch.get_or_insert_with(|| self.0.watch(cx.waker()));
+            match self.0.is_on() {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+        .await;
     }
 }
 

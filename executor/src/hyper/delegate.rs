@@ -4,11 +4,11 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::panic::{Location, resume_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
 use crate::job::{JoinHandle, Origin, Task};
 use crate::runtime::Handle;
+use crate::sync::{Arc, Mutex};
 
 type Slot<F> = Mutex<Option<Pin<Box<F>>>>;
 
@@ -26,7 +26,7 @@ where
     }
     let slot = Arc::new(Mutex::new(Some(Box::pin(accepting))));
     let shared = slot.clone();
-    let future = poll_fn(move |cx| match &mut *lock(&shared) {
+    let future = poll_fn(move |cx| match &mut *shared.lock() {
         Some(accepting) => accepting.as_mut().poll(cx),
         None => Poll::Pending,
     });
@@ -49,12 +49,8 @@ struct Delegate<F> {
 impl<F> Drop for Delegate<F> {
     fn drop(&mut self) {
         self.task.abort();
-        let _dropped_after_the_lock = lock(&self.slot).take();
+        let _dropped_after_the_lock = self.slot.lock().take();
     }
-}
-
-fn lock<F>(slot: &Slot<F>) -> MutexGuard<'_, Option<Pin<Box<F>>>> {
-    slot.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Never inlined, because it reads tokio's thread-local on a stack that may have moved.

@@ -4,13 +4,13 @@
 //! wakers, under the same lock. So the watcher sees the flag, or is woken.
 #![allow(dead_code, reason = "only some features watch")]
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use slab::Slab;
 
 use crate::job::ignore_panic;
+use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sync::{Arc, Mutex};
 
 #[derive(Default)]
 pub(crate) struct Hold {
@@ -28,15 +28,15 @@ impl Hold {
     pub(crate) fn watch(self: &Arc<Self>, waker: &Waker) -> HoldWatch {
         let listed = waker.clone();
         HoldWatch {
-            key: self.watchers().insert(listed),
+            key: self.watchers.lock().insert(listed),
             hold: self.clone(),
             waker: waker.clone(),
         }
     }
 
-    pub(super) fn begin(&self) {
+    pub(crate) fn begin(&self) {
         if !self.is_on.swap(true, Relaxed) {
-            let wakers = Vec::from_iter(self.watchers().iter().map(|(_, it)| it.clone()));
+            let wakers = Vec::from_iter(self.watchers.lock().iter().map(|(_, it)| it.clone()));
             wakers.into_iter().for_each(|it| ignore_panic(|| it.wake()));
         }
     }
@@ -46,10 +46,6 @@ impl Hold {
         if self.is_on() {
             self.is_on.store(false, Relaxed);
         }
-    }
-
-    fn watchers(&self) -> MutexGuard<'_, Slab<Waker>> {
-        self.watchers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -62,6 +58,6 @@ pub(crate) struct HoldWatch {
 
 impl Drop for HoldWatch {
     fn drop(&mut self) {
-        let _dropped_after_the_lock = self.hold.watchers().remove(self.key);
+        let _dropped_after_the_lock = self.hold.watchers.lock().remove(self.key);
     }
 }

@@ -100,7 +100,7 @@ fn a_spawn_reaches_a_backup_that_is_falling_asleep() {
 
 #[test]
 fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
-    explore_schedules(2, &["by the worker", "by the backup"], || {
+    explore_schedules(2, &["begun by the worker", "begun by the backup"], || {
         let (runtime, backup) = parked(|| {
             let runtime = runtime(1);
             let monitor = Monitor(runtime.handle().clone());
@@ -110,15 +110,15 @@ fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
         });
         let token = Token::default();
         let task = runtime.spawn(async move {
+            saw(match loom::thread::current().name() {
+                Some(_) => "begun by the worker",
+                None => "begun by the backup",
+            });
             yield_now().await;
             token.touch();
-            loom::thread::current().name().is_some()
         });
         backup.dismiss();
-        saw(match runtime.block_on(task).unwrap() {
-            true => "by the worker",
-            false => "by the backup",
-        });
+        runtime.block_on(task).unwrap();
         finish(runtime);
     });
 }
