@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::RuntimeMetrics;
 
-/// All but `metrics` is written by the thread that drives the reactor, around each batch of tasks.
+/// The counts are written by the thread that drives the reactor, around each batch of tasks.
 pub(super) struct Census {
     metrics: RuntimeMetrics,
     last_alive: AtomicUsize,
@@ -54,10 +54,19 @@ impl Census {
         self.is_closed_batch.store(is_closed, Relaxed);
     }
 
-    /// Returns whether this batch was the first in which one of the reactor's tasks spawned.
+    /// Returns what `find_spawner` does.
     pub(super) fn end_batch(&self) -> bool {
-        self.recount()
-            && self.is_closed_batch.load(Relaxed)
+        let is_found = self.find_spawner();
+        self.is_closed_batch.store(false, Relaxed);
+        self.recount();
+        is_found
+    }
+
+    /// Returns whether it has found, for the first time, that one of the reactor's tasks has spawned.
+    /// Any thread may look during a batch, and so see children that will have ended by its end.
+    pub(super) fn find_spawner(&self) -> bool {
+        self.is_closed_batch.load(Relaxed)
+            && self.metrics.num_alive_tasks() > self.last_alive.load(Relaxed)
             && !self.has_spawner.swap(true, Relaxed)
     }
 

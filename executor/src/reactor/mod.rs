@@ -140,6 +140,12 @@ impl Reactors {
         self.watched(worker).is_some_and(|it| it.census.end_batch())
     }
 
+    /// As `on_park`, for another thread, while the reactor runs its tasks.
+    pub(crate) fn find_spawner(&self, worker: usize) -> bool {
+        self.watched(worker)
+            .is_some_and(|it| it.census.find_spawner())
+    }
+
     /// For the thread that drives a reactor, when that has woken.
     pub(crate) fn on_unpark(&self, worker: usize) {
         self.watched(worker).inspect(|it| it.census.begin_batch());

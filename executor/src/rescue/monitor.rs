@@ -249,6 +249,9 @@ impl Watcher {
         if condition != Condition::Asleep {
             runner.remind();
         }
+        if phase == Phase::Reactor && scheduler.reactors.find_spawner(worker) {
+            runner.signal.notify();
+        }
         if condition.stall().is_some() && phase == Phase::Reactor {
             scheduler.reactors.of(worker).inspect(|it| it.note_stall());
         }

@@ -116,6 +116,20 @@ fn an_accept_loop_that_stayed_on_a_reactor_sends_its_handlers_to_the_pool() {
 }
 
 #[test]
+fn children_that_keep_a_reactor_busy_and_never_wait_get_to_the_pool() {
+    let child = || async {
+        crate::stalls::compute(millis(1));
+        worker_index()
+    };
+    let parent = async move {
+        while tokio::spawn(child()).await.unwrap().is_some() {
+            sleep(millis(1)).await;
+        }
+    };
+    run(&runtime(2), async { tokio::spawn(parent).await }).unwrap();
+}
+
+#[test]
 fn one_worker_stays_on_its_reactor() {
     let stays = || async {
         for _ in 0..3 {
