@@ -75,6 +75,8 @@ fn tasks_that_await_each_others_handles_leak_nothing() {
     };
     isolated(|| {
         deadlock();
+        // The test harness allocates on its own thread after it has started this one.
+        std::thread::sleep(crate::millis(300));
         let before = live_bytes();
         (0..100).for_each(|_| deadlock());
         eventually(|| live_bytes() < before + 100);
