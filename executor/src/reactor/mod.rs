@@ -172,11 +172,10 @@ impl Reactors {
             }
         }
 
-        let is_current = |it: &&Handle| Handle::try_current().is_ok_and(|now| now.id() == it.id());
         let reactors = self.reactors.iter().map(|reactor| &reactor.handle);
         let current = reactors
             .chain(self.pool().and_then(Pool::handle))
-            .find(is_current);
+            .find(|runtime| is_current(runtime));
         let waker = WakeOnDrop(waker.clone());
         let hold = async move {
             let _waker = waker;
@@ -214,12 +213,8 @@ impl Reactors {
         (has_server || self.watched(worker).is_some()).then(|| self.start_pool())?
     }
 
-    /// Never inlined, because it reads tokio's thread-local on a stack that may have moved.
-    #[inline(never)]
     fn current_pool(&self) -> Option<&Handle> {
-        let is_current =
-            |pool: &&Handle| Handle::try_current().is_ok_and(|it| it.id() == pool.id());
-        self.pool()?.handle().filter(is_current)
+        self.pool()?.handle().filter(|pool| is_current(pool))
     }
 
     /// The reactor of `worker`, if calls of `tokio::spawn` on it lead to the pool. With one worker
@@ -228,4 +223,10 @@ impl Reactors {
         let has_choice = !self.pool_is_for_all && self.reactors.len() > 1;
         self.of(worker).filter(|_| has_choice)
     }
+}
+
+/// Never inlined, because it reads tokio's thread-local on a stack that may have moved.
+#[inline(never)]
+fn is_current(runtime: &Handle) -> bool {
+    Handle::try_current().is_ok_and(|current| current.id() == runtime.id())
 }

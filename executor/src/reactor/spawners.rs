@@ -83,7 +83,7 @@ impl Reactors {
                 if pool.is_none()
                     && let Some(handle) = self.pool_for(line)
                     && may_switch()
-                    && Handle::current().id() == usual.id()
+                    && super::is_current(usual)
                 {
                     pool = Some(Entered::new(handle));
                 }

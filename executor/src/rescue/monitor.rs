@@ -60,7 +60,7 @@ pub(crate) fn start(
     let scheduler = scheduler.clone();
     (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
         monitor.run();
-        scheduler.stop_pool();
+        scheduler.stop_pools();
         Afterwards::Exit
     })
 }

@@ -270,16 +270,9 @@ impl Scheduler {
 // 4. Stop tokio. Each part stops on a thread of its own, and all at the same time: a blocking job
 // of one may be waiting for a task of another to be dropped.
 
-impl Runner {
-    /// For a worker, after the drain.
-    pub(super) fn stop_reactor(&self) {
-        self.scheduler.stop_reactor(self.index);
-    }
-}
-
 impl Scheduler {
     /// For a thread that is no worker, after the drain.
-    pub(crate) fn stop_pool(&self) {
+    pub(crate) fn stop_pools(&self) {
         self.reactors.stop_pools();
     }
 
@@ -295,10 +288,11 @@ impl Scheduler {
             spawn(Box::new(move || scheduler.stop_reactor(worker)))?;
         }
         let scheduler = self.clone();
-        spawn(Box::new(move || scheduler.stop_pool()))
+        spawn(Box::new(move || scheduler.stop_pools()))
     }
 
-    fn stop_reactor(&self, worker: usize) {
+    /// Each worker calls this for its own, after the drain.
+    pub(super) fn stop_reactor(&self, worker: usize) {
         self.reactors.of(worker).inspect(|reactor| reactor.stop());
     }
 }

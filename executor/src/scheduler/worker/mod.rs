@@ -40,7 +40,7 @@ impl WorkerInit {
     pub(crate) fn run(self) -> Afterwards {
         let worker = Worker::new(self);
         Role::Worker(&worker).during(|| worker.run());
-        worker.runner.stop_reactor();
+        worker.runner.scheduler.stop_reactor(worker.runner.index);
         worker.afterwards.get()
     }
 }
