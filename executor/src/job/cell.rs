@@ -82,7 +82,19 @@ impl<W: Work> ReservedSlot<W> {
     }
 
     #[inline(always)]
-    pub(crate) fn fill(self, work: W, origin: Origin) -> (Job, JoinHandle<W::Output>) {
+    pub(crate) fn fill(self, work: W, origin: Origin) -> (Job, JoinHandle<W::Output>)
+    where
+        W::Output: Send,
+    {
+        // SAFETY: the output is `Send`.
+        unsafe { self.fill_local(work, origin) }
+    }
+
+    /// # Safety
+    ///
+    /// Unless the output is `Send`, the job is only ever run on this thread.
+    #[inline(always)]
+    pub(crate) unsafe fn fill_local(self, work: W, origin: Origin) -> (Job, JoinHandle<W::Output>) {
         let Reservation { slot, id } = self.0;
         let occupant = Occupant {
             vtable: UnsafeCell::new(Self::VTABLE),
@@ -230,6 +242,11 @@ impl CellPtr {
         unsafe { &PagePtr::of(self.0.cast()).get().heap.host }
     }
 
+    /// As `host`, unless the work has one of its own.
+    pub(super) unsafe fn own_host<'a>(self) -> &'a Host {
+        unsafe { self.origin().host().unwrap_or(self.host()) }
+    }
+
     #[inline]
     pub(super) unsafe fn route(self) -> Route {
         Route(unsafe { self.0.cast::<Slot>().as_ref() }.word.load(Relaxed))
@@ -265,7 +282,7 @@ impl CellPtr {
         ignore_panic(|| {
             let error = unsafe { (self.spend().discard)(self) };
             if let Some(panic) = error.filter(JoinError::is_panic)
-                && let Some(hook) = unsafe { &self.host().on_unjoined_panic }
+                && let Some(hook) = unsafe { &self.own_host().on_unjoined_panic }
             {
                 hook(panic);
             }

@@ -9,6 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(NonZeroU64);
 
+impl Id {
+    /// Counts one allocator's ids from 1, and so is the same in each run. It wraps after 65,536.
+    pub(crate) fn ordinal(self) -> u64 {
+        (self.0.get() - 1) % Ids::BLOCK + 1
+    }
+}
+
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

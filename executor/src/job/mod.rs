@@ -59,7 +59,7 @@ pub(crate) use state::Interest;
 
 /// What a cell can hold.
 pub(crate) trait Work: Send + 'static {
-    type Output: Send + 'static;
+    type Output: 'static;
 
     const KIND: Kind;
 

@@ -1,18 +1,21 @@
-//! A task's name and spawn line, in one word.
+//! A task's spawn line and what only some tasks have, in one word.
 
 use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 
-/// Points to a `Location`, or, with the low bit set, owns a `Named`.
+use super::Host;
+
+/// Points to a `Location`, or, with the low bit set, owns a `Details`.
 pub(crate) struct Origin(NonNull<()>);
 
-struct Named {
-    name: Box<str>,
+struct Details {
+    name: Option<Box<str>>,
     location: &'static Location<'static>,
+    host: Option<Host>,
 }
 
-// SAFETY: it stands for a `&'static Location` or a `Box<Named>`, and both are `Send`.
+// SAFETY: it stands for a `&'static Location` or a `Box<Details>`, and both are `Send`.
 unsafe impl Send for Origin {}
 // SAFETY: as above; both are `Sync`.
 unsafe impl Sync for Origin {}
@@ -21,33 +24,53 @@ impl Origin {
     #[inline]
     pub(crate) fn new(name: Option<&str>, location: &'static Location<'static>) -> Self {
         const { assert!(align_of::<Location<'_>>() > 1) };
-        Self(match name {
-            None => NonNull::from(location).cast(),
-            Some(name) => {
-                let name = name.into();
-                let named = Box::leak(Box::new(Named { name, location }));
-                NonNull::from(named).cast().map_addr(|address| address | 1)
-            }
-        })
+        match name {
+            None => Self(NonNull::from(location).cast()),
+            Some(_) => Self::boxed(name, location, None),
+        }
+    }
+
+    /// Has `host` stand in for that of the cell's heap, which must queue nothing locally.
+    pub(crate) fn with_host(self, host: Host) -> Self {
+        Self::boxed(self.name(), self.location(), Some(host))
+    }
+
+    fn boxed(name: Option<&str>, location: &'static Location<'static>, host: Option<Host>) -> Self {
+        let name = name.map(Box::from);
+        let details = Box::leak(Box::new(Details {
+            name,
+            location,
+            host,
+        }));
+        Self(
+            NonNull::from(details)
+                .cast()
+                .map_addr(|address| address | 1),
+        )
+    }
+
+    pub(super) fn host(&self) -> Option<&Host> {
+        // SAFETY: `self` owns the box.
+        unsafe { (*self.details()?).host.as_ref() }
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
         // SAFETY: `self` owns the box.
-        self.named().map(|named| unsafe { &*(*named).name })
+        unsafe { (*self.details()?).name.as_deref() }
     }
 
     #[inline]
     pub(crate) fn location(&self) -> &'static Location<'static> {
-        match self.named() {
+        match self.details() {
             // SAFETY: `self` owns the box.
-            Some(named) => unsafe { (*named).location },
+            Some(details) => unsafe { (*details).location },
             // SAFETY: an untagged pointer came from a `&'static Location`.
             None => unsafe { self.0.cast().as_ref() },
         }
     }
 
     #[inline]
-    fn named(&self) -> Option<*mut Named> {
+    fn details(&self) -> Option<*mut Details> {
         let pointer = self.0.as_ptr();
         (pointer.addr() & 1 == 1).then(|| pointer.map_addr(|address| address & !1).cast())
     }
@@ -56,9 +79,9 @@ impl Origin {
 impl Drop for Origin {
     #[inline]
     fn drop(&mut self) {
-        if let Some(named) = self.named() {
+        if let Some(details) = self.details() {
             // SAFETY: `new` leaked this box, and nothing else frees it.
-            drop(unsafe { Box::from_raw(named) });
+            drop(unsafe { Box::from_raw(details) });
         }
     }
 }

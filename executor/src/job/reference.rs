@@ -8,7 +8,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use super::cell::CellPtr;
 use super::page::{LARGEST_LINK, Slot};
 use super::state::{Hold, Reason};
-use super::{Id, Kind, Origin, Route, Running};
+use super::{Id, Kind, Origin, Place, Route, Running};
 
 /// Keeps a cell occupied, whether or not its work has ended.
 pub(crate) struct JobRef(CellPtr);
@@ -30,6 +30,13 @@ impl Sighted<'_> {
         const { assert!(Route::reads_as(LARGEST_LINK, Kind::Blocking)) };
         // SAFETY: the route's word is atomic, and valid in a vacant slot too.
         unsafe { self.0.route() }.is(Kind::Blocking)
+    }
+
+    /// Right only if the work cannot end meanwhile.
+    pub(crate) fn seems_pinned_task(&self) -> bool {
+        // SAFETY: as above.
+        let route = unsafe { self.0.route() };
+        route.is(Kind::Task) && route.place() == Place::Pinned
     }
 
     /// The result must not be dropped during the scan: vacating a slot may need the heap's lock.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::cell::{CellPtr, Verdict};
 use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Interest, Suspend};
-use super::{Origin, Place, Route, Running};
+use super::{Id, JobRef, Origin, Place, Route, Running};
 use crate::frame::trace::{self, Chain};
 use crate::tls::Barrier;
 use crate::tls::stack::{self, NoSuspending};
@@ -16,7 +16,7 @@ use crate::tls::stack::{self, NoSuspending};
 #[must_use]
 pub(crate) struct Job(pub(super) CellPtr);
 
-// SAFETY: work and its output are `Send`, and a job is the only way to them.
+// SAFETY: a job is the only way to its work, which is `Send`. For the output, see `fill_local`.
 unsafe impl Send for Job {}
 
 #[must_use]
@@ -53,6 +53,16 @@ impl Job {
         Self(CellPtr(unsafe { NonNull::new_unchecked(raw.cast()) }))
     }
 
+    pub(crate) fn reference(&self) -> JobRef {
+        // SAFETY: a job's work is alive, which is a hold.
+        unsafe { JobRef::new(self.0) }
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        // SAFETY: a job's work is alive, which is a hold.
+        unsafe { self.0.id() }
+    }
+
     #[inline]
     pub(crate) fn origin(&self) -> &Origin {
         // SAFETY: a job's work is alive, which is a hold.
@@ -77,7 +87,7 @@ impl Job {
         #[inline(never)]
         fn from_outside(job: Job) {
             // SAFETY: a job's work is alive, which is a hold.
-            let scheduler = unsafe { job.0.host() }.scheduler.clone();
+            let scheduler = unsafe { job.0.own_host() }.scheduler.clone();
             scheduler.schedule_remotely(job);
         }
 

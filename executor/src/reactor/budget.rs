@@ -14,11 +14,11 @@ use tokio::task::coop::{self, RestoreOnPending};
 const WHOLE: usize = 128;
 
 /// The budget of one moment, which can be brought back any number of times.
-pub(super) struct Snapshot(ManuallyDrop<RestoreOnPending>);
+pub(crate) struct Snapshot(ManuallyDrop<RestoreOnPending>);
 
 impl Snapshot {
     /// `None` if the budget is spent.
-    pub(super) fn take() -> Option<Self> {
+    pub(crate) fn take() -> Option<Self> {
         let snapshot = Self(ManuallyDrop::new(try_spend()?));
         snapshot.restore();
         Some(snapshot)
@@ -27,7 +27,7 @@ impl Snapshot {
     /// tokio's guard restores the budget only as it drops, and making another spends a unit. So
     /// this drops a copy.
     #[inline(always)]
-    pub(super) fn restore(&self) {
+    pub(crate) fn restore(&self) {
         const { assert!(size_of::<RestoreOnPending>() < size_of::<u32>()) };
         // SAFETY: the guard is too small to own memory or a descriptor. It is a saved number.
         drop(unsafe { std::ptr::read::<RestoreOnPending>(&*self.0) });
@@ -51,6 +51,13 @@ pub(crate) fn spend<T>(
     let output = ready!(poll(cx));
     refund.made_progress();
     Poll::Ready(output)
+}
+
+/// Spends a whole budget down to `left` operations.
+pub(crate) fn cut_to(left: u8) {
+    for _ in usize::from(left)..WHOLE {
+        try_spend().inspect(RestoreOnPending::made_progress);
+    }
 }
 
 /// Runs `call` with no limit, and then brings the budget back.

@@ -9,6 +9,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, TryLockError};
 use std::task::Poll;
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -99,9 +100,17 @@ impl Reactor {
 
     /// Drops tokio's tasks and drivers, and waits for its blocking jobs.
     pub(crate) fn stop(&self) {
+        self.stop_within(None);
+    }
+
+    /// As `stop`, but waits no longer than `patience`.
+    pub(crate) fn stop_within(&self, patience: Option<Duration>) {
         let runtime = self.runtime.lock();
         let runtime = runtime.unwrap_or_else(PoisonError::into_inner).take();
-        ignore_panic(|| drop(runtime));
+        ignore_panic(|| match (runtime, patience) {
+            (Some(runtime), Some(patience)) => runtime.shutdown_timeout(patience),
+            (runtime, _) => drop(runtime),
+        });
     }
 }
 

@@ -14,6 +14,7 @@ mod entered;
 pub(crate) mod hold;
 mod pool;
 mod signal;
+mod sources;
 mod spawners;
 
 use std::ops::ControlFlow;
@@ -26,6 +27,7 @@ pub(crate) use drivers::Reactor;
 pub(crate) use entered::Entered;
 pub(crate) use pool::{Pool, PoolSample};
 pub(crate) use signal::Signal;
+pub(crate) use sources::has_sources;
 pub(crate) use spawners::Chooser;
 
 use self::spawners::Spawners;
@@ -33,12 +35,12 @@ use self::spawners::Spawners;
 /// With no tokio at all, as under loom, it is the default.
 #[derive(Default)]
 pub(crate) struct Reactors {
-    /// One for each worker, or none if the application drives the events.
+    /// One for each worker, one for all, or none if the application drives the events.
     reactors: Box<[Reactor]>,
     pool: Option<Pool>,
     pool_is_for_all: bool,
     refuge: Option<Pool>,
-    /// The application's runtime.
+    /// The runtime that all work sees, if there is no pool.
     host: Option<Handle>,
     spawners: Spawners,
 }
@@ -67,8 +69,25 @@ impl Reactors {
         }
     }
 
+    /// One reactor for all threads, and so one clock.
+    pub(crate) fn single(reactor: Reactor) -> Self {
+        Self {
+            host: Some(reactor.handle.clone()),
+            reactors: Box::new([reactor]),
+            ..Self::default()
+        }
+    }
+
+    /// Whether any reactor has tasks of its own.
+    pub(crate) fn has_tasks(&self) -> bool {
+        (self.reactors.iter()).any(|it| it.handle.metrics().num_alive_tasks() > 0)
+    }
+
     pub(crate) fn of(&self, worker: usize) -> Option<&Reactor> {
-        self.reactors.get(worker)
+        match &*self.reactors {
+            [for_all] => Some(for_all),
+            own => own.get(worker),
+        }
     }
 
     pub(crate) fn pool(&self) -> Option<&Pool> {

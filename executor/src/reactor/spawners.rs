@@ -120,7 +120,7 @@ pub(crate) struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    pub(super) fn new(reactors: &'a Reactors, worker: usize) -> Self {
+    pub(crate) fn new(reactors: &'a Reactors, worker: usize) -> Self {
         let reactor = reactors.watched(worker);
         Self {
             reactors,

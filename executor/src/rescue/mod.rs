@@ -10,11 +10,13 @@ mod monitor;
 mod plan;
 mod probe;
 mod report;
+mod watchdog;
 
 use std::io;
 
 pub(crate) use monitor::start;
 pub(crate) use probe::Probe;
+pub(crate) use watchdog::Watchdog;
 
 /// Starts a thread on which the application's code may run.
 pub(crate) type Spawner = Box<dyn Fn(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send>;

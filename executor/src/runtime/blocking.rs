@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
-use super::{Handle, context};
+use super::{Handle, carrier, context};
 use crate::job::{Job, JoinHandle, Kind, Origin, Running, Work};
 use crate::reactor::budget;
 use crate::scheduler::current;
@@ -86,16 +86,48 @@ impl Handle {
             let reactors = &handle.scheduler().reactors;
             context::lend(&handle, || reactors.run_watched(line, || job.run()));
         };
-        // tokio's stable interface panics when the system refuses it a thread.
-        catch_unwind(AssertUnwindSafe(|| drop(tokio.spawn_blocking(run))))
-            .map_err(|_| no_thread(io::Error::other("the blocking pool has none")))
+        try_spawn_blocking(tokio, run)
     }
+}
+
+/// Runs `function` in the current runtime's blocking pool, or else in the current tokio runtime's.
+#[track_caller]
+pub(crate) fn spawn_function<F, R>(function: F, origin: Origin) -> io::Result<JoinHandle<R>>
+where
+    F: FnOnce() -> R + Send + 'static,
+    R: Send + 'static,
+{
+    if let Some(runtime) = context::try_current() {
+        return runtime.spawn_function(function, origin);
+    }
+    let tokio = carrier::current_tokio();
+    let (job, handle) = carrier::reserve().fill(Function(Some(function)), origin);
+    send_to_tokio(&tokio, Waiting(Some(job))).inspect_err(|_| handle.abort())?;
+    Ok(handle)
+}
+
+/// Never inlined, because it uses foreign thread-locals for a stack that may move.
+#[inline(never)]
+fn send_to_tokio(tokio: &TokioHandle, job: Waiting) -> io::Result<()> {
+    try_spawn_blocking(tokio, || job.run())
+}
+
+/// tokio's stable interface panics when the system refuses it a thread.
+fn try_spawn_blocking(tokio: &TokioHandle, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    catch_unwind(AssertUnwindSafe(|| drop(tokio.spawn_blocking(run))))
+        .map_err(|_| no_thread(io::Error::other("the blocking pool has none")))
 }
 
 /// Runs `block` on this thread, while others cover for it.
 #[inline(never)]
+#[track_caller]
 pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let barrier = crate::tls::barrier();
+    assert!(
+        !current::is_sole_task_thread(),
+        "`block_in_place` needs a multi-threaded runtime: on a current-thread one, no other thread \
+         can run the tasks. Use `spawn_blocking`"
+    );
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
     let can_step_out = can_step_out();
@@ -116,7 +148,7 @@ fn can_step_out() -> bool {
     }
     let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
     context::is_in_block_on()
-        || Running::with(|running| running.is_some())
+        || Running::with(|running| running.is_some_and(|job| job.route().is(Kind::Blocking)))
         || context::try_current().is_some_and(|runtime| runtime.scheduler().owns_thread())
         || TokioHandle::try_current().is_ok_and(is_multi_thread)
 }

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, RwLock};
 use std::{fmt, ptr};
 
 use tokio::runtime::Handle as TokioHandle;
+use tokio::task::LocalEnterGuard;
 
 use super::Handle;
 use crate::reactor::{Entered, budget};
@@ -131,7 +133,7 @@ pub(super) fn register_guest(host: &TokioHandle, guest: &Handle) {
 
 pub(super) fn unregister_guest(guest: &Handle) {
     let mut guests = GUESTS.write().unwrap_or_else(PoisonError::into_inner);
-    guests.retain(|(_, handle)| handle.identity() != guest.identity());
+    guests.retain(|(_, handle)| handle.id() != guest.id());
 }
 
 /// The current runtime. On a worker, this touches no reference count.
@@ -153,7 +155,7 @@ pub(crate) fn try_current() -> Option<Cow<'static, Handle>> {
 pub(crate) fn current() -> Cow<'static, Handle> {
     match try_current() {
         Some(handle) => handle,
-        None => panic!("{}", TryCurrentError(())),
+        None => panic!("{}", TryCurrentError::new()),
     }
 }
 
@@ -184,6 +186,7 @@ fn find() -> Option<Handle> {
 /// Keeps a runtime current, for dunlin and for tokio, until it is dropped. See [`Handle::enter`].
 #[must_use = "the runtime is current only until the guard is dropped"]
 pub struct EnterGuard<'a> {
+    _local: Option<AssertUnwindSafe<LocalEnterGuard>>,
     _dunlin: Leave,
     _tokio: Option<Entered>,
     // No destructor sees the lifetime, so the runtime can be shut down while the guard is in scope.
@@ -202,10 +205,16 @@ impl<'a> EnterGuard<'a> {
     pub(super) fn new(handle: &'a Handle) -> Self {
         let worker = current::worker_index().unwrap_or(0) % handle.worker_count();
         Self {
+            _local: None,
             _dunlin: Leave(enter(handle)),
             _tokio: handle.scheduler().reactors.enter(worker),
             _borrow: PhantomData,
         }
+    }
+
+    pub(super) fn with_local(self, local: LocalEnterGuard) -> Self {
+        let _local = Some(AssertUnwindSafe(local));
+        Self { _local, ..self }
     }
 }
 
@@ -217,7 +226,30 @@ impl fmt::Debug for EnterGuard<'_> {
 
 /// No runtime is current on this thread. See [`Handle::try_current`].
 #[derive(Debug)]
-pub struct TryCurrentError(pub(super) ());
+pub struct TryCurrentError {
+    is_thread_ending: bool,
+}
+
+impl TryCurrentError {
+    #[inline(never)]
+    pub(super) fn new() -> Self {
+        let tokio = TokioHandle::try_current();
+        Self {
+            is_thread_ending: ENTERED.try_with(|_| ()).is_err()
+                || tokio.is_err_and(|error| error.is_thread_local_destroyed()),
+        }
+    }
+
+    /// Whether the thread could have had a current runtime, and has none.
+    pub fn is_missing_context(&self) -> bool {
+        !self.is_thread_ending
+    }
+
+    /// Whether the thread is exiting, and has lost the thread-local that would say.
+    pub fn is_thread_local_destroyed(&self) -> bool {
+        self.is_thread_ending
+    }
+}
 
 impl fmt::Display for TryCurrentError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

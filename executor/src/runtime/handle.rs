@@ -7,7 +7,7 @@ use std::pin::pin;
 
 use super::context::{self, EnterGuard, TryCurrentError};
 use super::start::Shared;
-use super::{Dump, RuntimeMetrics};
+use super::{Dump, Id, RuntimeFlavor, RuntimeMetrics, carrier};
 use crate::job::{JoinHandle, Origin, Task, Work, is_bulky};
 use crate::scheduler::{Scheduler, current};
 use crate::sync::Arc;
@@ -41,11 +41,11 @@ impl Handle {
         context::current().into_owned()
     }
 
-    /// The runtime that is current on this thread, if there is one.
+    /// The runtime that is current on this thread, if there is one. A plain tokio runtime does not count.
     pub fn try_current() -> Result<Self, TryCurrentError> {
         context::try_current()
             .map(Cow::into_owned)
-            .ok_or(TryCurrentError(()))
+            .ok_or_else(TryCurrentError::new)
     }
 
     /// Makes this runtime current, so that synchronous code can call `dunlin::spawn` and
@@ -68,12 +68,22 @@ impl Handle {
 
     /// Runs `future` to its end on this thread, while the workers run whatever it spawns.
     ///
+    /// As on tokio, only [`Runtime::block_on`](super::Runtime::block_on) runs the tasks, timers and
+    /// sockets of a current-thread runtime.
+    ///
     /// # Panics
     ///
     /// Inside a task or another `block_on`, of dunlin's or of tokio's. There, await the future, or
     /// wrap the call in `task::block_in_place`.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.block_on_as(!self.0.settings.is_current_thread, future)
+    }
+
+    /// `may_drive` says whether the caller may run a serial scheduler.
+    #[inline]
+    #[track_caller]
+    pub(super) fn block_on_as<F: Future>(&self, may_drive: bool, future: F) -> F::Output {
         assert!(
             context::may_block(),
             "`block_on` cannot be called inside a task or another `block_on`, because it would block \
@@ -85,8 +95,12 @@ impl Handle {
         let (future, line) = (pin!(future), Location::caller());
         let reactors = &self.scheduler().reactors;
         current::while_blocked(|| {
-            context::lend_to_block_on(self, || {
-                reactors.block_on(future, line, context::is_undisturbed)
+            context::lend_to_block_on(self, || match self.scheduler().as_serial() {
+                None => reactors.block_on(future, line, context::is_undisturbed),
+                Some(serial) => {
+                    let future = pin!(serial.block_on(future, may_drive));
+                    reactors.block_on(future, line, || false)
+                }
             })
         })
     }
@@ -113,6 +127,24 @@ impl Handle {
             Ok(handle) => handle,
             Err(error) => panic!("{error}"),
         }
+    }
+
+    /// Whether the runtime has workers, or runs its tasks on the thread that calls `block_on`.
+    pub fn runtime_flavor(&self) -> RuntimeFlavor {
+        match self.0.settings.is_current_thread {
+            true => RuntimeFlavor::CurrentThread,
+            false => RuntimeFlavor::MultiThread,
+        }
+    }
+
+    /// Tells this runtime from every other.
+    pub fn id(&self) -> Id {
+        self.0.id
+    }
+
+    /// What was given to [`Builder::name`](super::Builder::name).
+    pub fn name(&self) -> Option<&str> {
+        self.0.settings.name.as_deref()
     }
 
     /// A snapshot of what the workers have done, and of what waits for them. Unlike tokio's result,
@@ -153,7 +185,11 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub(crate) fn spawn_work<W: Work>(&self, work: W, origin: Origin) -> JoinHandle<W::Output> {
+    pub(crate) fn spawn_work<W: Work<Output: Send>>(
+        &self,
+        work: W,
+        origin: Origin,
+    ) -> JoinHandle<W::Output> {
         self.scheduler().spawn(work, origin)
     }
 
@@ -165,9 +201,19 @@ impl Handle {
     pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
         &self.0.scheduler
     }
+}
 
-    pub(super) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+/// Spawns on the current runtime, or else on the current tokio runtime.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn spawn_future<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    match context::try_current() {
+        Some(runtime) => runtime.spawn_future(future, origin),
+        None if const { is_bulky::<F>() } => carrier::spawn(Box::pin(future), origin),
+        None => carrier::spawn(future, origin),
     }
 }
 

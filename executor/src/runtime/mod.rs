@@ -12,26 +12,40 @@
 mod affinity;
 mod blocking;
 mod builder;
+mod carrier;
 mod context;
 mod dump;
+mod environment;
 mod handle;
+mod id;
+mod local;
 mod metrics;
 mod owner;
+mod seeds;
 mod start;
+mod start_serial;
 
-pub(crate) use blocking::block_in_place;
+pub(crate) use blocking::{block_in_place, spawn_function};
 pub use builder::Builder;
+pub(crate) use carrier::spawn_local;
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
 pub(crate) use context::{current, try_current};
 pub use dump::Dump;
 pub use handle::Handle;
+pub(crate) use handle::spawn_future;
+pub use id::Id;
+pub use local::{LocalOptions, LocalRuntime};
 pub use metrics::{RuntimeMetrics, WorkerMetrics};
 pub use owner::Runtime;
+#[doc(hidden)]
+pub use seeds::{__first_seeds, __run_seeds};
+#[doc(no_inline)]
+pub use tokio::runtime::{RuntimeFlavor, is_rt_shutdown_err};
 
 /// The index of the worker that is running the caller, worked out afresh at each call. It is `None`
-/// on any other thread, such as the one in [`Runtime::block_on`].
+/// on any other thread, such as the one in [`Runtime::block_on`] of a multi-threaded runtime.
 ///
 /// A backup thread that covers for a stalled worker gives that worker's index.
 #[inline]

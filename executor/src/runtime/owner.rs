@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Builder, EnterGuard, Handle, RuntimeMetrics, context};
 use crate::job::JoinHandle;
+use crate::scheduler::AsSerial;
 
 /// A pool of workers, with tokio's I/O and timers.
 ///
@@ -36,11 +37,17 @@ impl Runtime {
         &self.handle
     }
 
-    /// See [`Handle::block_on`].
+    /// As [`Handle::block_on`]. In a current-thread runtime, this thread also runs the tasks
+    /// meanwhile, unless another call does that already.
+    ///
+    /// # Panics
+    ///
+    /// Where [`Handle::block_on`] does, and in a current-thread runtime that has tasks from
+    /// `task::spawn_pinned` on another thread.
     #[inline]
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        self.handle.block_on(future)
+        self.handle.block_on_as(true, future)
     }
 
     /// See [`Handle::spawn`].
@@ -91,6 +98,10 @@ impl Runtime {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn shutdown_timeout(mut self, timeout: Duration) {
+        self.limit_patience(timeout);
+    }
+
+    pub(super) fn limit_patience(&mut self, timeout: Duration) {
         self.patience = Some(timeout);
     }
 
@@ -98,11 +109,30 @@ impl Runtime {
     pub fn shutdown_background(self) {
         self.shutdown_timeout(Duration::ZERO);
     }
+
+    /// Prints the seed and the last steps of a seeded run, once.
+    pub(super) fn report_failure(&self) {
+        let serial = self.handle.scheduler().as_serial();
+        if let Some(history) = serial.and_then(AsSerial::take_history) {
+            eprintln!("dunlin: this run failed with {history}");
+            if !self.handle.0.settings.starts_paused() {
+                eprintln!(
+                    "dunlin: its timers ran in real time; for virtual time, see the feature `test-util`"
+                );
+            }
+        }
+    }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        self.handle.scheduler().shut_down(self.patience);
+        if std::thread::panicking() {
+            self.report_failure();
+        }
+        // A current-thread runtime drops its tasks here, and their destructors may spawn.
+        context::lend(&self.handle, || {
+            self.handle.scheduler().shut_down(self.patience)
+        });
         context::unregister_guest(&self.handle);
     }
 }

@@ -2,54 +2,75 @@
 
 use std::io;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use tokio::runtime::Builder as TokioBuilder;
 
 use super::affinity::Cpus;
 use super::builder::ThreadHook;
-use super::{Builder, Handle, Runtime, context};
+use super::{Builder, Handle, Id, Runtime, context, start_serial};
 use crate::job::ignore_panic;
 use crate::reactor::{Alarm, Pool, Reactor, Reactors};
 use crate::rescue::{self, Probe};
 use crate::scheduler::threads::Afterwards;
-use crate::scheduler::{Config, Scheduler, SystemClock, reactor_parks, reactor_wakes};
+use crate::scheduler::{
+    Config, CountingClock, Scheduler, SystemClock, reactor_parks, reactor_wakes,
+};
 use crate::sync::{Arc, LOOM, Mutex, Weak};
+
+/// What one reading of the scheduler's clock takes in a seeded run. It ends forks' time slices.
+const SEEDED_TICK: Duration = Duration::from_micros(20);
 
 pub(super) struct Shared {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) one_dump_at_a_time: Mutex<()>,
-    settings: Builder,
+    pub(super) id: Id,
+    pub(super) settings: Builder,
     /// `Some` if the workers are pinned.
     cpus: Option<Cpus>,
 }
 
 /// How tokio's threads, which are configured first, find the runtime.
-type Link = Arc<OnceLock<Weak<Shared>>>;
+pub(super) type Link = Arc<OnceLock<Weak<Shared>>>;
 
 /// Never inlined, because it uses foreign thread-locals for a stack that may move.
 #[inline(never)]
-pub(super) fn start(settings: &Builder, workers: usize) -> io::Result<Runtime> {
+pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Result<Runtime> {
     let (link, alarm) = (Link::default(), Arc::<Alarm>::default());
     let config = Config {
         workers,
         stack_size: settings.stack_size,
-        shuffle: settings.shuffle,
-        clock: Arc::new(SystemClock::new()),
-        seed: 0,
+        shuffle,
+        clock: match settings.seed {
+            None => Arc::new(SystemClock::new()),
+            Some(_) => Arc::new(CountingClock::new(SEEDED_TICK)),
+        },
+        seed: settings.seed.unwrap_or(0),
+        serial: start_serial::config(settings),
         on_unjoined_panic: settings.on_unjoined_panic.clone(),
     };
-    let reactors = start_tokio(settings, workers, &link, &alarm)?;
+    let watchdog = config.serial.map(|_| Arc::default());
+    let reactors = match &watchdog {
+        _ if LOOM => Reactors::default(),
+        None => start_tokio(settings, workers, &link, &alarm)?,
+        Some(watchdog) => start_serial::start_tokio(settings, &link, watchdog)?,
+    };
+    let is_pinned = settings.pin_workers && !settings.is_current_thread;
     let (scheduler, inits) = Scheduler::new(config, reactors, alarm);
     let handle = Handle(Arc::new(Shared {
         scheduler: scheduler.clone(),
         one_dump_at_a_time: Mutex::default(),
+        id: Id::next(),
         settings: settings.clone(),
-        cpus: settings.pin_workers.then(Cpus::allowed).flatten(),
+        cpus: is_pinned.then(Cpus::allowed).flatten(),
     }));
     link.get_or_init(|| Arc::downgrade(&handle.0));
 
     // From here on, an error shuts down whatever has started.
     let runtime = Runtime::owning(handle.clone());
+    if let Some(watchdog) = watchdog {
+        return start_serial::open(&handle, watchdog).map(|()| runtime);
+    }
     if let Some(pool) = scheduler.reactors.pool().filter(|_| settings.tokio_pool) {
         (pool.start()).inspect_err(|_| scheduler.forget_workers(workers))?;
     }
@@ -89,21 +110,12 @@ fn start_tokio(
     link: &Link,
     alarm: &Arc<Alarm>,
 ) -> io::Result<Reactors> {
-    if LOOM {
-        return Ok(Reactors::default());
-    }
     if let Some(host) = &settings.tokio {
         return Ok(Reactors::borrowed(host.clone()));
     }
-    let start_reactor = |_| {
-        let mut builder = configure(TokioBuilder::new_current_thread(), settings, link);
-        Reactor::start(
-            builder
-                .on_thread_park(reactor_parks)
-                .on_thread_unpark(reactor_wakes),
-        )
-    };
-    let reactors = (0..workers).map(start_reactor).collect::<io::Result<_>>()?;
+    let builder = || configure(TokioBuilder::new_current_thread(), settings, link);
+    let reactors = (0..workers).map(|_| start_reactor(builder(), settings));
+    let reactors = reactors.collect::<io::Result<_>>()?;
     let builder = || configure(TokioBuilder::new_multi_thread(), settings, link);
     let pool = Pool::new(
         "the pool for tokio's tasks",
@@ -116,19 +128,50 @@ fn start_tokio(
     Ok(Reactors::own(reactors, pool, settings.tokio_pool, refuge))
 }
 
-/// Makes the threads that tokio starts the runtime's own.
-fn configure(mut builder: TokioBuilder, settings: &Builder, link: &Link) -> TokioBuilder {
-    let link = link.clone();
+pub(super) fn start_reactor(mut builder: TokioBuilder, settings: &Builder) -> io::Result<Reactor> {
+    let (on_park, on_unpark) = (
+        settings.on_thread_park.clone(),
+        settings.on_thread_unpark.clone(),
+    );
+    builder.on_thread_park(move || {
+        call(&on_park);
+        reactor_parks();
+    });
+    builder.on_thread_unpark(move || {
+        reactor_wakes();
+        call(&on_unpark);
+    });
+    Reactor::start(&mut builder)
+}
+
+fn configure(builder: TokioBuilder, settings: &Builder, link: &Link) -> TokioBuilder {
+    configure_with(builder, settings, link, |_| ())
+}
+
+/// Makes the threads that tokio starts the runtime's own. `count` hears of each: true as it starts,
+/// and false as it stops.
+pub(super) fn configure_with(
+    mut builder: TokioBuilder,
+    settings: &Builder,
+    link: &Link,
+    count: impl Fn(bool) + Clone + Send + Sync + 'static,
+) -> TokioBuilder {
+    let (link, name, count_stop) = (link.clone(), settings.thread_name.clone(), count.clone());
+    settings.tuning.apply(&mut builder);
     let (on_start, on_stop) = (
         settings.on_thread_start.clone(),
         settings.on_thread_stop.clone(),
     );
     builder
-        .thread_name(&settings.thread_name)
+        .thread_name_fn(move || name())
         .thread_stack_size(settings.stack_size)
         .max_blocking_threads(settings.max_blocking_threads)
-        .on_thread_stop(move || call(&on_stop))
+        .on_thread_stop(move || {
+            call(&on_stop);
+            count_stop(false);
+        })
         .on_thread_start(move || {
+            count(true);
             if let Some(handle) = link.get().and_then(Weak::upgrade).map(Handle) {
                 handle.0.cpus.iter().for_each(Cpus::unpin);
                 handle.scheduler().adopt_thread();
@@ -142,7 +185,7 @@ fn configure(mut builder: TokioBuilder, settings: &Builder, link: &Link) -> Toki
 
 impl Handle {
     /// Starts a thread that runs `body` between the application's hooks, as `worker` if it is given.
-    fn spawn_thread(
+    pub(super) fn spawn_thread(
         &self,
         worker: Option<usize>,
         body: impl FnOnce() -> Afterwards + Send + 'static,
@@ -167,7 +210,7 @@ impl Handle {
                 afterwards
             })
         };
-        (self.scheduler().threads).spawn(&settings.thread_name, settings.stack_size, run)
+        (self.scheduler().threads).spawn(&(settings.thread_name)(), settings.stack_size, run)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::sync::LOOM;
+use crate::sync::{LOOM, Mutex};
 
 pub(crate) trait Clock: Send + Sync {
     fn now(&self) -> Instant;
@@ -30,6 +30,32 @@ impl Clock for SystemClock {
         while !LOOM && Instant::now() < deadline {
             std::hint::spin_loop();
         }
+    }
+}
+
+/// A clock that moves only when it is read, so that a run can be repeated.
+pub(crate) struct CountingClock {
+    now: Mutex<Instant>,
+    per_reading: Duration,
+}
+
+impl CountingClock {
+    pub(crate) fn new(per_reading: Duration) -> Self {
+        let now = Mutex::new(Instant::now());
+        Self { now, per_reading }
+    }
+}
+
+impl Clock for CountingClock {
+    fn now(&self) -> Instant {
+        let mut now = self.now.lock();
+        *now += self.per_reading;
+        *now
+    }
+
+    fn spin_until(&self, deadline: Instant) {
+        let mut now = self.now.lock();
+        *now = deadline.max(*now);
     }
 }
 

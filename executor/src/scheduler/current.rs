@@ -12,7 +12,10 @@ use crate::job::{Kind, Place, Running};
 
 /// The index of the worker that this thread is, or covers for.
 pub(crate) fn worker_index() -> Option<usize> {
-    on_runner(|runner| runner.index)
+    Role::with(|role| match role {
+        Role::Serial(thread) => thread.worker_index(),
+        _ => role.runner().map(|runner| runner.index),
+    })
 }
 
 /// The number of workers of the runtime that this thread runs jobs for.
@@ -30,6 +33,11 @@ pub(crate) fn is_in_reactor() -> Option<bool> {
     on_runner(|runner| runner.parker.in_reactor())
 }
 
+/// Whether this thread runs the tasks of a current-thread runtime.
+pub(crate) fn is_sole_task_thread() -> bool {
+    Role::with(|role| matches!(role, Role::Serial(thread) if thread.is_sole_task_thread()))
+}
+
 fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
     Role::with(|role| role.runner().map(action))
 }
@@ -37,6 +45,10 @@ fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
 fn with_workers_job<R>(action: impl FnOnce(&Runner, Running<'_>) -> R) -> Option<R> {
     Role::with(|role| match role {
         Role::Worker(worker) => Running::with(|running| Some(action(&worker.runner, running?))),
+        Role::Serial(thread) if !thread.is_backup() => {
+            thread.note_pin();
+            Running::with(|running| Some(action(&thread.runner, running?)))
+        }
         _ => None,
     })
 }
@@ -109,6 +121,9 @@ pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
         // Or it would take the job again, in the hope of cancelling it.
         Role::Backup(runner) if runner.is_cancelling.get() => Some((Place::Once, runner.index)),
         Role::Backup(runner) => Some((Place::Preferably, runner.index)),
+        Role::Serial(thread) if thread.is_backup() => {
+            Some((Place::Preferably, thread.runner.index))
+        }
         _ => None,
     });
     let Some((place, worker)) = covered else {
@@ -131,7 +146,11 @@ pub(crate) enum Immovable {
 /// Is ready on worker `target`, which must exist, and sends the running job there otherwise.
 pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), Immovable>> {
     let (takes_jobs, is_there) = Role::with(|role| {
-        let is_there = matches!(role, Role::Worker(worker) if worker.runner.index == target);
+        let is_there = match role {
+            Role::Worker(worker) => worker.runner.index == target,
+            Role::Serial(thread) => !thread.is_backup() && thread.runner.index == target,
+            _ => false,
+        };
         (role.active_runner().is_some(), is_there)
     });
     let moves = Running::with(|running| {
@@ -160,10 +179,10 @@ fn again(cx: &mut Context<'_>) -> Poll<()> {
 
 /// Keeps this worker's thread, and so its thread-locals, alive for as long as the process is.
 pub(crate) fn keep_thread_alive() {
-    Role::with(|role| {
-        if let Role::Worker(worker) = role {
-            worker.afterwards.set(Afterwards::Linger);
-        }
+    Role::with(|role| match role {
+        Role::Worker(worker) => worker.afterwards.set(Afterwards::Linger),
+        Role::Serial(thread) => thread.afterwards.set(Afterwards::Linger),
+        _ => {}
     });
 }
 
@@ -189,6 +208,9 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
             false => Wait::InPlace,
         };
         vitals.set_wait(Some(wait));
+        if let Role::Serial(thread) = role {
+            return thread.while_blocked(wait, block);
+        }
         // Beside an idle runner only the reactor needs cover, and most waits end before the next tick.
         if wait == Wait::CleanUp || !scheduler.sleepers.is_any_idle() {
             scheduler.alarm.ring();

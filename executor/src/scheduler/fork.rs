@@ -73,6 +73,7 @@ impl<'a> Forker<'a> {
                 Role::Worker(worker) => Some(Forker(&worker.runner)),
                 // One that only drives a reactor must leave the computing to the workers.
                 Role::Backup(runner) if !runner.parker.in_reactor() => Some(Forker(runner)),
+                Role::Serial(thread) if thread.forks_in_place() => Some(Forker(&thread.runner)),
                 _ => None,
             })
         })
@@ -127,6 +128,9 @@ impl<'a> Forker<'a> {
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
     pub(crate) fn defer(self, job: Job) {
         let runner = self.0;
+        if let Some(serial) = runner.scheduler.as_serial() {
+            return serial.submit(job);
+        }
         let inner = match runner.forks.deferred.get() {
             (poll, count) if poll == self.poll() => count,
             _ => 0,

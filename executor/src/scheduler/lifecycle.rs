@@ -8,6 +8,8 @@
 //! 4. **Stop tokio.** The reactors and the pool drop their tasks and drivers. This comes before the
 //!    drain if the last polls are stuck, for they may be waiting on those drivers.
 //! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
+//!
+//! A serial scheduler does steps 2 to 4 under its own lock: see `serial::caller`.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -65,14 +67,18 @@ impl Lifecycle {
 
 impl Scheduler {
     /// Shuts down, and waits for that no longer than `patience`.
-    pub(crate) fn shut_down(&self, patience: Option<Duration>) {
+    pub(crate) fn shut_down(self: &Arc<Self>, patience: Option<Duration>) {
         // A thread cannot wait for its own end.
         let patience = self.owns_thread().then_some(Duration::ZERO).or(patience);
         let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
         self.close();
-        self.cancel_after(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
-        // There may be no worker left to find that out.
-        self.try_drain();
+        if let Some(serial) = self.as_serial() {
+            serial.shut_down(deadline);
+        } else {
+            self.cancel_after(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
+            // There may be no worker left to find that out.
+            self.try_drain();
+        }
         if !self.threads.join(deadline) {
             self.lifecycle.state.lock().is_awaited = false;
         }
@@ -113,7 +119,10 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    pub(super) fn submit_from_outside(&self, job: Job) {
+    pub(super) fn submit_from_outside(self: &Arc<Self>, job: Job) {
+        if let Some(serial) = self.as_serial() {
+            return serial.submit(job);
+        }
         // Under the queue's lock, so that the job is queued before the close or not at all.
         let refused = self.shared.edit(|jobs| {
             if self.is_closed() {
@@ -258,12 +267,17 @@ impl Scheduler {
         if state.stage == Stage::Cancelling && state.working == 0 && !has_live_job() {
             state.stage = Stage::Drained;
             // No sooner: until now a thief may make a task of a branch, which scans must find.
-            *self.outside.lock() = None;
-            self.heaps.close();
+            self.release_heaps();
             self.interrupt_runners();
             self.alarm.ring();
         }
         state.stage == Stage::Drained
+    }
+
+    /// The heaps keep the scheduler alive.
+    pub(super) fn release_heaps(&self) {
+        *self.outside.lock() = None;
+        self.heaps.close();
     }
 }
 

@@ -13,6 +13,8 @@
 //!
 //! A worker's own spawns, wakes and yields write only to that worker's memory. While it is stalled,
 //! others serve its queues: see `backup`.
+//!
+//! A scheduler that runs one poll at a time uses none of these: see `serial`.
 
 mod backup;
 mod clock;
@@ -30,6 +32,7 @@ mod queues;
 mod ring;
 mod role;
 mod runner;
+mod serial;
 mod sleepers;
 pub(crate) mod threads;
 mod vitals;
@@ -38,19 +41,21 @@ mod worker;
 use std::collections::HashMap;
 
 pub(crate) use backup::Duty;
-pub(crate) use clock::{Clock, SystemClock};
+pub(crate) use clock::{Clock, CountingClock, SystemClock};
 pub(crate) use fork::{Forker, Opening};
 pub(crate) use lifecycle::Stage;
 pub(crate) use offers::Stealable;
 pub(crate) use park::{reactor_parks, reactor_wakes};
 pub(crate) use queues::WorkerShared;
 pub(crate) use runner::RunnerShared;
+pub(crate) use serial::{Activity, AsSerial, Participants, SerialConfig};
 pub(crate) use vitals::{Phase, Tally, Vitals, Wait};
 pub(crate) use worker::WorkerInit;
 
 use self::lifecycle::Lifecycle;
 use self::queue::Queue;
 use self::ring::Producer;
+use self::serial::Serial;
 use self::sleepers::Sleepers;
 use self::threads::Threads;
 use crate::frame::trace::Chain;
@@ -64,8 +69,9 @@ pub(crate) struct Config {
     pub(crate) stack_size: usize,
     pub(crate) shuffle: bool,
     pub(crate) clock: Arc<dyn Clock>,
-    /// For the workers' random numbers.
+    /// For the random numbers.
     pub(crate) seed: u64,
+    pub(crate) serial: Option<SerialConfig>,
     pub(crate) on_unjoined_panic: Option<PanicHook>,
 }
 
@@ -79,6 +85,7 @@ pub(crate) struct Scheduler {
     /// Where traced polls leave their chains. `Some` while a dump is being taken.
     pub(crate) traces: Mutex<Option<HashMap<Id, Vec<Chain>>>>,
     config: Config,
+    serial: Option<Box<Serial>>,
     shared: CachePadded<Queue>,
     sleepers: CachePadded<Sleepers>,
     /// For spawns from other threads. It refers back to the scheduler, so it goes at the drain.
@@ -106,6 +113,7 @@ impl Scheduler {
             threads: Arc::default(),
             alarm,
             traces: Mutex::new(None),
+            serial: (config.serial).map(|serial| Box::new(Serial::new(serial, config.seed))),
             shared: CachePadded::default(),
             sleepers: CachePadded(Sleepers::new(config.workers)),
             outside: CachePadded(Mutex::new(None)),
@@ -125,8 +133,12 @@ impl Scheduler {
         (scheduler, inits)
     }
 
+    pub(crate) fn stack_size(&self) -> usize {
+        self.config.stack_size
+    }
+
     pub(crate) fn shared_queue_depth(&self) -> usize {
-        self.shared.len()
+        self.shared.len() + self.serial_queue_depth()
     }
 
     /// Whether a job is queued that any runner may take.

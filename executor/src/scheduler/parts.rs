@@ -76,6 +76,7 @@ impl Default for Offers {
             shuffle: false,
             clock: Arc::new(SystemClock::new()),
             seed: 0,
+            serial: None,
             on_unjoined_panic: None,
         };
         let (scheduler, workers) = Scheduler::new(config, Reactors::default(), Arc::default());

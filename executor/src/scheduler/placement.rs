@@ -18,6 +18,7 @@ unsafe impl Schedule for Scheduler {
             match role {
                 Role::Worker(worker) if worker.runner.serves(self) => worker.queue_woken(job),
                 Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
+                Role::Serial(thread) if thread.runner.serves(self) => thread.push(job),
                 _ => return Err(job),
             }
             Ok(())
@@ -25,6 +26,9 @@ unsafe impl Schedule for Scheduler {
     }
 
     fn schedule_remotely(self: Arc<Self>, job: Job) {
+        if let Some(serial) = self.as_serial() {
+            return serial.push(job);
+        }
         match self.destination(&job, || 0) {
             Some(worker) => self.workers[worker].send(job),
             None => self.inject([job]),
@@ -34,7 +38,7 @@ unsafe impl Schedule for Scheduler {
 
 impl Scheduler {
     #[inline(always)]
-    pub(crate) fn spawn<W: Work>(
+    pub(crate) fn spawn<W: Work<Output: Send>>(
         self: &Arc<Self>,
         work: W,
         origin: Origin,
@@ -46,7 +50,7 @@ impl Scheduler {
 
     /// Makes a job that the caller must queue or run.
     #[inline(always)]
-    pub(crate) fn create<W: Work>(
+    pub(crate) fn create<W: Work<Output: Send>>(
         self: &Arc<Self>,
         work: W,
         origin: Origin,
@@ -72,7 +76,7 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    fn submit(&self, job: Job) {
+    fn submit(self: &Arc<Self>, job: Job) {
         Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),

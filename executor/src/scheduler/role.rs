@@ -5,6 +5,7 @@ use std::mem::{Discriminant, discriminant};
 
 use super::Scheduler;
 use super::runner::Runner;
+use super::serial::Participant;
 use super::worker::Worker;
 use crate::tls::{self, Barrier, stack};
 
@@ -15,6 +16,8 @@ pub(super) enum Role<'a> {
     Backup(&'a Runner),
     /// A worker or a backup that takes no jobs for now, so what it spawns or wakes goes to others.
     Blocked(&'a Runner),
+    /// A thread of a scheduler that runs one poll at a time.
+    Serial(&'a Participant),
     /// Any other thread of the runtime whose scheduler has this address: one that runs tokio's
     /// tasks or blocking jobs, or one that is starting or ending.
     Helper(usize),
@@ -68,6 +71,7 @@ impl<'a> Role<'a> {
         match self {
             Self::Worker(worker) => Some(&worker.runner),
             Self::Backup(runner) => Some(runner),
+            Self::Serial(thread) if !thread.is_blocked() => Some(&thread.runner),
             _ => None,
         }
     }
@@ -75,6 +79,7 @@ impl<'a> Role<'a> {
     pub(super) fn runner(self) -> Option<&'a Runner> {
         match self {
             Self::Blocked(runner) => Some(runner),
+            Self::Serial(thread) => Some(&thread.runner),
             _ => self.active_runner(),
         }
     }

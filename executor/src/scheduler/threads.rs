@@ -26,6 +26,8 @@ pub(crate) enum Afterwards {
     Linger,
 }
 
+pub(crate) type Body = Box<dyn FnOnce() -> Afterwards + Send>;
+
 impl Threads {
     pub(crate) fn spawn(
         self: &Arc<Self>,

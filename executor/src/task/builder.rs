@@ -3,6 +3,7 @@
 use std::io;
 use std::panic::Location;
 
+use super::LocalSet;
 use crate::job::{JoinHandle, Origin};
 use crate::runtime::{self, Handle};
 
@@ -41,7 +42,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(runtime::current().spawn_future(future, self.origin()))
+        Ok(runtime::spawn_future(future, self.origin()))
     }
 
     /// As [`Handle::spawn`].
@@ -54,6 +55,30 @@ impl<'a> Builder<'a> {
         Ok(handle.spawn_future(future, self.origin()))
     }
 
+    /// As [`spawn_local`](super::spawn_local).
+    #[track_caller]
+    pub fn spawn_local<F>(self, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + 'static,
+        F::Output: 'static,
+    {
+        Ok(runtime::spawn_local(future, self.origin(), None))
+    }
+
+    /// As [`LocalSet::spawn_local`].
+    #[track_caller]
+    pub fn spawn_local_on<F>(self, future: F, set: &LocalSet) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + 'static,
+        F::Output: 'static,
+    {
+        Ok(runtime::spawn_local(
+            future,
+            self.origin(),
+            Some(&set.tasks),
+        ))
+    }
+
     /// As [`spawn_blocking`](super::spawn_blocking).
     #[track_caller]
     pub fn spawn_blocking<F, R>(self, function: F) -> io::Result<JoinHandle<R>>
@@ -61,7 +86,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        self.spawn_blocking_on(function, &runtime::current())
+        runtime::spawn_function(function, self.origin())
     }
 
     /// As [`Handle::spawn_blocking`].

@@ -7,7 +7,7 @@ use std::{fmt, panic};
 
 use slab::Slab;
 
-use super::{AbortHandle, Id, JoinError, JoinHandle};
+use super::{AbortHandle, Id, JoinError, JoinHandle, LocalSet};
 use crate::job::Interest;
 use crate::reactor::budget;
 use crate::runtime::Handle;
@@ -116,6 +116,21 @@ impl<T: 'static> JoinSet<T> {
         T: Send,
     {
         self.insert(handle.spawn(task))
+    }
+
+    /// Spawns a task into the set, as [`spawn_local`](super::spawn_local) does.
+    #[track_caller]
+    pub fn spawn_local<F: Future<Output = T> + 'static>(&mut self, task: F) -> AbortHandle {
+        self.insert(super::spawn_local(task))
+    }
+
+    /// Spawns a task into the set, to run in `local_set`.
+    #[track_caller]
+    pub fn spawn_local_on<F>(&mut self, task: F, local_set: &LocalSet) -> AbortHandle
+    where
+        F: Future<Output = T> + 'static,
+    {
+        self.insert(local_set.spawn_local(task))
     }
 
     /// Runs a closure on the blocking pool, as a member of the set. Once it has started, it cannot

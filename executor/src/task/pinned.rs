@@ -12,9 +12,12 @@ use crate::scheduler::current;
 ///
 /// New pinned tasks go to workers that have few. They are not rescued when their worker stalls.
 ///
+/// In a current-thread runtime, the task belongs to the thread in `block_on`. While it lives, no
+/// other thread can run that runtime, and one that drops the runtime leaks the task.
+///
 /// # Panics
 ///
-/// Outside a runtime.
+/// Outside a dunlin runtime.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() {

@@ -7,9 +7,11 @@ use crate::runtime;
 
 /// Runs `future` as a task, which any worker may resume. It starts even if nobody awaits the handle.
 ///
+/// Where there is a tokio runtime and no dunlin one, the task runs on tokio's.
+///
 /// # Panics
 ///
-/// Outside a runtime.
+/// If there is neither.
 ///
 /// ```
 /// #[dunlin::main]
@@ -29,14 +31,14 @@ where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    runtime::current().spawn_future(future, Origin::new(None, Location::caller()))
+    runtime::spawn_future(future, Origin::new(None, Location::caller()))
 }
 
 /// Runs `function` on a thread where blocking is fine. Once it has started, it cannot be aborted.
 ///
 /// # Panics
 ///
-/// Outside a runtime, or if the pool has no thread and the system refuses it one.
+/// Where [`spawn`] does, or if the pool has no thread and the system refuses it one.
 /// [`Builder::spawn_blocking`](super::Builder::spawn_blocking) returns an error for that.
 ///
 /// ```
@@ -51,7 +53,10 @@ where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
 {
-    runtime::current().spawn_blocking(function)
+    match runtime::spawn_function(function, Origin::new(None, Location::caller())) {
+        Ok(handle) => handle,
+        Err(error) => panic!("{error}"),
+    }
 }
 
 /// Runs `function` here, while other threads take over this worker's tasks, timers and sockets.
@@ -59,6 +64,10 @@ where
 /// Tasks that are pinned to the worker wait, as do other futures in the calling task. `function` may
 /// call [`Handle::block_on`](runtime::Handle::block_on), unless the caller is a task from
 /// `tokio::spawn` that runs on a reactor.
+///
+/// # Panics
+///
+/// On the thread that runs the tasks of a current-thread runtime.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() {
@@ -69,6 +78,7 @@ where
 /// assert_eq!(task.await.unwrap(), 7);
 /// # }
 /// ```
+#[track_caller]
 pub fn block_in_place<F, R>(function: F) -> R
 where
     F: FnOnce() -> R,

@@ -4,30 +4,15 @@ use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::panic::Location;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Worker;
 use crate::job::{Origin, Task};
 use crate::reactor::{Chooser, Reactors};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Pause;
-use crate::scheduler::{Clock, Config, Scheduler, current};
+use crate::scheduler::{Config, CountingClock, Scheduler, current};
 use crate::sync::{Arc, Mutex};
-
-struct Ticking(Mutex<Instant>);
-
-impl Clock for Ticking {
-    fn now(&self) -> Instant {
-        let mut now = self.0.lock();
-        *now += Duration::from_micros(1);
-        *now
-    }
-
-    fn spin_until(&self, deadline: Instant) {
-        let mut now = self.0.lock();
-        *now = deadline.max(*now);
-    }
-}
 
 /// Which task was polled, and on which worker.
 type Log = Arc<Mutex<Vec<(usize, usize)>>>;
@@ -44,8 +29,9 @@ impl Rig {
             workers,
             stack_size: 0,
             shuffle,
-            clock: Arc::new(Ticking(Mutex::new(Instant::now()))),
+            clock: Arc::new(CountingClock::new(Duration::from_micros(1))),
             seed,
+            serial: None,
             on_unjoined_panic: None,
         };
         let (scheduler, inits) = Scheduler::new(config, Reactors::default(), Arc::default());

@@ -1,7 +1,7 @@
 #[dunlin::main(worker_threads = 0)]
 async fn no_workers() {}
 
-#[dunlin::main(flavor = "current_thread")]
+#[dunlin::main(unhandled_panic = "ignore")]
 async fn unknown_option() {}
 
 #[dunlin::test]

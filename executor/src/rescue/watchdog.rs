@@ -1,0 +1,160 @@
+//! Watches a scheduler that runs one poll at a time, for a poll that blocks and for a deadlock.
+//!
+//! Its waits are long, because whatever it does depends on real time and so cannot be replayed.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use super::Probe;
+use super::detect::SystemView;
+use crate::reactor::has_sources;
+use crate::scheduler::{Activity, AsSerial, Scheduler};
+use crate::sync::{Arc, Mutex};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a poll keeps the others waiting: in `block_in_place`, in the kernel, and at all.
+const ANNOUNCED: Duration = Duration::from_millis(20);
+const BLOCKED: Duration = Duration::from_secs(1);
+const COMPUTING: Duration = Duration::from_secs(10);
+/// How long a seeded run waits for threads that the runtime does not know, before it is a deadlock.
+const SILENCE: Duration = Duration::from_secs(2);
+/// When one that may yet be woken says what it has done so far.
+const LONG_SILENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Watchdog {
+    probes: Mutex<HashMap<usize, Arc<Probe>>>,
+    /// The threads of tokio's blocking pool, busy or not.
+    pub(crate) blocking_threads: AtomicUsize,
+}
+
+/// An activity that has not changed since it was first seen.
+struct Spell {
+    activity: Activity,
+    since: Instant,
+    /// The last reading of the running thread's CPU clock, and when that last moved.
+    cpu: Option<(Option<Duration>, Instant)>,
+    /// tokio's time when it began.
+    clock: Option<tokio::time::Instant>,
+}
+
+impl Watchdog {
+    /// Call it on the thread that is the participant `number` from now on.
+    pub(crate) fn attach(&self, number: usize) {
+        let probe = Arc::<Probe>::default();
+        probe.attach_to_this_thread();
+        self.probes.lock().insert(number, probe);
+    }
+
+    /// Returns when all that is left of the shutdown is to stop tokio. `dump` lists the tasks.
+    pub(crate) fn run(&self, scheduler: &Arc<Scheduler>, dump: impl Fn() -> String) {
+        let serial = scheduler.as_serial().expect("only those have a watchdog");
+        let begin = |activity| Spell {
+            activity,
+            since: Instant::now(),
+            cpu: None,
+            clock: matches!(activity, Activity::Parked { .. }).then(|| tokio_time(scheduler)),
+        };
+        let mut spell = begin(Activity::Resting);
+        loop {
+            let activity = serial.activity();
+            if activity != spell.activity {
+                spell = begin(activity);
+            }
+            let look_again = match activity {
+                Activity::Finished => return,
+                Activity::Resting => None,
+                Activity::Busy { .. } => Some(TICK),
+                Activity::Running {
+                    step,
+                    is_announced: true,
+                    ..
+                } => {
+                    if spell.since.elapsed() >= ANNOUNCED {
+                        serial.overtake(step);
+                    }
+                    Some(ANNOUNCED)
+                }
+                Activity::Running { step, thread, .. } => {
+                    if self.is_stuck(thread, &mut spell) {
+                        overtake(serial, step);
+                    }
+                    Some(TICK)
+                }
+                Activity::Parked { .. } if serial.config().is_seeded => {
+                    self.watch_silence(scheduler, &spell, &dump)
+                }
+                Activity::Parked { .. } => None,
+            };
+            match look_again {
+                Some(limit) => scheduler.alarm.nap(limit),
+                None => scheduler.alarm.doze(|| serial.activity() == activity),
+            }
+        }
+    }
+
+    fn is_stuck(&self, thread: usize, spell: &mut Spell) -> bool {
+        let probe = self.probes.lock().get(&thread).cloned().unwrap_or_default();
+        let cpu_time = probe.cpu_time();
+        let (_, still_since) = *match &mut spell.cpu {
+            Some(reading) if reading.0 == cpu_time => reading,
+            reading => reading.insert((cpu_time, Instant::now())),
+        };
+        let is_blocked = still_since.elapsed() >= BLOCKED && probe.is_runnable() == Some(false);
+        is_blocked || spell.since.elapsed() >= COMPUTING
+    }
+
+    /// Returns when to look again, if before something happens.
+    fn watch_silence(
+        &self,
+        scheduler: &Arc<Scheduler>,
+        spell: &Spell,
+        dump: impl Fn() -> String,
+    ) -> Option<Duration> {
+        let (serial, silence) = (scheduler.as_serial()?, spell.since.elapsed());
+        if silence < SILENCE {
+            return Some(SILENCE - silence);
+        }
+        // A paused clock would have jumped to any timer by now, unless a blocking job kept it still.
+        let is_final = spell.clock == Some(tokio_time(scheduler))
+            && self.blocking_threads.load(SeqCst) == 0
+            && scheduler.reactors.usual(0).and_then(has_sources) == Some(false)
+            && serial.activity() == spell.activity;
+        if is_final {
+            serial.freeze_history();
+            let cause =
+                "nothing can run, no timer is set, and no socket or blocking job could change that";
+            serial.fail(format!("deadlock: {cause}\n{}", dump()));
+        } else if silence >= LONG_SILENCE {
+            // Not `eprintln`: the test harness would hold the text back until the test ends.
+            let cause = "waits for a socket, a blocking job or real time, or is deadlocked";
+            let history = serial.history()?;
+            _ = writeln!(std::io::stderr(), "dunlin: a seeded run {cause}; {history}");
+            return None;
+        }
+        Some(SILENCE)
+    }
+}
+
+fn tokio_time(scheduler: &Scheduler) -> tokio::time::Instant {
+    let _current = scheduler.reactors.enter(0);
+    tokio::time::Instant::now()
+}
+
+fn overtake(serial: AsSerial<'_>, step: u64) {
+    let Some(job) = serial.overtake(step) else {
+        return;
+    };
+    let culprit = job.map_or_else(
+        || "the future of `block_on`, or one of tokio's tasks,".to_owned(),
+        |job| format!("task {} {}", job.id(), job.origin()),
+    );
+    let stall =
+        format!("{culprit} has not returned from its poll, so other work goes on beside it");
+    match serial.config().is_seeded {
+        true => eprintln!("dunlin: {stall}, and the seed may not replay this run"),
+        false => tracing::warn!("{stall}"),
+    }
+}

@@ -1,0 +1,145 @@
+//! The settings that are here so that a program written for tokio's builder keeps its meaning.
+
+use std::time::Duration;
+
+use super::Builder;
+use crate::sync::Arc;
+
+/// What is passed on to each tokio runtime behind dunlin's.
+#[derive(Clone, Default)]
+pub(in crate::runtime) struct Tuning {
+    pub(in crate::runtime) keep_alive: Option<Duration>,
+    pub(in crate::runtime) event_interval: Option<u32>,
+    global_queue_interval: Option<u32>,
+    events_per_tick: Option<usize>,
+    events_per_busy_tick: Option<usize>,
+}
+
+impl Tuning {
+    pub(in crate::runtime) fn apply(&self, tokio: &mut tokio::runtime::Builder) {
+        self.keep_alive.map(|it| tokio.thread_keep_alive(it));
+        self.event_interval.map(|it| tokio.event_interval(it));
+        self.global_queue_interval
+            .map(|it| tokio.global_queue_interval(it));
+        self.events_per_tick
+            .map(|it| tokio.max_io_events_per_tick(it));
+        self.events_per_busy_tick
+            .map(|it| tokio.max_io_events_per_busy_tick(it));
+    }
+}
+
+/// More of tokio's settings. Those that go to tokio do not apply under
+/// [`tokio_handle`](Self::tokio_handle), whose runtime has its own.
+impl Builder {
+    /// Does nothing: I/O and time are always on.
+    pub fn enable_all(&mut self) -> &mut Self {
+        self
+    }
+
+    /// Does nothing: I/O is always on.
+    pub fn enable_io(&mut self) -> &mut Self {
+        self
+    }
+
+    /// Does nothing: time is always on.
+    pub fn enable_time(&mut self) -> &mut Self {
+        self
+    }
+
+    /// Names the runtime, for [`Handle::name`](crate::runtime::Handle::name).
+    ///
+    /// # Panics
+    ///
+    /// If the name is blank.
+    #[track_caller]
+    pub fn name(&mut self, name: impl Into<String>) -> &mut Self {
+        let name = name.into();
+        assert!(!name.trim().is_empty(), "a runtime's name cannot be empty");
+        self.name = Some(name);
+        self
+    }
+
+    /// As [`thread_name`](Self::thread_name), with a call of `name` for each thread.
+    pub fn thread_name_fn(
+        &mut self,
+        name: impl Fn() -> String + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.thread_name = Arc::new(name);
+        self
+    }
+
+    /// Calls `hook` on a worker that has nothing left to do, just before it sleeps. It may spawn.
+    pub fn on_thread_park(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+        self.on_thread_park = Some(Arc::new(hook));
+        self
+    }
+
+    /// Calls `hook` on a worker that wakes, once for each call of the hook above.
+    pub fn on_thread_unpark(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+        self.on_thread_unpark = Some(Arc::new(hook));
+        self
+    }
+
+    /// Sets how long an idle thread of the blocking pool stays. The default is 10 seconds.
+    pub fn thread_keep_alive(&mut self, duration: Duration) -> &mut Self {
+        self.tuning.keep_alive = Some(duration);
+        self
+    }
+
+    /// Sets the most polls between two looks at sockets and timers. The default is 61.
+    ///
+    /// It counts tasks from `tokio::spawn`, and all tasks of a runtime that runs one poll at a time.
+    /// Between dunlin's tasks, the workers of any other go by the clock, and look about every 100 µs.
+    ///
+    /// # Panics
+    ///
+    /// If `polls` is zero.
+    #[track_caller]
+    pub fn event_interval(&mut self, polls: u32) -> &mut Self {
+        assert!(polls > 0, "`event_interval` must be greater than 0");
+        self.tuning.event_interval = Some(polls);
+        self
+    }
+
+    /// As tokio's, for tasks from `tokio::spawn`. dunlin's own have fixed bounds on their waits.
+    ///
+    /// # Panics
+    ///
+    /// If `polls` is zero.
+    #[track_caller]
+    pub fn global_queue_interval(&mut self, polls: u32) -> &mut Self {
+        assert!(polls > 0, "`global_queue_interval` must be greater than 0");
+        self.tuning.global_queue_interval = Some(polls);
+        self
+    }
+
+    /// As tokio's, for each reactor and for the pool.
+    ///
+    /// # Panics
+    ///
+    /// If `events` is zero.
+    #[track_caller]
+    pub fn max_io_events_per_tick(&mut self, events: usize) -> &mut Self {
+        assert!(
+            events > 0,
+            "`max_io_events_per_tick` must be greater than 0"
+        );
+        self.tuning.events_per_tick = Some(events);
+        self
+    }
+
+    /// As tokio's, for each reactor and for the pool.
+    ///
+    /// # Panics
+    ///
+    /// If `events` is zero.
+    #[track_caller]
+    pub fn max_io_events_per_busy_tick(&mut self, events: usize) -> &mut Self {
+        assert!(
+            events > 0,
+            "`max_io_events_per_busy_tick` must be greater than 0"
+        );
+        self.tuning.events_per_busy_tick = Some(events);
+        self
+    }
+}

@@ -1,0 +1,361 @@
+//! A runtime's settings.
+
+mod from_tokio;
+
+use std::num::NonZero;
+use std::{fmt, io};
+
+use self::from_tokio::Tuning;
+use super::{Runtime, environment};
+use crate::job::{JoinError, PanicHook, Route};
+use crate::sync::{Arc, LOOM};
+
+pub(super) type ThreadHook = Arc<dyn Fn() + Send + Sync>;
+
+/// Configures and starts a [`Runtime`].
+///
+/// ```
+/// let runtime = dunlin::runtime::Builder::new()
+///     .worker_threads(4)
+///     .thread_name("api")
+///     .on_unjoined_panic(|error| eprintln!("{error}"))
+///     .build()?;
+/// assert_eq!(runtime.metrics().num_workers(), 4);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Builder {
+    workers: Option<usize>,
+    pub(super) is_current_thread: bool,
+    pub(super) seed: Option<u64>,
+    start_paused: Option<bool>,
+    pub(super) name: Option<String>,
+    pub(super) thread_name: Arc<dyn Fn() -> String + Send + Sync>,
+    pub(super) stack_size: usize,
+    pub(super) max_blocking_threads: usize,
+    pub(super) pin_workers: bool,
+    shuffle: Option<bool>,
+    pub(super) tokio_pool: bool,
+    pub(super) tokio: Option<tokio::runtime::Handle>,
+    pub(super) on_thread_start: Option<ThreadHook>,
+    pub(super) on_thread_stop: Option<ThreadHook>,
+    pub(super) on_thread_park: Option<ThreadHook>,
+    pub(super) on_thread_unpark: Option<ThreadHook>,
+    pub(super) on_unjoined_panic: Option<PanicHook>,
+    pub(super) tuning: Tuning,
+}
+
+impl Builder {
+    /// A builder for a multi-threaded runtime, with every setting at its default.
+    pub fn new() -> Self {
+        Self {
+            workers: None,
+            is_current_thread: false,
+            seed: None,
+            start_paused: None,
+            name: None,
+            thread_name: Arc::new(|| "dunlin-worker".to_owned()),
+            // loom's own default is too small for a panic.
+            stack_size: if LOOM { 64 << 10 } else { 2 << 20 },
+            max_blocking_threads: 512,
+            pin_workers: false,
+            shuffle: None,
+            tokio_pool: false,
+            tokio: None,
+            on_thread_start: None,
+            on_thread_stop: None,
+            on_thread_park: None,
+            on_thread_unpark: None,
+            on_unjoined_panic: None,
+            tuning: Tuning::default(),
+        }
+    }
+
+    /// The same as [`new`](Self::new).
+    pub fn new_multi_thread() -> Self {
+        Self::new()
+    }
+
+    /// A builder for a runtime that runs its tasks on the thread that calls [`Runtime::block_on`],
+    /// and only then.
+    ///
+    /// Green threads get one more thread, which takes turns with that one. `worker_threads` and
+    /// `pin_workers` have no effect.
+    ///
+    /// ```
+    /// let runtime = dunlin::runtime::Builder::new_current_thread().build()?;
+    /// let task = runtime.spawn(async { std::thread::current().id() });
+    /// assert_eq!(runtime.block_on(task)?, std::thread::current().id());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn new_current_thread() -> Self {
+        Self {
+            is_current_thread: true,
+            ..Self::new()
+        }
+    }
+
+    /// Sets the number of workers.
+    ///
+    /// The default is the value of `DUNLIN_WORKER_THREADS`, or else the number of CPUs that the
+    /// affinity mask and the cgroup's quota allow. With a [`seed`](Self::seed), it is always two.
+    ///
+    /// # Panics
+    ///
+    /// If `workers` is zero or above 65,535.
+    #[track_caller]
+    pub fn worker_threads(&mut self, workers: usize) -> &mut Self {
+        assert!(
+            (1..=Route::MAX_WORKERS).contains(&workers),
+            "`worker_threads` cannot be {workers}: a runtime needs at least 1 worker, and at most {}",
+            Route::MAX_WORKERS
+        );
+        self.workers = Some(workers);
+        self
+    }
+
+    /// Names the threads that run tasks. The default is `dunlin-worker`.
+    ///
+    /// # Panics
+    ///
+    /// If the name contains a NUL character.
+    #[track_caller]
+    pub fn thread_name(&mut self, name: impl Into<String>) -> &mut Self {
+        let name = name.into();
+        assert!(
+            !name.contains('\0'),
+            "`thread_name` cannot contain a NUL character"
+        );
+        self.thread_name_fn(move || name.clone())
+    }
+
+    /// Sets the stack size, in bytes, of the threads that run tasks. The default is 2 MiB.
+    pub fn thread_stack_size(&mut self, bytes: usize) -> &mut Self {
+        self.stack_size = bytes;
+        self
+    }
+
+    /// Limits the threads that run `task::spawn_blocking` jobs. Further
+    /// jobs wait. The default is 512. As many backup threads again may be inside
+    /// `task::block_in_place`.
+    ///
+    /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the current tokio runtime,
+    /// and each of those has this limit too. Under [`tokio_pool`](Self::tokio_pool) there is just
+    /// one. It does not apply under [`tokio_handle`](Self::tokio_handle).
+    ///
+    /// # Panics
+    ///
+    /// If `threads` is zero.
+    #[track_caller]
+    pub fn max_blocking_threads(&mut self, threads: usize) -> &mut Self {
+        assert!(threads > 0, "`max_blocking_threads` cannot be 0");
+        self.max_blocking_threads = threads;
+        self
+    }
+
+    /// Pins each worker to one of the CPUs that the building thread may use, in turn.
+    ///
+    /// The runtime's other threads stay unpinned. On Linux, a thread or a child process that a task
+    /// starts inherits its worker's CPU, so start it in `spawn_blocking`. Under
+    /// [`tokio_handle`](Self::tokio_handle), the application's blocking threads may inherit it too.
+    pub fn pin_workers(&mut self, pin: bool) -> &mut Self {
+        self.pin_workers = pin;
+        self
+    }
+
+    /// Resumes every task on another worker than the one it suspended on, unless it is pinned.
+    ///
+    /// This is for tests: it turns a rare move into a certain one. With no [`seed`](Self::seed), the
+    /// default is on if `DUNLIN_SHUFFLE` is 1.
+    pub fn shuffle(&mut self, shuffle: bool) -> &mut Self {
+        self.shuffle = Some(shuffle);
+        self
+    }
+
+    /// Runs one poll at a time, in an order that `seed` fixes, so that a test's failure can be replayed.
+    ///
+    /// The seed picks the next task, its worker, which forks are stolen and where tokio's budget runs
+    /// out. The workers are real threads, and run only while some thread is in `block_on`. With the
+    /// feature `test-util`, time is virtual unless `start_paused(false)` is set.
+    ///
+    /// If a panic drops the runtime, it prints the seed and the last steps.
+    ///
+    /// ```
+    /// let winner = |seed| {
+    ///     let runtime = dunlin::runtime::Builder::new().seed(seed).build().unwrap();
+    ///     let mut racers: dunlin::task::JoinSet<_> = Default::default();
+    ///     for name in ["a", "b", "c"] {
+    ///         racers.spawn_on(async move { name }, runtime.handle());
+    ///     }
+    ///     runtime.block_on(racers.join_next()).unwrap().unwrap()
+    /// };
+    /// assert_eq!(winner(7), winner(7));
+    /// assert!((0..20).any(|seed| winner(seed) != winner(7)));
+    /// ```
+    pub fn seed(&mut self, seed: u64) -> &mut Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Starts with tokio's clock paused. It then jumps to the next timer whenever nothing can run
+    /// and no blocking job is running. `tokio::time::{pause, resume, advance}` work on that clock.
+    ///
+    /// A multi-threaded runtime then runs one poll at a time, in the order of a current-thread
+    /// runtime, and only while some thread is in `block_on`.
+    ///
+    /// ```
+    /// use tokio::time::{Duration, Instant, sleep};
+    ///
+    /// let runtime = dunlin::runtime::Builder::new().start_paused(true).build()?;
+    /// runtime.block_on(async {
+    ///     let (start, hour) = (Instant::now(), Duration::from_secs(3600));
+    ///     dunlin::spawn(sleep(hour)).await.unwrap();
+    ///     assert_eq!(start.elapsed(), hour);
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[cfg(feature = "test-util")]
+    pub fn start_paused(&mut self, start_paused: bool) -> &mut Self {
+        self.start_paused = Some(start_paused);
+        self
+    }
+
+    /// Makes a multi-threaded tokio runtime the current one in all work, from its first poll.
+    ///
+    /// By default, work gets that runtime, the *pool*, only once it has been seen to call
+    /// `tokio::spawn`, and never if there is just one worker. With this option, every task from
+    /// `tokio::spawn` runs exactly as it does on tokio. The price is that sockets and timers live in
+    /// the pool too, so each of their events crosses threads on its way to a dunlin task.
+    ///
+    /// ```
+    /// let runtime = dunlin::runtime::Builder::new().tokio_pool(true).build()?;
+    /// let task = runtime.block_on(async { tokio::spawn(async { tokio::task::block_in_place(|| 7) }).await });
+    /// assert_eq!(task?, 7);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn tokio_pool(&mut self, from_first_poll: bool) -> &mut Self {
+        self.tokio_pool = from_first_poll;
+        self
+    }
+
+    /// Uses the application's tokio runtime for I/O, timers, `tokio::spawn` and blocking jobs,
+    /// in place of a reactor for each worker.
+    ///
+    /// That runtime must be running, and must outlive this one. Its tasks can call
+    /// `dunlin::spawn`, which goes to the dunlin runtime that was last built on it.
+    pub fn tokio_handle(&mut self, handle: tokio::runtime::Handle) -> &mut Self {
+        self.tokio = Some(handle);
+        self
+    }
+
+    /// Calls `hook` on each thread that may run tasks or blocking jobs, before it runs any.
+    pub fn on_thread_start(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+        self.on_thread_start = Some(Arc::new(hook));
+        self
+    }
+
+    /// Calls `hook` on each of those threads before it exits.
+    pub fn on_thread_stop(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
+        self.on_thread_stop = Some(Arc::new(hook));
+        self
+    }
+
+    /// Calls `hook` with each panic that no `task::JoinHandle` received.
+    ///
+    /// It runs on the worker, or in the drop of the handle if the task panicked before that.
+    pub fn on_unjoined_panic(
+        &mut self,
+        hook: impl Fn(JoinError) + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.on_unjoined_panic = Some(Arc::new(hook));
+        self
+    }
+
+    /// Starts the runtime.
+    ///
+    /// # Errors
+    ///
+    /// If the system has no thread or descriptor to spare, if `DUNLIN_WORKER_THREADS` or
+    /// `DUNLIN_SHUFFLE` has a bad value, or if two settings conflict.
+    pub fn build(&mut self) -> io::Result<Runtime> {
+        if let Some(cause) = self.conflict() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        // The seed alone must fix a run, whatever the machine and its environment.
+        let workers = match self.workers {
+            _ if self.is_current_thread => 1,
+            Some(workers) => workers,
+            None if self.seed.is_some() => 2,
+            None => environment::worker_threads()?.unwrap_or_else(default_workers),
+        };
+        let shuffle = match self.shuffle {
+            None if self.seed.is_none() => environment::shuffle()?,
+            chosen => chosen,
+        };
+        super::start::start(self, workers, shuffle == Some(true))
+    }
+
+    pub(super) fn starts_paused(&self) -> bool {
+        let is_default = self.seed.is_some() && cfg!(feature = "test-util");
+        self.start_paused.unwrap_or(is_default)
+    }
+
+    fn conflict(&self) -> Option<String> {
+        let first = |settings: &[(bool, &'static str)]| Some(settings.iter().find(|it| it.0)?.1);
+        let serial = first(&[
+            (self.seed.is_some(), "seed"),
+            (self.starts_paused(), "start_paused(true)"),
+            (self.is_current_thread, "new_current_thread"),
+        ]);
+        let pool = first(&[(self.tokio_pool, "tokio_pool(true)")]);
+        let host = first(&[(self.tokio.is_some(), "tokio_handle")]);
+        let shuffle = first(&[(self.shuffle == Some(true), "shuffle(true)")]);
+        let one_thread = first(&[(self.is_current_thread, "new_current_thread")]);
+        let park_hook = first(&[
+            (self.on_thread_park.is_some(), "on_thread_park"),
+            (self.on_thread_unpark.is_some(), "on_thread_unpark"),
+        ]);
+        [
+            (pool, host, "each chooses the tokio runtime that tasks use"),
+            (
+                serial,
+                pool.or(host),
+                "it runs tokio's tasks and timers itself, one poll at a time",
+            ),
+            (shuffle, one_thread, "there is no other worker to move to"),
+            (
+                park_hook,
+                host,
+                "the workers then have no reactors to park in",
+            ),
+        ]
+        .into_iter()
+        .find_map(|(one, other, why)| {
+            Some(format!("`{}` conflicts with `{}`: {why}", one?, other?))
+        })
+    }
+}
+
+fn default_workers() -> usize {
+    match LOOM {
+        // loom allows few threads.
+        true => 2,
+        false => std::thread::available_parallelism().map_or(1, NonZero::get),
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("worker_threads", &self.workers)
+            .field("current_thread", &self.is_current_thread)
+            .field("seed", &self.seed)
+            .finish_non_exhaustive()
+    }
+}

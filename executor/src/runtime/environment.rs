@@ -1,0 +1,41 @@
+//! The environment variables that dunlin reads. One that is blank counts as unset.
+
+use std::num::NonZero;
+use std::{env, io};
+
+use crate::job::Route;
+
+pub(super) const SEED: &str = "DUNLIN_SEED";
+
+pub(super) fn worker_threads() -> io::Result<Option<usize>> {
+    let expected = format!("a number from 1 to {}", Route::MAX_WORKERS);
+    read("DUNLIN_WORKER_THREADS", &expected, |text| {
+        Some(text.parse::<NonZero<u16>>().ok()?.get().into())
+    })
+}
+
+pub(super) fn shuffle() -> io::Result<Option<bool>> {
+    read("DUNLIN_SHUFFLE", "1 or 0", |text| {
+        match &*text.to_lowercase() {
+            "1" | "true" | "yes" | "on" => Some(true),
+            "0" | "false" | "no" | "off" => Some(false),
+            _ => None,
+        }
+    })
+}
+
+pub(super) fn seed() -> io::Result<Option<u64>> {
+    let expected = format!("a number from 0 to {}", u64::MAX);
+    read(SEED, &expected, |text| text.parse().ok())
+}
+
+fn read<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> io::Result<Option<T>> {
+    let setting = env::var_os(name).unwrap_or_default();
+    match setting.to_string_lossy().trim() {
+        "" => Ok(None),
+        text => parse(text).map(Some).ok_or_else(|| {
+            let cause = format!("{name} must be {expected}, not {text:?}");
+            io::Error::new(io::ErrorKind::InvalidInput, cause)
+        }),
+    }
+}

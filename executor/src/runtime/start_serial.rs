@@ -1,0 +1,98 @@
+//! Puts together a runtime that runs one poll at a time.
+
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use tokio::runtime::Builder as TokioBuilder;
+
+use super::start::{Link, configure_with, start_reactor};
+use super::{Builder, Handle};
+use crate::reactor::Reactors;
+use crate::rescue::Watchdog;
+use crate::scheduler::threads::{Afterwards, Body};
+use crate::scheduler::{Participants, SerialConfig};
+use crate::sync::{Arc, LOOM};
+
+/// tokio's default.
+const EVENT_INTERVAL: u32 = 61;
+/// A seeded run knows that no blocking job is left only once their threads have gone.
+const SEEDED_KEEP_ALIVE: Duration = Duration::from_millis(500);
+
+/// `None` if the runtime is to run its polls in parallel.
+pub(super) fn config(settings: &Builder) -> Option<SerialConfig> {
+    let config = SerialConfig {
+        is_current_thread: settings.is_current_thread,
+        is_seeded: settings.seed.is_some(),
+        starts_paused: settings.starts_paused(),
+        event_interval: settings.tuning.event_interval.unwrap_or(EVENT_INTERVAL),
+    };
+    (config.is_current_thread || config.is_seeded || config.starts_paused).then_some(config)
+}
+
+pub(super) fn start_tokio(
+    settings: &Builder,
+    link: &Link,
+    watchdog: &Arc<Watchdog>,
+) -> io::Result<Reactors> {
+    let watchdog = watchdog.clone();
+    let count = move |is_start| match is_start {
+        true => _ = watchdog.blocking_threads.fetch_add(1, SeqCst),
+        false => _ = watchdog.blocking_threads.fetch_sub(1, SeqCst),
+    };
+    let mut tokio = configure_with(TokioBuilder::new_current_thread(), settings, link, count);
+    #[cfg(feature = "test-util")]
+    tokio.start_paused(settings.starts_paused());
+    if settings.seed.is_some() {
+        // One of tokio's tasks at each visit, so that the seed can put dunlin's between them.
+        tokio.event_interval(1);
+        tokio.thread_keep_alive(settings.tuning.keep_alive.unwrap_or(SEEDED_KEEP_ALIVE));
+    }
+    #[cfg(tokio_unstable)]
+    if let Some(seed) = settings.seed {
+        tokio.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+    }
+    Ok(Reactors::single(start_reactor(tokio, settings)?))
+}
+
+struct Threads {
+    handle: Handle,
+    watchdog: Option<Arc<Watchdog>>,
+}
+
+impl Participants for Threads {
+    fn start(&self, worker: Option<usize>, body: Body) -> io::Result<()> {
+        self.handle.spawn_thread(worker, body)
+    }
+
+    fn attach(&self, number: usize) {
+        self.watchdog.as_ref().inspect(|it| it.attach(number));
+    }
+}
+
+/// The workers start at their first steps.
+pub(super) fn open(handle: &Handle, watchdog: Arc<Watchdog>) -> io::Result<()> {
+    let scheduler = handle.scheduler();
+    let serial = scheduler.as_serial().expect("it has a `SerialConfig`");
+    let config = serial.config();
+    let watchdog =
+        Some(watchdog).filter(|_| !LOOM && (config.is_seeded || !config.is_current_thread));
+    serial.open(Arc::new(Threads {
+        handle: handle.clone(),
+        watchdog: watchdog.clone(),
+    }));
+    let (Some(watchdog), handle) = (watchdog, handle.clone()) else {
+        return Ok(());
+    };
+    let watch = move || {
+        let scheduler = handle.scheduler();
+        scheduler.adopt_thread();
+        watchdog.run(scheduler, || handle.dump().to_string());
+        if let Some(serial) = scheduler.as_serial().filter(|_| !config.is_current_thread) {
+            serial.stop_tokio(None);
+        }
+        Afterwards::Exit
+    };
+    // It drops tokio's tasks, so it needs the stack of a thread that runs them.
+    (scheduler.threads).spawn("dunlin-watchdog", scheduler.stack_size(), watch)
+}

@@ -1,0 +1,198 @@
+//! The thread that makes a serial scheduler run: in `block_on`, or as it shuts the scheduler down.
+
+use std::ops::ControlFlow;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+
+use super::permit::Step;
+use super::ready::Entry;
+use super::{AsSerial, CALLER, Participant};
+use crate::job::Kind;
+use crate::reactor::budget;
+use crate::scheduler::role::Role;
+use crate::scheduler::{Phase, Scheduler, Stage};
+use crate::sync::{Arc, thread};
+
+/// The caller's place. Jobs run only while a thread has it, or during the shutdown.
+struct Caller<'a>(AsSerial<'a>);
+
+/// The caller's place is not to be had, because tasks are pinned to the last thread that had it.
+struct PinnedElsewhere;
+
+impl<'a> Caller<'a> {
+    /// If another thread has the place, `waker` is woken when that one leaves.
+    fn claim(owner: AsSerial<'a>, waker: &Waker) -> Result<Option<Self>, PinnedElsewhere> {
+        let this_thread = Some(thread::current().id());
+        let is_claimed = owner.edit(|state| {
+            if state.stage != Stage::Polling {
+                return Ok(false);
+            }
+            if state.has_caller {
+                if !state.next_callers.iter().any(|it| it.will_wake(waker)) {
+                    state.next_callers.push(waker.clone());
+                }
+                return Ok(false);
+            }
+            if state.last_caller != this_thread && has_pinned_task(owner) {
+                return Err(PinnedElsewhere);
+            }
+            (state.has_caller, state.last_caller) = (true, this_thread);
+            state.ready.begin_main();
+            match state.holder {
+                None => state.pass(owner, Some(CALLER)),
+                Some(_) => state.notify(owner),
+            }
+            Ok(true)
+        })?;
+        Ok(is_claimed.then(|| Self(owner)))
+    }
+}
+
+fn has_pinned_task(owner: AsSerial<'_>) -> bool {
+    let find = || {
+        (owner.scheduler.heaps).scan(|job| match job.seems_pinned_task() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        })
+    };
+    owner.serial.has_pinned_task.load(Relaxed) && find().is_some()
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        let owner = self.0;
+        let next_callers = owner.edit(|state| {
+            state.has_caller = false;
+            state.readmit(CALLER);
+            let caller = &mut state.members[CALLER];
+            caller.shared.vitals.set_phase(Phase::Asleep);
+            // A shutdown's deadline can pass just as a step is given.
+            if let Some(Step::Poll(job, _)) = caller.step.take() {
+                state.ready.push(Entry::Job(job));
+            }
+            match state.holder {
+                Some(CALLER) => state.pass(owner, None),
+                _ => state.notify(owner),
+            }
+            std::mem::take(&mut state.next_callers)
+        });
+        next_callers.into_iter().for_each(Waker::wake);
+    }
+}
+
+struct MainWaker(Arc<Scheduler>);
+
+impl Wake for MainWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let owner = self.0.as_serial().expect("a serial scheduler made it");
+        owner.edit(|state| state.push(owner, Entry::Main));
+    }
+}
+
+impl AsSerial<'_> {
+    /// Runs `future`, and the scheduler with it if `may_drive` and no other thread does that.
+    /// Poll the result in tokio's context. A poll of it may block.
+    pub(crate) fn block_on<F: Future>(
+        self,
+        mut future: Pin<&mut F>,
+        may_drive: bool,
+    ) -> impl Future<Output = F::Output> {
+        // A participant that waits for a future has a poll to go back to.
+        let is_participant =
+            Role::with(|role| role.runner().is_some_and(|it| it.serves(self.scheduler)));
+        let (may_drive, mut hold) = (may_drive && !is_participant, None);
+        std::future::poll_fn(move |cx| {
+            let mut output = None;
+            let mut poll =
+                |cx: &mut Context<'_>| future.as_mut().poll(cx).map(|it| output = Some(it));
+            let is_ready = may_drive && self.try_drive(cx.waker(), &mut || hold = None, &mut poll);
+            if !is_ready {
+                _ = (hold.get_or_insert_with(|| self.hold_clock())).poll(cx, poll);
+            }
+            output.map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
+    /// Returns whether `poll` got ready. It does not if the caller's place is taken, or if the
+    /// scheduler shuts down first.
+    fn try_drive(
+        self,
+        waker: &Waker,
+        on_claim: &mut dyn FnMut(),
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> bool {
+        let Ok(caller) = Caller::claim(self, waker) else {
+            panic!(
+                "`block_on` cannot run this current-thread runtime here: it has tasks from \
+                 `spawn_pinned` that are pinned to the thread that last ran it"
+            );
+        };
+        let Some(_caller) = caller else {
+            return false;
+        };
+        on_claim();
+        let waker = Waker::from(Arc::new(MainWaker(self.scheduler.clone())));
+        let mut poll_main = || {
+            if self.config().is_seeded
+                && let Some(report) = self.edit(|state| state.deadlock.take())
+            {
+                panic!("{report}");
+            }
+            match poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(()) => ControlFlow::Break(()),
+                Poll::Pending => ControlFlow::Continue(()),
+            }
+        };
+        let caller = Participant::new(self, CALLER);
+        caller.run(None, &mut poll_main).is_break()
+    }
+
+    /// Cancels every job, each on a thread where it may run. The caller of a current-thread runtime
+    /// drops its tasks and stops tokio. In any other, the workers and the watchdog do.
+    pub(in crate::scheduler) fn shut_down(self, deadline: Option<Instant>) {
+        let is_current_thread = self.config().is_current_thread;
+        let caller = self.edit(|state| {
+            state.stage = Stage::Cancelling;
+            state.has_caller |= is_current_thread;
+            state.is_sweeping = true;
+            is_current_thread.then(|| Caller(self))
+        });
+        // Blocking jobs are tokio's to run or to drop.
+        let jobs = self.scheduler.heaps.live_jobs();
+        (jobs
+            .into_iter()
+            .filter(|job| !job.route().is(Kind::Blocking)))
+        .for_each(|job| job.abort());
+        self.edit(|state| {
+            state.is_sweeping = false;
+            // A green thread may take long, and a deadline must not cost a pinned task its drop.
+            state.ready.postpone(|job| job.route().is(Kind::Green));
+            state.notify(self);
+        });
+        if let Some(caller) = caller {
+            let _current = self.scheduler.reactors.enter(0);
+            let run =
+                || Participant::new(self, CALLER).run(deadline, &mut || ControlFlow::Continue(()));
+            _ = budget::unlimited(run);
+            drop(caller);
+            self.stop_tokio(deadline);
+        }
+        self.scheduler.alarm.ring();
+    }
+
+    /// Drops tokio's tasks and drivers, and waits for its blocking jobs until `deadline`.
+    pub(crate) fn stop_tokio(self, deadline: Option<Instant>) {
+        let reactors = &self.scheduler.reactors;
+        reactors.begin_stop();
+        self.edit(|state| state.notify(self));
+        let patience = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        reactors.of(0).inspect(|it| it.stop_within(patience));
+        self.close_if_drained();
+    }
+}

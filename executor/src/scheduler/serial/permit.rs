@@ -1,0 +1,347 @@
+//! Which thread has the permit, and which gets it next.
+//!
+//! All of this is under one lock, so no wake is lost: whoever queues an entry either finds a holder
+//! that will come back to choose, or wakes one that is parked, or hands the permit out itself.
+
+use std::ops::ControlFlow;
+use std::task::Waker;
+
+use super::ready::{Choice, Entry, Ready, Twist};
+use super::{AsSerial, CALLER, Participant, Participants};
+use crate::job::{Job, Kind, Place};
+use crate::scheduler::{RunnerShared, Stage, Wait};
+use crate::sync::Arc;
+use crate::sync::thread::ThreadId;
+
+/// What the holder of the permit is to do with it.
+pub(super) enum Step {
+    Poll(Job, Twist),
+    PollMain(Twist),
+    /// Go on with the poll that blocked.
+    Unblock,
+    PollReactor,
+    /// Sleep in the reactor.
+    Park,
+    /// Wait for events, but keep a paused clock still.
+    Nap,
+    /// Every job has ended.
+    Leave,
+}
+
+/// What all threads may know of one participant.
+pub(super) struct Member {
+    pub(super) shared: Arc<RunnerShared>,
+    /// Given to it with the permit, and not yet taken.
+    pub(super) step: Option<Step>,
+    /// It is in the middle of a step, and the others go on without it.
+    pub(super) is_overtaken: bool,
+    /// It has said that it blocks.
+    pub(super) wait: Option<Wait>,
+    /// It blocks on a future, which has a clock hold of its own.
+    pub(super) is_awaiting: bool,
+    has_thread: bool,
+    /// What only it may run, while it cannot.
+    backlog: Vec<Entry>,
+}
+
+pub(super) struct State {
+    pub(super) ready: Ready,
+    pub(super) members: Vec<Member>,
+    pub(super) holder: Option<usize>,
+    /// The holder waits in the reactor, and has not been told to stop.
+    pub(super) is_parked: bool,
+    /// How many steps have been given out.
+    pub(super) steps: u64,
+    pub(super) stage: Stage,
+    /// The shutdown is aborting the jobs, and no step is given out meanwhile.
+    pub(super) is_sweeping: bool,
+    /// Whether the caller's place is taken, and which thread had it last.
+    pub(super) has_caller: bool,
+    pub(super) last_caller: Option<ThreadId>,
+    /// Other calls of `block_on`, which take that place when it is free.
+    pub(super) next_callers: Vec<Waker>,
+    pub(super) clock_holds: usize,
+    /// Jobs that the shutdown cannot drop.
+    pub(super) leaked: usize,
+    /// What the caller is to panic with.
+    pub(super) deadlock: Option<String>,
+    pub(super) participants: Option<Arc<dyn Participants>>,
+    pub(super) to_wake: Option<Arc<RunnerShared>>,
+    /// The system has refused a thread, and entries wait in a backlog for it.
+    lacks_thread: bool,
+}
+
+impl Member {
+    fn new(shared: Arc<RunnerShared>) -> Self {
+        Self {
+            shared,
+            step: None,
+            is_overtaken: false,
+            wait: None,
+            is_awaiting: false,
+            has_thread: false,
+            backlog: Vec::new(),
+        }
+    }
+}
+
+impl State {
+    pub(super) fn new(seed: Option<u64>, event_interval: u32) -> Self {
+        Self {
+            ready: Ready::new(seed, event_interval),
+            members: Vec::new(),
+            holder: None,
+            is_parked: false,
+            steps: 0,
+            stage: Stage::Polling,
+            is_sweeping: false,
+            has_caller: false,
+            last_caller: None,
+            next_callers: Vec::new(),
+            clock_holds: 0,
+            leaked: 0,
+            deadlock: None,
+            participants: None,
+            to_wake: None,
+            lacks_thread: false,
+        }
+    }
+
+    pub(super) fn open(&mut self, owner: AsSerial<'_>, participants: Arc<dyn Participants>) {
+        let workers = owner.scheduler.workers.iter().map(|it| it.runner.clone());
+        self.members = Vec::from_iter([Arc::default()].into_iter().chain(workers).map(Member::new));
+        if owner.config().is_current_thread {
+            // Metrics and dumps show the thread that runs the tasks.
+            self.members.swap(CALLER, 1);
+        }
+        self.members[CALLER].has_thread = true;
+        self.participants = Some(participants);
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, owner: AsSerial<'_>, entry: Entry) {
+        self.ready.push(entry);
+        self.notify(owner);
+    }
+
+    /// Sees to it that the next step is chosen anew.
+    #[inline]
+    pub(super) fn notify(&mut self, owner: AsSerial<'_>) {
+        match self.holder {
+            None => self.pass(owner, None),
+            Some(holder) if std::mem::take(&mut self.is_parked) => self.wake(holder),
+            Some(_) => {}
+        }
+    }
+
+    /// Takes the permit from a holder that is in the middle of a step.
+    pub(super) fn overtake(&mut self, owner: AsSerial<'_>) {
+        if let Some(holder) = self.holder {
+            self.members[holder].is_overtaken = true;
+            self.pass(owner, None);
+        }
+    }
+
+    /// Lets a thread that was overtaken have steps again.
+    pub(super) fn readmit(&mut self, thread: usize) {
+        let member = &mut self.members[thread];
+        member.is_overtaken = false;
+        (member.backlog.drain(..)).for_each(|entry| self.ready.push(entry));
+    }
+
+    /// Gives the next step to some thread, if there is one to take. `from` is the thread that calls
+    /// this, if it looks for a step of its own afterwards.
+    #[inline]
+    pub(super) fn pass(&mut self, owner: AsSerial<'_>, from: Option<usize>) {
+        (self.holder, self.is_parked) = (None, false);
+        let Some((thread, step)) = self.next_step(owner, from) else {
+            return;
+        };
+        self.holder = Some(thread);
+        self.is_parked = matches!(step, Step::Park | Step::Nap);
+        self.steps += 1;
+        self.members[thread].step = Some(step);
+        if from != Some(thread) {
+            self.wake(thread);
+        }
+    }
+
+    fn wake(&mut self, thread: usize) {
+        if let Some(earlier) = self.to_wake.replace(self.members[thread].shared.clone()) {
+            earlier.signal.notify();
+        }
+    }
+
+    #[inline]
+    fn next_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
+        let is_open = self.stage == Stage::Polling;
+        let is_cancelling = self.stage == Stage::Cancelling && !self.is_sweeping;
+        while is_cancelling || is_open && self.has_caller {
+            match self.ready.choose() {
+                Choice::Run(Entry::Job(job)) => match self.thread_for(owner, &job, from) {
+                    Ok(thread) => return Some((thread, Step::Poll(job, self.ready.twist()))),
+                    Err(thread) => self.members[thread].backlog.push(Entry::Job(job)),
+                },
+                Choice::Run(Entry::Main) if !self.has_caller => {}
+                Choice::Run(Entry::Main) => match self.members[CALLER].is_overtaken {
+                    false => return Some((CALLER, Step::PollMain(self.ready.twist()))),
+                    true => self.members[CALLER].backlog.push(Entry::Main),
+                },
+                Choice::Run(Entry::Unblocked(thread)) => {
+                    self.readmit(thread);
+                    return Some((thread, Step::Unblock));
+                }
+                Choice::PollReactor => {
+                    match is_open.then(|| self.thread_for_reactor(owner, from)) {
+                        Some(Some(thread)) => return Some((thread, Step::PollReactor)),
+                        _ => self.ready.reactor_polled(),
+                    }
+                }
+                Choice::Nothing => return self.idle_step(owner, from),
+            }
+        }
+        None
+    }
+
+    fn idle_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
+        let step = match self.stage {
+            Stage::Polling if self.is_clock_held() => Step::Nap,
+            Stage::Polling => Step::Park,
+            _ if self.lacks_thread => Step::Nap,
+            // A destructor may be waiting for a timer or a socket.
+            _ if self.members.iter().any(|it| it.wait == Some(Wait::CleanUp)) => Step::Park,
+            _ => {
+                self.try_drain(owner);
+                return None;
+            }
+        };
+        Some((self.thread_for_reactor(owner, from)?, step))
+    }
+
+    pub(super) fn is_clock_held(&self) -> bool {
+        let runs_on = |member: &Member| member.is_overtaken && !member.is_awaiting;
+        self.clock_holds > 0 || self.lacks_thread || self.members.iter().any(runs_on)
+    }
+
+    pub(super) fn reactor_polled(&mut self) {
+        if std::mem::take(&mut self.lacks_thread) {
+            for thread in 0..self.members.len() {
+                if !self.members[thread].is_overtaken {
+                    self.readmit(thread);
+                }
+            }
+        }
+        self.ready.reactor_polled();
+    }
+
+    fn try_drain(&mut self, owner: AsSerial<'_>) {
+        let mut live = 0;
+        let found = owner.scheduler.heaps.scan(|job| {
+            live += usize::from(!job.seems_blocking());
+            match live > self.leaked {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        });
+        if found.is_none() {
+            self.stage = Stage::Drained;
+            owner.scheduler.release_heaps();
+            (self.members.iter()).for_each(|member| member.shared.signal.notify());
+        }
+        owner.scheduler.alarm.ring();
+    }
+}
+
+// Choosing a thread. `Err` names the one whose backlog must keep the job.
+impl State {
+    #[inline]
+    fn thread_for(
+        &mut self,
+        owner: AsSerial<'_>,
+        job: &Job,
+        from: Option<usize>,
+    ) -> Result<usize, usize> {
+        let route = job.route();
+        if owner.config().is_current_thread {
+            return match route.is(Kind::Green) || !self.has_caller {
+                true => self.only(owner, 1),
+                false => Ok(CALLER),
+            };
+        }
+        let last = route.worker().map(|worker| worker + 1);
+        match (route.place(), last) {
+            (Place::Once | Place::Pinned, Some(thread)) => self.only(owner, thread),
+            (Place::Preferably, Some(thread)) => (self.only(owner, thread))
+                .or_else(|_| self.any_worker(owner, from, None).ok_or(thread)),
+            _ => {
+                let left = last.filter(|_| owner.scheduler.config.shuffle);
+                (self.any_worker(owner, from, left))
+                    .or_else(|| self.any_worker(owner, from, None))
+                    .or_else(|| self.any_backup(owner))
+                    .ok_or(1)
+            }
+        }
+    }
+
+    fn thread_for_reactor(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<usize> {
+        // The caller may be in async code as it drops the runtime, where tokio cannot be driven.
+        let caller_may = self.stage == Stage::Polling && !self.members[CALLER].is_overtaken;
+        match from {
+            _ if owner.config().is_current_thread && caller_may => Some(CALLER),
+            Some(thread) if thread != CALLER => from,
+            _ if caller_may => Some(CALLER),
+            _ => (self.any_worker(owner, None, None)).or_else(|| self.any_backup(owner)),
+        }
+    }
+
+    fn only(&mut self, owner: AsSerial<'_>, thread: usize) -> Result<usize, usize> {
+        match !self.members[thread].is_overtaken && self.start(owner, thread) {
+            true => Ok(thread),
+            false => Err(thread),
+        }
+    }
+
+    /// The seed's choice, or else the thread that is awake anyway.
+    fn any_worker(
+        &mut self,
+        owner: AsSerial<'_>,
+        from: Option<usize>,
+        except: Option<usize>,
+    ) -> Option<usize> {
+        let workers = owner.scheduler.workers.len();
+        let awake = from.map_or(0, |thread| thread.saturating_sub(1));
+        let first = self.ready.pick(workers).unwrap_or(awake);
+        (0..workers)
+            .map(|offset| 1 + (first + offset) % workers)
+            .find(|&thread| Some(thread) != except && self.only(owner, thread).is_ok())
+    }
+
+    fn any_backup(&mut self, owner: AsSerial<'_>) -> Option<usize> {
+        let mut backups = owner.scheduler.workers.len() + 1..self.members.len();
+        let free = backups.find(|&thread| !self.members[thread].is_overtaken);
+        let thread = free.unwrap_or_else(|| {
+            self.members.push(Member::new(Arc::default()));
+            self.members.len() - 1
+        });
+        self.only(owner, thread).ok()
+    }
+
+    /// Whether the participant has a thread, which starts at its first step.
+    #[inline]
+    fn start(&mut self, owner: AsSerial<'_>, thread: usize) -> bool {
+        self.members[thread].has_thread || self.start_thread(owner, thread)
+    }
+
+    #[cold]
+    fn start_thread(&mut self, owner: AsSerial<'_>, thread: usize) -> bool {
+        let Some(participants) = &self.participants else {
+            return false;
+        };
+        let (scheduler, member) = (owner.scheduler.clone(), &mut self.members[thread]);
+        let worker = Some(thread - 1).filter(|&worker| worker < scheduler.workers.len());
+        let body = move || Participant::serve(&scheduler, thread);
+        member.has_thread = participants.start(worker, Box::new(body)).is_ok();
+        self.lacks_thread |= !member.has_thread;
+        member.has_thread
+    }
+}

@@ -1,0 +1,94 @@
+//! What a watchdog may see of a serial scheduler, and do to it. Higher floors decide when.
+
+use super::ready::Entry;
+use super::{AsSerial, CALLER};
+use crate::job::JobRef;
+use crate::scheduler::{Phase, Stage, Wait};
+
+/// Two of these are equal only if the scheduler has got nowhere in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    /// No thread has the permit, and the watchdog is rung or woken before that matters.
+    Resting,
+    /// This participant is in a step, and others could go on without it.
+    Running {
+        step: u64,
+        thread: usize,
+        is_announced: bool,
+    },
+    /// As `Running`, but nobody could.
+    Busy { step: u64 },
+    /// Nothing is ready, not even one of tokio's tasks, and no poll is in progress.
+    Parked { step: u64, progress: u64 },
+    /// All that is left of a shutdown is to stop tokio, on which blocked polls may be waiting.
+    Finished,
+}
+
+impl AsSerial<'_> {
+    pub(crate) fn activity(self) -> Activity {
+        self.edit(|state| {
+            let (step, is_open) = (state.steps, state.stage == Stage::Polling);
+            let Some(thread) = state.holder else {
+                let mut overtaken = state.members.iter().filter(|it| it.is_overtaken).peekable();
+                let only_waits = overtaken.peek().is_some()
+                    && overtaken.all(|it| it.wait != Some(Wait::CleanUp));
+                return match state.stage == Stage::Drained
+                    || !is_open && !state.is_sweeping && only_waits
+                {
+                    true => Activity::Finished,
+                    false => Activity::Resting,
+                };
+            };
+            let (member, is_current_thread) =
+                (&state.members[thread], self.config().is_current_thread);
+            let vitals = &member.shared.vitals;
+            // Read first: the thread changes its phase without this lock.
+            let progress = vitals.progress();
+            match state.is_parked {
+                true if vitals.phase() == Phase::Asleep && !state.is_clock_held() => {
+                    Activity::Parked { step, progress }
+                }
+                true => Activity::Busy { step },
+                false if member.step.is_some() || thread == CALLER && is_current_thread => {
+                    Activity::Busy { step }
+                }
+                false => Activity::Running {
+                    step,
+                    thread,
+                    is_announced: member.wait.is_some(),
+                },
+            }
+        })
+    }
+
+    /// Lets the others go on beside the holder, if it is still in `step`. Returns whether it was,
+    /// and then the job that it polls, if any.
+    pub(crate) fn overtake(self, step: u64) -> Option<Option<JobRef>> {
+        let holder = self.edit(|state| {
+            let holder = state.holder.filter(|_| state.steps == step)?;
+            state.overtake(self);
+            Some(state.members[holder].shared.clone())
+        })?;
+        Some(self.scheduler.heaps.find(&holder.vitals.polled))
+    }
+
+    /// Has the caller of `block_on` panic with `report`.
+    pub(crate) fn fail(self, report: String) {
+        self.edit(|state| {
+            state.deadlock = Some(report);
+            state.push(self, Entry::Main);
+        });
+    }
+
+    /// Stops the history, so that it ends where the program did and not with a dump's polls.
+    pub(crate) fn freeze_history(self) {
+        (self.serial.history.as_ref()).inspect(|history| history.lock().freeze());
+    }
+
+    /// Lets go of the runtime, once no thread needs to be started any more.
+    pub(super) fn close_if_drained(self) {
+        let is_drained = |state: &super::State| state.stage == Stage::Drained;
+        let participants = self.edit(|state| is_drained(state).then(|| state.participants.take()));
+        drop(participants);
+    }
+}

@@ -1,0 +1,189 @@
+//! The flavour that runs its tasks on the thread in `block_on`.
+
+use std::future::pending;
+use std::rc::Rc;
+use std::thread;
+
+use dunlin::runtime::{Handle, RuntimeFlavor, worker_index};
+use dunlin::task::{block_in_place, spawn_blocking, spawn_pinned, yield_now};
+use dunlin::{fork, green};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+
+use crate::support::{Drops, OnDrop};
+use crate::{Log, current_thread, millis, panic_of};
+
+#[test]
+fn tasks_run_on_the_callers_thread_and_only_during_block_on() {
+    let runtime = current_thread();
+    let here = || async { (thread::current().id(), worker_index()) };
+    let task = runtime.spawn(here());
+    runtime.handle().block_on(yield_now());
+    thread::sleep(millis(10));
+    assert!(!task.is_finished());
+    let check = async {
+        let own = (thread::current().id(), Some(0));
+        assert_eq!(task.await.unwrap(), own);
+        assert_eq!(tokio::spawn(here()).await.unwrap(), own);
+        assert_eq!(spawn_pinned(here).await.unwrap(), own);
+        assert_eq!(fork::join(here(), here()).await, (own, own));
+        assert_eq!(
+            Handle::current().runtime_flavor(),
+            RuntimeFlavor::CurrentThread
+        );
+    };
+    thread::scope(|scope| scope.spawn(|| runtime.block_on(check)).join().unwrap());
+}
+
+#[test]
+fn the_order_of_polls_is_tokios() {
+    macro_rules! order {
+        ($runtime:ident) => {{
+            let log = Log::new();
+            let builder = $runtime::runtime::Builder::new_current_thread().build();
+            builder.unwrap().block_on(async {
+                let (wake, woken) = oneshot::channel();
+                let [a, b, c, d] = [(); 4].map(|()| log.clone());
+                let last = $runtime::spawn(async move {
+                    a.push("a");
+                    woken.await.unwrap();
+                    a.push("a, woken");
+                });
+                $runtime::spawn(async move {
+                    $runtime::spawn(async move { d.push("child of b") });
+                    wake.send(()).unwrap();
+                    b.push("b");
+                });
+                $runtime::spawn(async move {
+                    c.push("c");
+                    $runtime::task::yield_now().await;
+                    c.push("c, again");
+                });
+                log.push("main");
+                last.await.unwrap();
+                log.push("main, woken");
+                $runtime::task::yield_now().await;
+            });
+            log.take()
+        }};
+    }
+    assert_eq!(order!(dunlin), order!(tokio));
+}
+
+#[test]
+fn tasks_that_never_wait_starve_neither_sockets_nor_the_caller() {
+    current_thread().block_on(async {
+        fn respawn() {
+            dunlin::spawn(async { respawn() });
+        }
+        respawn();
+        tokio::spawn(async {
+            loop {
+                yield_now().await;
+            }
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        dunlin::spawn(async move { listener.accept().await?.0.write_u8(7).await });
+        tokio::time::sleep(millis(1)).await;
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        assert_eq!(stream.read_u8().await.unwrap(), 7);
+    });
+}
+
+#[test]
+fn a_second_caller_takes_over_when_the_first_leaves() {
+    let runtime = current_thread();
+    let ((second_is_in, first_may_leave), (first_left, go)) =
+        (oneshot::channel(), oneshot::channel());
+    let task = runtime.spawn(async { go.await.map(|()| thread::current().id()) });
+    thread::scope(|scope| {
+        let second = runtime.block_on(async {
+            let second = scope.spawn(|| {
+                runtime.block_on(async {
+                    second_is_in.send(()).unwrap();
+                    task.await
+                })
+            });
+            first_may_leave.await.unwrap();
+            Some(second)
+        });
+        let second = second.unwrap();
+        first_left.send(()).unwrap();
+        assert_eq!(Ok(second.thread().id()), second.join().unwrap().unwrap());
+    });
+}
+
+#[test]
+fn a_guard_may_be_held_across_awaits() {
+    current_thread().block_on(async {
+        let (ours, theirs) = (Handle::current(), tokio::runtime::Handle::current());
+        let _theirs = theirs.enter();
+        let _ours = ours.enter();
+        tokio::time::sleep(millis(1)).await;
+        assert_eq!(dunlin::spawn(async { 7 }).await.unwrap(), 7);
+    });
+}
+
+#[test]
+fn it_can_be_used_again_after_a_panic() {
+    let runtime = current_thread();
+    let task = runtime.spawn(async { 7 });
+    assert_eq!(
+        panic_of(|| runtime.block_on(async { panic!("expected") })),
+        "expected"
+    );
+    assert_eq!(runtime.block_on(task).unwrap(), 7);
+}
+
+#[test]
+fn block_in_place_is_refused_except_in_a_blocking_job() {
+    let runtime = current_thread();
+    let message = panic_of(|| runtime.block_on(async { block_in_place(|| ()) }));
+    assert!(
+        message.contains("needs a multi-threaded runtime"),
+        "{message}"
+    );
+    let job = async { spawn_blocking(|| block_in_place(|| 7)).await };
+    assert_eq!(runtime.block_on(job).unwrap(), 7);
+}
+
+#[test]
+fn a_pinned_task_is_never_touched_by_another_thread() {
+    let (runtime, drops) = (current_thread(), Drops::new());
+    let (pinned, free) = (drops.token(), drops.token());
+    runtime.block_on(async {
+        spawn_pinned(|| async { (Rc::new(pinned), pending::<()>().await).1 });
+        dunlin::spawn(async { (free, pending::<()>().await) });
+        yield_now().await;
+    });
+    let elsewhere = move || {
+        let message = panic_of(|| runtime.block_on(async {}));
+        assert!(message.contains("pinned to the thread"), "{message}");
+    };
+    thread::spawn(elsewhere).join().unwrap();
+    assert_eq!(drops.count(), 1);
+}
+
+#[test]
+fn a_green_thread_keeps_its_thread_when_the_runtime_changes_callers() {
+    let (runtime, drops, (go, gone)) = (current_thread(), Drops::new(), oneshot::channel());
+    let token = drops.token();
+    let body = move || {
+        let home = thread::current().id();
+        let _check = OnDrop(|| assert_eq!(dunlin::tls::thread_id(), home));
+        green::wait(gone).unwrap();
+        drop(token);
+    };
+    let start = async {
+        // SAFETY: it lends nothing to a thread-local.
+        let green = unsafe { green::spawn(body) };
+        yield_now().await;
+        Some(green)
+    };
+    let green = thread::scope(|scope| scope.spawn(|| runtime.block_on(start)).join().unwrap());
+    go.send(()).unwrap();
+    runtime.block_on(green.unwrap()).unwrap();
+    assert_eq!(drops.count(), 1);
+}

@@ -1,0 +1,128 @@
+//! `#[dunlin::main]` and `#[dunlin::test]`.
+
+mod settings;
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::parse::Parse;
+use syn::{Error, ItemFn, Result, ReturnType};
+
+use self::settings::{Flavor, Settings};
+use crate::coroutine::{result_hint, result_type};
+use crate::fragments;
+use crate::span::generated;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Main,
+    Test,
+}
+
+pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let (settings, dunlin) = Settings::parse(options)?;
+    let mut function = fragments::parse(item, ItemFn::parse, |visitor, function| {
+        visitor.visit_item_fn_mut(function);
+    })?;
+    check(kind, &function)?;
+    function.sig.asyncness = None;
+    crate::coroutine::make_outer(&mut function.attrs);
+    let ItemFn {
+        attrs,
+        vis,
+        mut sig,
+        block,
+        ..
+    } = function;
+
+    let span = generated(sig.ident.span());
+    let dunlin = dunlin.at(span);
+    let test = (kind == Kind::Test).then(|| quote!(#[::core::prelude::v1::test]));
+    let runtime = quote_spanned!(span=> #dunlin::runtime);
+    let mut builder = match settings.flavor {
+        Flavor::MultiThread => quote_spanned!(span=> &mut #runtime::Builder::new()),
+        _ => quote_spanned!(span=> &mut #runtime::Builder::new_current_thread()),
+    };
+    for (method, value) in settings.calls {
+        builder = quote_spanned!(span=> #runtime::Builder::#method(#builder, #value));
+    }
+    let result = result_type(&sig.output, &dunlin).inferable;
+    let hint = result_hint(&result, span);
+    let future = quote_spanned! {span=>
+        async {
+            #hint
+            #[allow(clippy::diverging_sub_expression)]
+            let __result: #result = #block;
+            #[allow(unreachable_code)]
+            return __result;
+        }
+    };
+
+    let seeds = match (settings.seed, settings.seeds) {
+        (_, Some(count)) => Some(quote_spanned!(span=> #runtime::__first_seeds(#count))),
+        (Some(seed), None) if kind == Kind::Test || sig.ident == "main" => {
+            Some(quote_spanned!(span=> ::core::ops::RangeInclusive::new(#seed, #seed)))
+        }
+        // Any other function has a caller, who wants its result.
+        (Some(seed), None) => {
+            builder = quote_spanned!(span=> #runtime::Builder::seed(#builder, #seed));
+            None
+        }
+        (None, None) => None,
+    };
+    let body = if let Some(seeds) = seeds {
+        sig.output = ReturnType::Default;
+        let path = format!("::{}", sig.ident);
+        let test = match kind {
+            Kind::Main => quote!(::core::option::Option::None),
+            Kind::Test => quote!(::core::option::Option::Some((
+                ::core::option_env!("CARGO_PKG_NAME"),
+                ::core::concat!(::core::module_path!(), #path),
+            ))),
+        };
+        quote_spanned! {span=>
+            #runtime::__run_seeds(#builder, #seeds, #test, |__runtime| {
+                #runtime::Runtime::block_on(__runtime, #future)
+            });
+        }
+    } else {
+        let (owner, build) = match settings.flavor {
+            Flavor::Local => (
+                quote_spanned!(span=> LocalRuntime),
+                quote_spanned!(span=> build_local(#builder, ::core::default::Default::default())),
+            ),
+            _ => (
+                quote_spanned!(span=> Runtime),
+                quote_spanned!(span=> build(#builder)),
+            ),
+        };
+        quote_spanned! {span=>
+            let __body = #future;
+            let __runtime = ::core::result::Result::expect(
+                #runtime::Builder::#build,
+                "failed to start the dunlin runtime",
+            );
+            #runtime::#owner::block_on(&__runtime, __body)
+        }
+    };
+    Ok(quote!(#test #(#attrs)* #vis #sig { #body }))
+}
+
+fn check(kind: Kind, function: &ItemFn) -> Result<()> {
+    let sig = &function.sig;
+    if sig.asyncness.is_none() {
+        let message = "this attribute needs an `async fn`; add `async`";
+        return Err(Error::new_spanned(sig.fn_token, message));
+    }
+    if kind == Kind::Main && sig.ident == "main" && !sig.inputs.is_empty() {
+        let message = "`main` cannot take arguments";
+        return Err(Error::new_spanned(&sig.inputs, message));
+    }
+    let mut attrs = function.attrs.iter();
+    match attrs.find(|attr| kind == Kind::Test && attr.path().is_ident("test")) {
+        Some(attr) => Err(Error::new_spanned(
+            attr,
+            "`#[dunlin::test]` already makes this a test; remove `#[test]`",
+        )),
+        None => Ok(()),
+    }
+}
