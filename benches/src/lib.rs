@@ -13,6 +13,7 @@ mod http;
 mod reactor;
 mod runtimes;
 mod scheduler;
+mod serial;
 mod stalls;
 mod thread_local;
 
@@ -24,6 +25,7 @@ pub fn comparisons() -> Vec<Comparison> {
         scheduler::comparisons,
         reactor::comparisons,
         stalls::comparisons,
+        serial::comparisons,
         fork::comparisons,
         frames::comparisons,
         compile_time::comparisons,

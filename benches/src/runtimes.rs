@@ -56,7 +56,7 @@ pub(crate) trait Runtime: Sized + 'static {
     }
 }
 
-pub(crate) struct Dunlin(dunlin::runtime::Runtime);
+pub(crate) struct Dunlin(pub(crate) dunlin::runtime::Runtime);
 
 #[cfg(feature = "http")]
 impl Dunlin {
@@ -98,7 +98,7 @@ impl Runtime for Dunlin {
     }
 }
 
-pub(crate) struct Tokio(tokio::runtime::Runtime);
+pub(crate) struct Tokio(pub(crate) tokio::runtime::Runtime);
 
 impl Runtime for Tokio {
     type Task<T: Send + 'static> = tokio::task::JoinHandle<T>;

@@ -55,7 +55,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     ]
 }
 
-fn spawn<R: Runtime>(params: Params) -> Workload {
+pub(crate) fn spawn<R: Runtime>(params: Params) -> Workload {
     let tasks = params.scaled(10_000);
     R::workload(params, tasks, move || async move {
         let handles: Vec<_> = (0..tasks).map(|_| R::spawn(async {})).collect();
@@ -68,7 +68,7 @@ fn spawn<R: Runtime>(params: Params) -> Workload {
     })
 }
 
-fn yields<R: Runtime>(params: Params) -> Workload {
+pub(crate) fn yields<R: Runtime>(params: Params) -> Workload {
     const YIELDS: usize = 1000;
     let tasks = params.scaled(200);
     let task = |_| async {
@@ -82,7 +82,7 @@ fn yields<R: Runtime>(params: Params) -> Workload {
     })
 }
 
-fn ping_pong<R: Runtime>(params: Params) -> Workload {
+pub(crate) fn ping_pong<R: Runtime>(params: Params) -> Workload {
     const ROUND_TRIPS: usize = 500;
     let pairs = params.scaled(100);
     let pair = |_| async {

@@ -34,9 +34,18 @@ pub use dunlin_macros::coroutine;
 ///
 /// | Option | Effect |
 /// |---|---|
+/// | `flavor = "multi_thread"` | The default. The others are `"current_thread"`, and `"local"` for a `LocalRuntime`. |
 /// | `worker_threads = N` | Sets the number of workers. |
+/// | `start_paused = true` | Runs in virtual time. It needs the feature `test-util`. |
+/// | `seeds = N` | Runs the function once for each of the seeds 0 to `N - 1`, and panics at the first failure. |
+/// | `seed = N` | Runs it with that seed. |
+/// | `shuffle = true` | Moves each task to another worker at every resume. |
+/// | `name = ".."` | Names the runtime. |
 /// | `tokio_pool = true` | Gives all work a multi-threaded tokio from its first poll, as the builder method of that name does. |
 /// | `crate = path` | Where dunlin is, if it is no direct dependency. |
+///
+/// `DUNLIN_SEED` replaces the seeds of a test, of `main`, and of any function with `seeds`. Such a
+/// function returns nothing: its result says only whether the run has failed.
 ///
 /// ```
 /// #[dunlin::main(worker_threads = 2)]
@@ -48,7 +57,8 @@ pub use dunlin_macros::coroutine;
 #[cfg(feature = "runtime")]
 pub use dunlin_macros::main;
 
-/// Makes an `async fn` a test, with a runtime of its own. It has the options of `#[dunlin::main]`.
+/// Makes an `async fn` a test, with a runtime of its own. It has the options of `#[dunlin::main]`,
+/// and so unlike tokio's it has workers by default.
 ///
 /// ```
 /// #[dunlin::test(worker_threads = 2)]

@@ -12,6 +12,8 @@
 //! | `green` | Blocking-style code that can wait on any future | `green` (default) |
 //! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` |
 //!
+//! The feature `test-util` adds virtual time, for tests.
+//!
 //! The manual is in the repository's `docs` folder.
 
 // The attribute macros name this crate in the same way inside it as outside.
@@ -83,7 +85,7 @@ mod manual {
     #[cfg(feature = "runtime")]
     #[doc = include_str!("../../docs/from-tokio.md")]
     struct FromTokio;
-    #[cfg(feature = "runtime")]
+    #[cfg(feature = "test-util")]
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
     #[cfg(feature = "green")]

@@ -17,9 +17,7 @@ unsafe impl Schedule for Scheduler {
         Role::with_plain(barrier(), |role| {
             match role {
                 Role::Worker(worker) if worker.runner.serves(self) => worker.queue_woken(job),
-                Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
-                Role::Serial(thread) if thread.runner.serves(self) => thread.push(job),
-                _ => return Err(job),
+                _ => return self.schedule_off_worker(role, job),
             }
             Ok(())
         })
@@ -37,6 +35,16 @@ unsafe impl Schedule for Scheduler {
 }
 
 impl Scheduler {
+    #[inline(never)]
+    fn schedule_off_worker(&self, role: Role<'_>, job: Job) -> Result<(), Job> {
+        match role {
+            Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
+            Role::Serial(thread) if thread.runner.serves(self) => thread.push(job),
+            _ => return Err(job),
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(crate) fn spawn<W: Work<Output: Send>>(
         self: &Arc<Self>,

@@ -13,5 +13,6 @@ mod fork;
 mod green;
 mod migration;
 mod rescue;
+mod serial;
 mod shutdown;
 mod sleep;
