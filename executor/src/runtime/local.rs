@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tokio::task::LocalSet;
 
-use super::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics, carrier};
+use super::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics, carrier, context};
 use crate::job::{JoinHandle, Origin};
+use crate::tls::stack::{self, NoSuspending};
 
 /// A current-thread [`Runtime`] in which `task::spawn_local` works with no `LocalSet`.
 ///
@@ -20,7 +21,8 @@ use crate::job::{JoinHandle, Origin};
 /// ```
 #[derive(Debug)]
 pub struct LocalRuntime {
-    tasks: LocalSet,
+    /// `None` only during the drop.
+    tasks: Option<LocalSet>,
     runtime: Runtime,
 }
 
@@ -49,7 +51,7 @@ impl Builder {
             "`build_local` needs a builder from `new_current_thread`"
         );
         Ok(LocalRuntime {
-            tasks: LocalSet::new(),
+            tasks: Some(LocalSet::new()),
             runtime: self.build()?,
         })
     }
@@ -74,7 +76,7 @@ impl LocalRuntime {
         F::Output: 'static,
     {
         let (_current, origin) = (self.enter(), Origin::new(None, Location::caller()));
-        carrier::spawn_local(future, origin, Some(&self.tasks))
+        carrier::spawn_local(future, origin, Some(self.tasks()))
     }
 
     /// See [`Handle::spawn_blocking`].
@@ -90,13 +92,13 @@ impl LocalRuntime {
     /// See [`Runtime::block_on`].
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let _for_other_tasks = self.tasks.enter();
-        self.runtime.block_on(self.tasks.run_until(future))
+        let _for_other_tasks = self.tasks().enter();
+        self.runtime.block_on(self.tasks().run_until(future))
     }
 
     /// As [`Handle::enter`], and lets the caller use `task::spawn_local`.
     pub fn enter(&self) -> EnterGuard<'_> {
-        self.runtime.enter().with_local(self.tasks.enter())
+        self.runtime.enter().with_local(self.tasks().enter())
     }
 
     /// See [`Handle::metrics`].
@@ -113,12 +115,21 @@ impl LocalRuntime {
     pub fn shutdown_background(self) {
         self.shutdown_timeout(Duration::ZERO);
     }
+
+    fn tasks(&self) -> &LocalSet {
+        self.tasks.as_ref().expect("only the drop takes them")
+    }
 }
 
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
-        // Their destructors may spawn.
-        let _current = self.runtime.enter();
-        drop(std::mem::take(&mut self.tasks));
+        let (handle, tasks) = (self.runtime.handle(), self.tasks.take());
+        // Their destructors may spawn. Not `enter`, which panics in a thread that is exiting.
+        let drop_tasks = || {
+            let _current = handle.scheduler().reactors.enter(0);
+            context::lend(handle, || drop(tasks));
+        };
+        let reason = &NoSuspending("while it shuts a runtime down");
+        stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
     }
 }

@@ -13,6 +13,7 @@ mod names;
 mod plain_tokio;
 mod planted;
 mod seeds;
+mod shutdown;
 mod virtual_time;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

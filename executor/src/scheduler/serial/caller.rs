@@ -14,6 +14,7 @@ use crate::reactor::budget;
 use crate::scheduler::role::Role;
 use crate::scheduler::{Phase, Scheduler, Stage};
 use crate::sync::{Arc, thread};
+use crate::tls::stack::{self, NoSuspending};
 
 /// The caller's place. Jobs run only while a thread has it, or during the shutdown.
 struct Caller<'a>(AsSerial<'a>);
@@ -138,19 +139,25 @@ impl AsSerial<'_> {
         };
         on_claim();
         let waker = Waker::from(Arc::new(MainWaker(self.scheduler.clone())));
+        let mut is_ready = false;
         let mut poll_main = || {
+            // A future that is always ready to run would keep the shutdown from its drain.
+            if self.scheduler.is_closed() {
+                return ControlFlow::Break(());
+            }
             if self.config().is_seeded
                 && let Some(report) = self.edit(|state| state.deadlock.take())
             {
                 panic!("{report}");
             }
-            match poll(&mut Context::from_waker(&waker)) {
-                Poll::Ready(()) => ControlFlow::Break(()),
-                Poll::Pending => ControlFlow::Continue(()),
+            is_ready = poll(&mut Context::from_waker(&waker)).is_ready();
+            match is_ready {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
             }
         };
-        let caller = Participant::new(self, CALLER);
-        caller.run(None, &mut poll_main).is_break()
+        _ = Participant::new(self, CALLER).run(None, &mut poll_main);
+        is_ready
     }
 
     /// Cancels every job, each on a thread where it may run. The caller of a current-thread runtime
@@ -176,14 +183,25 @@ impl AsSerial<'_> {
             state.notify(self);
         });
         if let Some(caller) = caller {
-            let _current = self.scheduler.reactors.enter(0);
-            let run =
-                || Participant::new(self, CALLER).run(deadline, &mut || ControlFlow::Continue(()));
-            _ = budget::unlimited(run);
-            drop(caller);
-            self.stop_tokio(deadline);
+            // This may be a green thread, which a destructor must not carry off to another worker.
+            let reason = &NoSuspending("while it shuts a runtime down");
+            let drop_tasks = || self.drop_tasks_here(caller, deadline);
+            stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
         }
+        // If the runtime could not start a thread, nobody else will.
+        self.close_if_drained();
         self.scheduler.alarm.ring();
+    }
+
+    /// Never inlined, because it uses foreign thread-locals for a stack that may have moved.
+    #[inline(never)]
+    fn drop_tasks_here(self, caller: Caller<'_>, deadline: Option<Instant>) {
+        let _current = self.scheduler.reactors.enter(0);
+        let run =
+            || Participant::new(self, CALLER).run(deadline, &mut || ControlFlow::Continue(()));
+        _ = budget::unlimited(run);
+        drop(caller);
+        self.stop_tokio(deadline);
     }
 
     /// Drops tokio's tasks and drivers, and waits for its blocking jobs until `deadline`.
