@@ -86,7 +86,11 @@ fn the_same_seed_gives_the_same_run_even_under_load() {
     let is_done = AtomicBool::new(false);
     let loaded = std::thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(|| while !is_done.load(SeqCst) {});
+            scope.spawn(|| {
+                while !is_done.load(SeqCst) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let loaded = scope.spawn(|| Vec::from_iter((0..10).map(run))).join();
         is_done.store(true, SeqCst);
@@ -216,4 +220,39 @@ fn nothing_runs_outside_block_on() {
     std::thread::sleep(millis(20));
     assert!(!task.is_finished());
     runtime.handle().block_on(task).unwrap();
+}
+
+#[test]
+fn tokios_tasks_keep_their_order_however_the_threads_are_woken() {
+    // tokio alternates between two queues by a count that each wake of its driver advances.
+    async fn spawn_in_rounds(log: Log<u32>) {
+        for _ in 0..8 {
+            sleep(millis(1)).await;
+            let parents = [0, 1, 2].map(|who| {
+                let log = log.clone();
+                tokio::spawn(async move {
+                    log.push(who);
+                    tokio::spawn(async move { log.push(100 + who) }).await
+                })
+            });
+            for parent in parents {
+                parent.await.unwrap().unwrap();
+            }
+        }
+    }
+    let order = |seed| {
+        let log = Log::new();
+        let runtime = Builder::new().worker_threads(1).seed(seed).build().unwrap();
+        let work = spawn_in_rounds(log.clone());
+        runtime.block_on(async { dunlin::spawn(work).await.unwrap() });
+        log.take()
+    };
+    std::thread::scope(|scope| {
+        for first in [0, 1000, 2000, 3000] {
+            scope.spawn(move || {
+                (first..first + 100)
+                    .for_each(|seed| assert_eq!(order(seed), order(seed), "{seed}"));
+            });
+        }
+    });
 }

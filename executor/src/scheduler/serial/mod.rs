@@ -160,7 +160,9 @@ impl AsSerial<'_> {
         let mut state = self.serial.state.lock();
         let result = change(&mut state);
         let to_wake = state.to_wake.take();
-        drop(state);
+        // A thread can find its step before the wake comes. That would then cut a later park short,
+        // and the order of tokio's tasks depends on the number of parks.
+        let _until_woken = self.config().is_seeded.then_some(state);
         if let Some(thread) = to_wake {
             thread.signal.notify();
         }

@@ -121,7 +121,13 @@ impl Participant {
                 }
                 runner.is_cancelling.set(state.stage != Stage::Polling);
                 let leave = (state.stage == Stage::Drained).then_some(Step::Leave);
-                state.members[me].step.take().or(leave)
+                let step = state.members[me].step.take();
+                if step.is_some() && state.is_parked && owner.config().is_seeded {
+                    // Whether a wake is left over depends on timing, so take one in any case.
+                    runner.shared.signal.notify();
+                    runner.shared.signal.wait(None);
+                }
+                step.or(leave)
             });
             if let Some(step) = step {
                 return step;
