@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,7 @@ struct Spell {
     cpu: Option<(Option<Duration>, Instant)>,
     /// tokio's time when it began.
     clock: Option<tokio::time::Instant>,
+    is_told: bool,
 }
 
 impl Watchdog {
@@ -55,6 +57,7 @@ impl Watchdog {
             activity,
             since: Instant::now(),
             cpu: None,
+            is_told: false,
             clock: matches!(activity, Activity::Parked { .. }).then(|| tokio_time(scheduler)),
         };
         let mut spell = begin(Activity::Resting);
@@ -83,7 +86,18 @@ impl Watchdog {
                     }
                     Some(TICK)
                 }
-                Activity::Parked { .. } if serial.config().is_seeded => {
+                Activity::Held { .. } => {
+                    if spell.since.elapsed() >= LONG_SILENCE
+                        && !mem::replace(&mut spell.is_told, true)
+                    {
+                        tell(
+                            serial,
+                            "waits for a poll that blocks, which holds a paused clock",
+                        );
+                    }
+                    Some(TICK)
+                }
+                Activity::Parked { .. } if serial.config().is_seeded && !serial.is_failing() => {
                     self.watch_silence(scheduler, &spell, &dump)
                 }
                 Activity::Parked { .. } => None,
@@ -126,15 +140,30 @@ impl Watchdog {
             serial.freeze_history();
             let cause =
                 "nothing can run, no timer is set, and no socket or blocking job could change that";
-            serial.fail(format!("deadlock: {cause}\n{}", dump()));
+            let report = format!("deadlock: {cause}\n{}", dump());
+            if serial.has_blocked_poll() {
+                tell(
+                    serial,
+                    &format!("may hang in a poll that blocks, after this {report}"),
+                );
+            }
+            serial.fail(report);
         } else if silence >= LONG_SILENCE {
-            // Not `eprintln`: the test harness would hold the text back until the test ends.
-            let cause = "waits for a socket, a blocking job or real time, or is deadlocked";
-            let history = serial.history()?;
-            _ = writeln!(std::io::stderr(), "dunlin: a seeded run {cause}; {history}");
+            tell(
+                serial,
+                "waits for a socket, a blocking job or real time, or is deadlocked",
+            );
             return None;
         }
         Some(SILENCE)
+    }
+}
+
+/// Prints what a seeded run that may never end is doing, and its last steps.
+fn tell(serial: AsSerial<'_>, state: &str) {
+    if let Some(history) = serial.history() {
+        // Not `eprintln`: the test harness would hold the text back until the test ends.
+        _ = writeln!(std::io::stderr(), "dunlin: a seeded run {state}; {history}");
     }
 }
 

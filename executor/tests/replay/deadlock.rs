@@ -5,9 +5,12 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin::runtime::Handle;
+use dunlin::task::block_in_place;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, oneshot};
 
+use crate::support::isolated;
 use crate::{millis, panic_of, secs, seeded};
 
 const LONGER_THAN_IT_WAITS: Duration = millis(2800);
@@ -63,7 +66,7 @@ fn a_wait_that_something_may_end_is_no_deadlock() {
     };
     let in_place = async {
         let block = || std::thread::sleep(LONGER_THAN_IT_WAITS);
-        dunlin::spawn(async move { dunlin::task::block_in_place(block) })
+        dunlin::spawn(async move { block_in_place(block) })
             .await
             .unwrap();
     };
@@ -86,4 +89,26 @@ fn a_wait_that_something_may_end_is_no_deadlock() {
         scope.spawn(|| seeded(0).block_on(real_timer));
         scope.spawn(|| seeded(0).block_on(prompt_thread));
     });
+}
+
+#[test]
+fn a_deadlock_that_keeps_the_caller_from_failing_is_printed_once() {
+    let stderr = isolated(|| {
+        let (rescue, rescued) = oneshot::channel();
+        std::thread::spawn(|| {
+            std::thread::sleep(secs(8));
+            rescue.send(())
+        });
+        let nested = async { block_in_place(|| Handle::current().block_on(rescued)) };
+        _ = seeded(0).block_on(nested);
+    });
+    assert_eq!(stderr.matches("deadlock: ").count(), 1, "{stderr}");
+}
+
+#[test]
+fn a_poll_that_holds_the_clock_for_long_is_printed_once() {
+    let block = || std::thread::sleep(secs(13));
+    let stderr = isolated(|| seeded(0).block_on(async { block_in_place(block) }));
+    let count = stderr.matches("holds a paused clock; seed 0").count();
+    assert_eq!(count, 1, "{stderr}");
 }

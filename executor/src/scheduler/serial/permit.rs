@@ -52,6 +52,8 @@ pub(super) struct State {
     pub(super) is_parked: bool,
     /// How many steps have been given out.
     pub(super) steps: u64,
+    /// How many of those were naps.
+    pub(super) naps: u64,
     pub(super) stage: Stage,
     /// The shutdown is aborting the jobs, and no step is given out meanwhile.
     pub(super) is_sweeping: bool,
@@ -93,6 +95,7 @@ impl State {
             holder: None,
             is_parked: false,
             steps: 0,
+            naps: 0,
             stage: Stage::Polling,
             is_sweeping: false,
             has_caller: false,
@@ -160,6 +163,7 @@ impl State {
         self.holder = Some(thread);
         self.is_parked = matches!(step, Step::Park | Step::Nap);
         self.steps += 1;
+        self.naps += u64::from(matches!(step, Step::Nap));
         self.members[thread].step = Some(step);
         if from != Some(thread) {
             self.wake(thread);

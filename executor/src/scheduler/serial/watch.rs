@@ -20,6 +20,8 @@ pub(crate) enum Activity {
     Busy { step: u64 },
     /// Nothing is ready, not even one of tokio's tasks, and no poll is in progress.
     Parked { step: u64, progress: u64 },
+    /// Nothing is ready, and a paused clock waits for work that runs without the permit.
+    Held { step: u64 },
     /// All that is left of a shutdown is to stop tokio, on which blocked polls may be waiting.
     Finished,
 }
@@ -45,9 +47,10 @@ impl AsSerial<'_> {
             // Read first: the thread changes its phase without this lock.
             let progress = vitals.progress();
             match state.is_parked {
-                true if vitals.phase() == Phase::Asleep && !state.is_clock_held() => {
-                    Activity::Parked { step, progress }
-                }
+                true if state.is_clock_held() => Activity::Held {
+                    step: step - state.naps,
+                },
+                true if vitals.phase() == Phase::Asleep => Activity::Parked { step, progress },
                 true => Activity::Busy { step },
                 false if member.step.is_some() || thread == CALLER && is_current_thread => {
                     Activity::Busy { step }
@@ -70,6 +73,16 @@ impl AsSerial<'_> {
             Some(state.members[holder].shared.clone())
         })?;
         Some(self.scheduler.heaps.find(&holder.vitals.polled))
+    }
+
+    /// Whether any poll blocks while the others go on. A failed run may then never end.
+    pub(crate) fn has_blocked_poll(self) -> bool {
+        self.edit(|state| state.members.iter().any(|it| it.is_overtaken))
+    }
+
+    /// Whether the caller has yet to panic after `fail`.
+    pub(crate) fn is_failing(self) -> bool {
+        self.edit(|state| state.deadlock.is_some())
     }
 
     /// Has the caller of `block_on` panic with `report`.
