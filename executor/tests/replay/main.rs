@@ -8,6 +8,7 @@ mod attributes;
 mod blocking;
 mod current_thread;
 mod deadlock;
+mod libraries;
 mod local;
 mod names;
 mod plain_tokio;
