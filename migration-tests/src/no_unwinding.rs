@@ -13,7 +13,12 @@ pub(crate) fn run() {
         panic!("build this with `panic = \"abort\"`");
     }
     only_one_that_has_not_started_can_be_aborted();
-    shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals();
+    shutdown_leaks_the_stack_and_keeps_its_thread_locals(spawn);
+    shutdown_leaks_the_stack_and_keeps_its_thread_locals(green::spawn_isolated);
+    shutdown_leaks_the_stack_and_keeps_its_thread_locals(|body| {
+        let builder = green::Builder::new().isolation(green::Isolation::OsThread);
+        builder.spawn_isolated(body).expect("it starts")
+    });
     a_scope_whose_child_shutdown_took_is_leaked_too();
     println!("panic = \"abort\": started green threads run on, and are leaked at shutdown");
 }
@@ -51,7 +56,9 @@ fn only_one_that_has_not_started_can_be_aborted() {
     assert_eq!(output.ok(), Some(Some(2)));
 }
 
-fn shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals() {
+fn shutdown_leaks_the_stack_and_keeps_its_thread_locals(
+    spawn: fn(Box<dyn FnOnce() + Send>) -> JoinHandle<()>,
+) {
     // A channel stays connected for as long as its sender has not been dropped.
     dunlin::thread_local!(static HELD: std::cell::Cell<Option<Sender<()>>> = None.into());
     let (in_thread_local, thread_local) = mpsc::channel();
@@ -59,7 +66,7 @@ fn shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals() {
 
     let runtime = one_worker();
     let entered = runtime.enter();
-    let parent = spawn(move || {
+    let parent = spawn(Box::new(move || {
         HELD.set(Some(in_thread_local));
         green::scope(|scope| {
             scope.spawn(|| {
@@ -67,7 +74,7 @@ fn shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals() {
                 green::wait(pending::<()>());
             });
         });
-    });
+    }));
     drop(entered);
     stack.recv().expect("the child starts");
     // An abort that it could not obey must not keep the shutdown from reaching it.
@@ -75,7 +82,7 @@ fn shutdown_leaks_the_stack_and_keeps_the_workers_thread_locals() {
     std::thread::sleep(Duration::from_millis(20));
     drop(runtime);
 
-    // Time for a worker that wrongly exits to drop its thread-locals.
+    // Time for a thread that wrongly exits to drop its thread-locals.
     std::thread::sleep(Duration::from_millis(50));
     assert!(parent.is_finished());
     assert_eq!(stack.try_recv(), Err(TryRecvError::Empty));

@@ -53,6 +53,24 @@ pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Vec<Chain>) {
     (result, chains)
 }
 
+/// Whether a capture is running on this thread.
+#[allow(dead_code, reason = "only some features poll with other thread-locals")]
+#[inline(always)]
+pub(crate) fn is_capturing(barrier: crate::tls::Barrier) -> bool {
+    (RECORDED.try_with_plain(barrier, |recorded| recorded.borrow().is_some())).unwrap_or(false)
+}
+
+/// Adds what a capture with other thread-locals has returned to the one that is running.
+#[allow(dead_code, reason = "only some features poll with other thread-locals")]
+#[cold]
+pub(crate) fn relay(chains: Vec<Chain>) {
+    RECORDED.with_borrow_mut(|recorded| {
+        if let Some(recorded) = recorded {
+            recorded.extend(chains.into_iter().rev());
+        }
+    });
+}
+
 /// Notes the chain of a root that is about to return `Pending`, if a capture is running.
 #[inline(never)]
 pub(super) fn record(root: &mut Owner) {

@@ -24,8 +24,7 @@ use super::{pinned, wait};
 ///
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
 /// let (mut near, far) = tokio::io::duplex(4);
-/// // SAFETY: `read_to_string` lends nothing to a thread-local.
-/// let reader = unsafe { green::spawn(|| read_to_string(Blocking::new(far))) };
+/// let reader = green::spawn_isolated(|| read_to_string(Blocking::new(far)));
 /// near.write_all(b"four bytes at a time").await.unwrap();
 /// drop(near);
 /// assert_eq!(reader.await.unwrap().unwrap(), "four bytes at a time");

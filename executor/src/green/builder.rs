@@ -4,11 +4,52 @@ use std::io;
 use std::panic::Location;
 
 use super::fiber::Fiber;
+use super::isolated::{self, Isolation};
 use super::stack::DEFAULT_SIZE;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
 use crate::job::{JoinHandle, Origin};
 use crate::runtime::{self, Handle};
+
+/// Starts a green thread that has thread-locals of its own, and takes them along when it moves.
+///
+/// Any worker may steal it each time it suspends, and it may do whatever a thread from
+/// [`std::thread::spawn`] may: keep an `Rc` or a lock across a suspension, say. Aborting the handle
+/// unwinds it. As with `spawn_blocking`, it may inherit the thread-locals of one that has ended.
+///
+/// It costs an OS thread's memory, and counts against the limits on threads. See
+/// [`isolation`](super::isolation) for how it is run.
+///
+/// # Panics
+///
+/// Outside a runtime, and where [`Builder::spawn_isolated`] returns an error.
+///
+/// ```
+/// use std::cell::Cell;
+///
+/// use dunlin::{green, task};
+///
+/// thread_local!(static STEPS: Cell<u32> = const { Cell::new(0) });
+///
+/// # dunlin::runtime::Builder::new().worker_threads(2).build().unwrap().block_on(async {
+/// let tour = green::spawn_isolated(|| {
+///     for worker in [1, 0, 1] {
+///         green::wait(task::migrate_to(worker));
+///         STEPS.set(STEPS.get() + 1);
+///     }
+///     STEPS.get()
+/// });
+/// assert_eq!(tour.await.unwrap(), 3);
+/// # });
+/// ```
+#[track_caller]
+pub fn spawn_isolated<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    or_panic(Builder::new().spawn_isolated(f))
+}
 
 /// Starts a green thread that stays on the worker where it first runs.
 ///
@@ -105,15 +146,14 @@ pub(super) fn or_panic<H>(spawned: io::Result<H>) -> H {
     }
 }
 
-/// Sets a green thread's name and stack size, and spawns it without panicking if no stack can be had.
+/// Sets a green thread's name and stack size, and spawns it without panicking at a limit.
 ///
 /// ```
 /// use dunlin::green::Builder;
 ///
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
 /// let builder = Builder::new().name("parser").stack_size(1 << 20);
-/// // SAFETY: the closure never suspends.
-/// let parser = unsafe { builder.spawn(|| "42".parse::<u8>()) }.unwrap();
+/// let parser = builder.spawn_isolated(|| "42".parse::<u8>()).unwrap();
 /// assert_eq!(parser.await.unwrap(), Ok(42));
 /// # });
 /// ```
@@ -122,6 +162,7 @@ pub(super) fn or_panic<H>(spawned: io::Result<H>) -> H {
 pub struct Builder {
     name: Option<Box<str>>,
     stack_size: usize,
+    pub(super) isolation: Option<Isolation>,
 }
 
 impl Builder {
@@ -131,6 +172,7 @@ impl Builder {
         Self {
             name: None,
             stack_size: DEFAULT_SIZE,
+            isolation: None,
         }
     }
 
@@ -145,6 +187,32 @@ impl Builder {
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = bytes;
         self
+    }
+
+    /// Chooses how an isolated green thread is run, in place of the default or of its parent's way.
+    /// Where the system lacks [`Isolation::Switch`], asking for it gives an OS thread.
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.isolation = Some(isolation.or_fallback());
+        self
+    }
+
+    /// Like [`spawn_isolated`], with these settings.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Builder::spawn`]; the system's, naming the limits, if it refuses a thread; and
+    /// [`InvalidInput`](io::ErrorKind::InvalidInput) if `DUNLIN_ISOLATION` has a bad value.
+    #[inline(never)]
+    #[track_caller]
+    pub fn spawn_isolated<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        // The caller may be a green thread that has moved.
+        crate::tls::barrier();
+        let isolation = (self.isolation).map_or_else(isolated::default_isolation, Ok)?;
+        isolated::start(&runtime::current(), f, self.into_label(), isolation)
     }
 
     /// Like [`spawn`], with these settings.

@@ -27,6 +27,16 @@ pub(super) fn raise() -> ! {
     resume(payload())
 }
 
+/// As [`raise`], after a suspension that may have been in a destructor.
+#[cold]
+#[inline(never)]
+pub(super) fn raise_unless_unwinding() {
+    tls::barrier();
+    if !std::thread::panicking() {
+        raise();
+    }
+}
+
 /// `resume_unwind`, for a stack that may have moved: std counts unwinds in a thread-local.
 #[cold]
 #[inline(never)]

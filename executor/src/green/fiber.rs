@@ -8,8 +8,8 @@ use std::{io, mem, ptr};
 use corosensei::CoroutineResult;
 
 use super::stack::{Stack, pool};
-use super::turn::{self, Control, Label, Tether, Turn, Yielder};
-use super::{cancel, overflow};
+use super::turn::{self, Control, IsolatedState, Label, Tether, Turn, Yielder};
+use super::{Isolation, cancel, overflow};
 use crate::runtime;
 use crate::tls::Barrier;
 use crate::tls::stack::StackState;
@@ -26,12 +26,14 @@ pub(super) struct Fiber<F, T> {
 enum Stage<F, T> {
     Unstarted(F, Stack),
     Started(Coroutine<T>),
+    /// An isolated fiber has ended, and its owner decides where the stack goes.
+    Spent(Stack),
     Finished,
 }
 
 // SAFETY: before the first turn and after the last, a fiber holds only `F`, `T` and spare memory.
 // In between, either the scheduler keeps it on one thread, or the caller of `spawn_migrating` has
-// promised that what is on the stack may move.
+// promised that what is on the stack may move, or its thread-locals move with it.
 unsafe impl<F: Send, T: Send> Send for Fiber<F, T> {}
 
 // What must not move is on the stack, and the stack stays where it is.
@@ -40,16 +42,36 @@ impl<F, T> Unpin for Fiber<F, T> {}
 impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     #[inline]
     pub(super) fn new(body: F, label: Label, tether: Tether) -> io::Result<Self> {
-        Ok(Self {
-            stage: Stage::Unstarted(body, pool::take(label.stack_size)?),
+        let stack = pool::take(label.stack_size)?;
+        Ok(Self::on(stack, body, label, tether))
+    }
+
+    /// A fiber for [`resume_isolated`](Self::resume_isolated).
+    #[inline]
+    pub(super) fn isolated(body: F, label: Label, stack: Stack, isolation: Isolation) -> Self {
+        let mut fiber = Self::on(stack, body, label, Tether::Isolated);
+        fiber.control.isolated = Some(IsolatedState::new(isolation));
+        fiber
+    }
+
+    #[inline]
+    fn on(stack: Stack, body: F, label: Label, tether: Tether) -> Self {
+        Self {
+            stage: Stage::Unstarted(body, stack),
             control: Control {
                 label,
                 guard: 0..0,
                 tether: Cell::new(tether),
                 yielder: Cell::new(ptr::null()),
+                isolated: None,
             },
             parked_state: StackState::new(),
-        })
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn isolated_state(&self) -> &IsolatedState {
+        (self.control.isolated.as_ref()).expect("the fiber is isolated")
     }
 
     pub(super) fn has_started(&self) -> bool {
@@ -69,19 +91,36 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         cancelled: bool,
     ) -> Poll<Result<T>> {
         if self.has_started() {
-            self.take_turn(barrier, waker, cancelled)
+            self.take_turn::<false>(barrier, waker, cancelled)
         } else {
-            self.start(barrier, waker)
+            self.start::<false>(barrier, waker)
+        }
+    }
+
+    /// Runs one turn, with thread-locals that nothing else uses between the fiber's turns.
+    #[inline(always)]
+    pub(super) fn resume_isolated(
+        &mut self,
+        barrier: Barrier,
+        waker: &Waker,
+        cancelled: bool,
+    ) -> Poll<Result<T>> {
+        if self.has_started() {
+            self.take_turn::<true>(barrier, waker, cancelled)
+        } else {
+            self.start::<true>(barrier, waker)
         }
     }
 
     #[inline(never)]
-    fn start(&mut self, barrier: Barrier, waker: &Waker) -> Poll<Result<T>> {
+    fn start<const ISOLATED: bool>(&mut self, barrier: Barrier, waker: &Waker) -> Poll<Result<T>> {
         let Stage::Unstarted(body, mut stack) = mem::replace(&mut self.stage, Stage::Finished)
         else {
             unreachable!("a green thread starts once");
         };
-        pool::swap_for_warmest(&mut stack);
+        if !ISOLATED {
+            pool::swap_for_warmest(&mut stack);
+        }
         self.control.guard = stack.begin_use();
 
         // corosensei carries only small closures across, so the new stack fetches this one.
@@ -93,40 +132,71 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             cancel::catch(|| unsafe { mem::ManuallyDrop::take(&mut *source) }())
         };
         self.stage = Stage::Started(Coroutine::with_stack(stack, root));
-        self.take_turn(barrier, waker, false)
+        self.take_turn::<ISOLATED>(barrier, waker, false)
     }
 
     #[inline(always)]
-    fn take_turn(&mut self, barrier: Barrier, waker: &Waker, cancelled: bool) -> Poll<Result<T>> {
+    fn take_turn<const ISOLATED: bool>(
+        &mut self,
+        barrier: Barrier,
+        waker: &Waker,
+        cancelled: bool,
+    ) -> Poll<Result<T>> {
         let Stage::Started(coroutine) = &mut self.stage else {
             unreachable!("a finished green thread is not resumed");
         };
-        overflow::watch_this_thread(barrier);
+        let mut enter_depth = usize::MAX;
+        if !ISOLATED {
+            overflow::watch_this_thread(barrier);
+            enter_depth = runtime::enter_depth(barrier);
+            self.parked_state.exchange(barrier);
+        }
         let turn = Turn {
             control: &self.control,
             waker,
             cancelled,
-            enter_depth: runtime::enter_depth(barrier),
+            enter_depth,
         };
-        self.parked_state.exchange(barrier);
         // The root catches every unwind, so this returns.
         let outcome = turn.take(barrier, || coroutine.resume(cancelled));
-        self.parked_state.exchange(barrier);
+        if !ISOLATED {
+            self.parked_state.exchange(barrier);
+        }
 
         match outcome {
             CoroutineResult::Yield(()) => Poll::Pending,
             CoroutineResult::Return(result) => {
-                self.release_stack();
+                self.release_stack::<ISOLATED>();
                 Poll::Ready(result)
             }
         }
     }
 
     #[inline(never)]
-    fn release_stack(&mut self) {
+    fn release_stack<const ISOLATED: bool>(&mut self) {
         if let Stage::Started(done) = mem::replace(&mut self.stage, Stage::Finished) {
-            pool::put(done.into_stack());
+            match ISOLATED {
+                true => self.stage = Stage::Spent(done.into_stack()),
+                false => pool::put(done.into_stack()),
+            }
         }
+    }
+}
+
+impl<F, T> Fiber<F, T> {
+    pub(super) fn is_suspended(&self) -> bool {
+        matches!(self.stage, Stage::Started(_))
+    }
+
+    /// The stack of an isolated fiber that has ended.
+    #[inline]
+    pub(super) fn take_spent_stack(&mut self) -> Option<Stack> {
+        if let Stage::Spent(_) = self.stage
+            && let Stage::Spent(stack) = mem::replace(&mut self.stage, Stage::Finished)
+        {
+            return Some(stack);
+        }
+        None
     }
 }
 
@@ -137,7 +207,7 @@ impl<F, T> Drop for Fiber<F, T> {
             // It could not be unwound. Scoped children and pinned futures may still point into the
             // stack, so that is never freed or reused.
             Stage::Started(suspended) => mem::forget(suspended),
-            Stage::Finished => {}
+            Stage::Spent(_) | Stage::Finished => {}
         }
     }
 }

@@ -14,10 +14,12 @@
 //!     green::sleep(Duration::from_millis(1));
 //!     green::wait(dunlin::spawn(async { 6 * 7 })).unwrap()
 //! };
-//! // SAFETY: the closure lends nothing to a thread-local.
-//! assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), 42);
+//! assert_eq!(green::spawn_isolated(body).await.unwrap(), 42);
 //! # });
 //! ```
+//!
+//! [`spawn_isolated`] is safe, and costs an OS thread's memory. [`spawn`] and [`spawn_migrating`]
+//! cost a few KiB, and are `unsafe` because they share their worker's thread-locals.
 //!
 //! Aborting a green thread, or dropping its runtime, unwinds its stack from the point where it is
 //! suspended. The panic hook is not called, and a wait after a `catch_unwind` unwinds again. Under
@@ -28,6 +30,7 @@ mod builder;
 mod cancel;
 mod family;
 mod fiber;
+pub(crate) mod isolated;
 mod overflow;
 mod park;
 mod scope;
@@ -37,6 +40,7 @@ mod thread;
 mod turn;
 
 pub use blocking::Blocking;
-pub use builder::{Builder, spawn, spawn_migrating};
+pub use builder::{Builder, spawn, spawn_isolated, spawn_migrating};
+pub use isolated::{Isolation, isolation};
 pub use scope::{Scope, ScopedJoinHandle, scope};
-pub use suspend::{pinned, sleep, wait, yield_now};
+pub use suspend::{on_own_thread, pinned, sleep, wait, yield_now};

@@ -12,6 +12,7 @@ use std::{fmt, future, io, mem};
 use super::builder::{self, Builder};
 use super::family::{Family, Membership};
 use super::fiber::Fiber;
+use super::isolated::{self, Isolation};
 use super::turn::{Label, Tether};
 use super::{cancel, park, suspend};
 use crate::job::JoinHandle;
@@ -21,10 +22,10 @@ use crate::tls::stack::pinned;
 
 /// Runs `f`, which may spawn green threads that borrow local variables, and waits for them all.
 ///
-/// It is [`std::thread::scope`] for green threads. The children spread over the workers, and each
-/// stays where it starts. If `f` panics, or the caller is aborted or shut down, the children are
-/// cancelled, and the unwind goes on once they have finished. So if it returns, every child has run
-/// to its end.
+/// It is [`std::thread::scope`] for green threads. The children of an isolated one are isolated too;
+/// any other's spread over the workers, and each stays where it starts. If `f` panics, or the caller
+/// is aborted or shut down, the children are cancelled, and the unwind goes on once they have
+/// finished. So if it returns, every child has run to its end.
 ///
 /// # Panics
 ///
@@ -43,8 +44,7 @@ use crate::tls::stack::pinned;
 ///     });
 ///     numbers
 /// };
-/// // SAFETY: neither the parent nor a child lends anything to a thread-local.
-/// assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), [2, 1, 4, 3]);
+/// assert_eq!(green::spawn_isolated(body).await.unwrap(), [2, 1, 4, 3]);
 /// # });
 /// ```
 #[track_caller]
@@ -53,7 +53,8 @@ where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
     let scope = Scope {
-        parent_blocks: suspend::check_can_wait("green::scope"),
+        parent_blocks: suspend::check_can_wait("green::scope") || IS_A_CHILDS_THREAD.get(),
+        isolation: isolated::running_isolation(),
         runtime: pinned(Handle::current),
         family: Arc::default(),
         scope: PhantomData,
@@ -96,8 +97,10 @@ extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
 pub struct Scope<'scope, 'env: 'scope> {
     family: Arc<Family>,
     runtime: Handle,
-    /// Whether the scope began during an unwind, so that its parent will block the worker.
+    /// Whether the scope began during an unwind, or below one, so that its parent may block a worker.
     parent_blocks: bool,
+    /// The parent's.
+    isolation: Option<Isolation>,
     // Invariant, or a child could be given a borrow that ends before the scope does.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -108,7 +111,7 @@ impl<'scope> Scope<'scope, '_> {
     ///
     /// # Panics
     ///
-    /// If no stack can be had. [`Builder::spawn_scoped`] returns that as an error.
+    /// If no stack or thread can be had. [`Builder::spawn_scoped`] returns that as an error.
     #[track_caller]
     pub fn spawn<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
     where
@@ -118,11 +121,15 @@ impl<'scope> Scope<'scope, '_> {
         builder::or_panic(Builder::new().spawn_scoped(self, f))
     }
 
-    fn start(&self, child: Child, label: Label) -> io::Result<Runner> {
+    fn start(&self, child: Child, label: Label, choice: Option<Isolation>) -> io::Result<Runner> {
         if self.parent_blocks || panicking() || IS_A_CHILDS_THREAD.get() {
             return self.start_on_thread(child, label).map(Runner::Thread);
         }
-        let job = builder::start(&self.runtime, || child.run(), label, Tether::ForLife)?;
+        let (runtime, body) = (&self.runtime, || child.run());
+        let job = match choice.or(self.isolation) {
+            Some(isolation) => isolated::start(runtime, body, label, isolation),
+            None => builder::start(runtime, body, label, Tether::ForLife),
+        }?;
         self.family.register(job.abort_handle());
         Ok(Runner::Job(job))
     }
@@ -167,7 +174,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// As for [`Builder::spawn`].
+    /// As for [`Builder::spawn_isolated`].
     ///
     /// ```
     /// use dunlin::green::{self, Builder};
@@ -180,8 +187,7 @@ impl Builder {
     ///         child.unwrap().join().unwrap()
     ///     })
     /// };
-    /// // SAFETY: neither the parent nor the child lends anything to a thread-local.
-    /// assert_eq!(unsafe { green::spawn(body) }.await.unwrap(), 8);
+    /// assert_eq!(green::spawn_isolated(body).await.unwrap(), 8);
     /// # });
     /// ```
     #[track_caller]
@@ -211,8 +217,8 @@ impl Builder {
             body: unsafe { mem::transmute::<Body<'scope>, Body<'static>>(body) },
             membership: scope.family.admit(),
         };
-        let label = self.into_label();
-        let runner = pinned(|| scope.start(child, label))?;
+        let (choice, label) = (self.isolation, self.into_label());
+        let runner = pinned(|| scope.start(child, label, choice))?;
         scope.family.report_spawn();
         Ok(ScopedJoinHandle {
             runner,

@@ -17,8 +17,9 @@ use crate::tls::{self, Barrier, barrier};
 
 /// Suspends the green thread until `future` is ready, and returns its output.
 ///
-/// The worker runs other work meanwhile, except while the green thread is unwinding: then this
-/// blocks the worker. In a green thread that has been cancelled, it unwinds instead of polling.
+/// The worker runs other work meanwhile, except while a green thread that is not isolated is
+/// unwinding: then this blocks the worker. In a green thread that has been cancelled, it unwinds
+/// instead of polling.
 ///
 /// # Panics
 ///
@@ -30,8 +31,7 @@ use crate::tls::{self, Barrier, barrier};
 ///
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
 /// let (sender, receiver) = tokio::sync::oneshot::channel();
-/// // SAFETY: the closure lends nothing to a thread-local.
-/// let doubler = unsafe { green::spawn(|| green::wait(receiver).map(|n: u32| n * 2)) };
+/// let doubler = green::spawn_isolated(|| green::wait(receiver).map(|n: u32| n * 2));
 /// sender.send(21).unwrap();
 /// assert_eq!(doubler.await.unwrap(), Ok(42));
 /// # });
@@ -72,14 +72,20 @@ fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Switch> {
     let mut poll = |cx: &mut Context<'_>| {
         stack::without_suspending(barrier, reason, || future.as_mut().poll(cx))
     };
-    // std counts unwinds for each OS thread, so other work here would see this one as its own.
-    if panicking() {
-        return Ok(park::block_on(barrier, poll));
-    }
     // SAFETY: a suspension inside the poll panics.
-    let turn = unsafe { suspendable_turn(barrier, "green::wait") };
+    let Some(turn) = (unsafe { turn_unless_blocking(barrier, "green::wait") }) else {
+        return Ok(park::block_on(barrier, poll));
+    };
     let switch = turn.prepare_switch(barrier);
-    match poll(&mut Context::from_waker(turn.waker)) {
+    let cx = &mut Context::from_waker(turn.waker);
+    let polled = match &turn.control.isolated {
+        None => poll(cx),
+        Some(state) => state.budget.spend_on(|| poll(cx)).unwrap_or_else(|| {
+            turn.waker.wake_by_ref();
+            Poll::Pending
+        }),
+    };
+    match polled {
         Poll::Ready(output) => Ok(output),
         Poll::Pending => Err(switch),
     }
@@ -87,7 +93,8 @@ fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Switch> {
 
 /// Lets other work run on the worker before the green thread goes on.
 ///
-/// It does nothing while the green thread is unwinding, and unwinds one that has been cancelled.
+/// It unwinds a green thread that has been cancelled. During an unwind it does nothing, unless the
+/// green thread is isolated.
 ///
 /// # Panics
 ///
@@ -97,8 +104,7 @@ fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Switch> {
 /// use dunlin::green;
 ///
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
-/// // SAFETY: the closure lends nothing to a thread-local.
-/// let endless = unsafe { green::spawn(|| loop { green::yield_now() }) };
+/// let endless = green::spawn_isolated(|| loop { green::yield_now() });
 /// endless.abort();
 /// assert!(endless.await.unwrap_err().is_cancelled());
 /// # });
@@ -109,7 +115,7 @@ pub fn yield_now() {
     if let Some(switch) = requeue()
         && switch.suspend()
     {
-        cancel::raise();
+        cancel::raise_unless_unwinding();
     }
 }
 
@@ -117,11 +123,8 @@ pub fn yield_now() {
 #[track_caller]
 fn requeue() -> Option<Switch> {
     let barrier = barrier();
-    if panicking() {
-        return None;
-    }
     // SAFETY: this does not suspend.
-    let turn = unsafe { suspendable_turn(barrier, "green::yield_now") };
+    let turn = unsafe { turn_unless_blocking(barrier, "green::yield_now") }?;
     let switch = turn.prepare_switch(barrier);
     turn.waker.wake_by_ref();
     Some(switch)
@@ -138,8 +141,7 @@ fn requeue() -> Option<Switch> {
 ///
 /// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
 /// let start = Instant::now();
-/// // SAFETY: the closure lends nothing to a thread-local.
-/// let nap = unsafe { dunlin::green::spawn(|| dunlin::green::sleep(Duration::from_millis(5))) };
+/// let nap = dunlin::green::spawn_isolated(|| dunlin::green::sleep(Duration::from_millis(5)));
 /// nap.await.unwrap();
 /// assert!(start.elapsed() >= Duration::from_millis(5));
 /// # });
@@ -185,7 +187,87 @@ where
     stack::pinned(f)
 }
 
-/// Panics, or raises a cancellation, wherever [`wait`] would. Returns whether it would block.
+/// Runs `f` on the OS thread that the caller's thread-locals belong to.
+///
+/// An isolated green thread goes to the thread that lends it those, stays there however often `f`
+/// suspends, and goes back to the workers at its next suspension after that. This is the place for
+/// calls that the kernel ties to a thread: `gettid`, affinity, signal masks, `pthread_kill`, and
+/// priority-inheritance mutexes. A call that blocks there holds up no worker. Anywhere else, it
+/// just calls `f`.
+///
+/// # Panics
+///
+/// In an isolated green thread, where [`wait`] does.
+///
+/// ```
+/// use dunlin::green;
+///
+/// # dunlin::runtime::Runtime::new().unwrap().block_on(async {
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let blocker = green::spawn_isolated(move || green::on_own_thread(|| receiver.recv()));
+/// sender.send(42).unwrap();
+/// assert_eq!(blocker.await.unwrap(), Ok(42));
+/// # });
+/// ```
+#[track_caller]
+pub fn on_own_thread<F, R>(f: F) -> R
+where
+    F: FnOnce() -> R,
+{
+    /// Returns the earlier wish, and whether the green thread is on its own thread.
+    fn wish(wants_own_thread: bool) -> Option<(bool, bool)> {
+        let mut before = None;
+        turn::with_running(|control| {
+            before = control.isolated.as_ref().map(|state| {
+                let wished = state.wants_own_thread.replace(wants_own_thread);
+                (wished, state.is_on_own_thread.get())
+            });
+        });
+        before
+    }
+
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            wish(self.0);
+        }
+    }
+
+    let Some((wished, is_there)) = wish(true) else {
+        return f();
+    };
+    let _restore = Restore(wished);
+    if let Some(switch) = leave_for_own_thread(is_there)
+        && switch.suspend()
+    {
+        cancel::raise_unless_unwinding();
+    }
+    f()
+}
+
+#[inline(never)]
+#[track_caller]
+fn leave_for_own_thread(is_there: bool) -> Option<Switch> {
+    let barrier = barrier();
+    let turn = match panicking() {
+        // SAFETY: this does not suspend.
+        false => unsafe { suspendable_turn(barrier, "green::on_own_thread") },
+        // Even in a shutdown, as this waits for nothing but its next turn.
+        // SAFETY: as above.
+        true => unsafe { turn::current(barrier) }.filter(|_| may_suspend(barrier))?,
+    };
+    (!is_there).then(|| {
+        turn.waker.wake_by_ref();
+        turn.prepare_switch(barrier)
+    })
+}
+
+fn may_suspend(barrier: Barrier) -> bool {
+    stack::mobility(barrier).refusal().is_none()
+}
+
+/// Panics, or raises a cancellation, wherever [`wait`] would. Returns whether it is unwinding.
 #[inline(never)]
 #[track_caller]
 pub(super) fn check_can_wait(caller: &str) -> bool {
@@ -209,10 +291,12 @@ pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) ->
         let step = tls::afresh(|barrier| {
             // SAFETY: this does not suspend.
             let turn = unsafe { turn::current(barrier) }.expect("checked to be a green thread");
-            if panicking() {
+            let is_unwinding = panicking();
+            if is_unwinding && !(turn.control.isolated.is_some() && may_suspend(barrier)) {
                 return Ok(park::block_on(barrier, |cx| poll(cx, false)));
             }
-            match poll(&mut Context::from_waker(turn.waker), turn.cancelled) {
+            let cancelled = turn.cancelled && !is_unwinding;
+            match poll(&mut Context::from_waker(turn.waker), cancelled) {
                 Poll::Ready(output) => Ok(output),
                 Poll::Pending => Err(turn.prepare_switch(barrier)),
             }
@@ -221,6 +305,23 @@ pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) ->
             Ok(output) => return output,
             Err(switch) => switch.suspend(),
         };
+    }
+}
+
+/// As [`suspendable_turn`], but `None` during an unwind that may not suspend.
+///
+/// # Safety
+///
+/// As for [`turn::current`].
+#[inline(always)]
+#[track_caller]
+unsafe fn turn_unless_blocking<'a>(barrier: Barrier, caller: &str) -> Option<&'a Turn<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match panicking() {
+            false => Some(suspendable_turn(barrier, caller)),
+            true => turn::current(barrier).filter(|turn| turn.may_suspend_unwinding(barrier)),
+        }
     }
 }
 
@@ -248,6 +349,6 @@ unsafe fn suspendable_turn<'a>(barrier: Barrier, caller: &str) -> &'a Turn<'a> {
 fn outside_green_thread(caller: &str) -> ! {
     panic!(
         "`{caller}` called outside a green thread; \
-         start one with `green::spawn`, or use `.await` in a task"
+         start one with `green::spawn_isolated`, or use `.await` in a task"
     )
 }

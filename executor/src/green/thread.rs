@@ -25,7 +25,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
     fn poll_place(&self, cx: &mut Context<'_>) -> Poll<()> {
         match self.0.tether() {
             Tether::ForLife if !self.0.has_started() => current::settle(cx),
-            Tether::ForLife | Tether::ForNow => Poll::Ready(()),
+            Tether::ForLife | Tether::ForNow | Tether::Isolated => Poll::Ready(()),
             Tether::Loose => current::poll_on_worker(cx),
         }
     }

@@ -15,6 +15,8 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
+use super::Isolation;
+use crate::reactor::CarriedBudget;
 use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
 
@@ -31,6 +33,8 @@ pub(super) struct Label {
 /// What the scheduler has been told about where a green thread may resume.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tether {
+    /// Anywhere, whatever it is in the middle of, because its thread-locals go with it.
+    Isolated,
     /// On the thread that starts it.
     ForLife,
     /// Anywhere.
@@ -46,13 +50,46 @@ pub(super) struct Control {
     pub(super) tether: Cell<Tether>,
     /// At the base of the stack, from the first turn on.
     pub(super) yielder: Cell<*const Yielder>,
+    pub(super) isolated: Option<IsolatedState>,
+}
+
+/// What an isolated green thread and its job tell each other.
+pub(super) struct IsolatedState {
+    pub(super) isolation: Isolation,
+    pub(super) budget: CarriedBudget,
+    /// It is inside `on_own_thread`.
+    pub(super) wants_own_thread: Cell<bool>,
+    pub(super) is_on_own_thread: Cell<bool>,
+    /// The runtime was shutting down when this turn began.
+    is_closing: Cell<bool>,
+}
+
+impl IsolatedState {
+    #[inline]
+    pub(super) fn new(isolation: Isolation) -> Self {
+        Self {
+            isolation,
+            budget: CarriedBudget::default(),
+            wants_own_thread: Cell::new(isolation == Isolation::OsThread),
+            is_on_own_thread: Cell::new(false),
+            is_closing: Cell::new(false),
+        }
+    }
+
+    /// Call it in the job's poll, with the runner's own thread-locals.
+    #[inline(always)]
+    pub(super) fn begin_turn(&self, is_on_own_thread: bool, is_closing: bool) {
+        self.budget.renew();
+        self.is_on_own_thread.set(is_on_own_thread);
+        self.is_closing.set(is_closing);
+    }
 }
 
 pub(super) struct Turn<'a> {
     pub(super) control: &'a Control,
     pub(super) waker: &'a Waker,
     pub(super) cancelled: bool,
-    /// How many guards from `Handle::enter` the thread had before this turn.
+    /// How many guards from `Handle::enter` the thread may have at a suspension.
     pub(super) enter_depth: usize,
 }
 
@@ -68,6 +105,15 @@ impl Turn<'_> {
         let result = resume();
         TURN.with_plain(barrier, |turn| turn.set(outer));
         result
+    }
+
+    /// Whether a green thread that is unwinding may suspend here.
+    ///
+    /// std counts unwinds in a thread-local, so other work would see this one as its own, unless the
+    /// green thread is isolated. A shutdown serves timers and sockets only for a wait that blocks.
+    pub(super) fn may_suspend_unwinding(&self, barrier: Barrier) -> bool {
+        (self.control.isolated.as_ref()).is_some_and(|state| !state.is_closing.get())
+            && stack::mobility(barrier).refusal().is_none()
     }
 
     /// Checks that the green thread may suspend here.

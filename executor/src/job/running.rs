@@ -47,6 +47,32 @@ pub(super) fn drop_output<T>(id: Id, output: T) {
     drop(output);
 }
 
+/// The running job, for a part of its work that has other thread-locals.
+#[derive(Clone, Copy)]
+pub(crate) struct LentJob(Option<CellPtr>);
+
+#[allow(dead_code, reason = "only some features have such work")]
+impl LentJob {
+    #[inline(always)]
+    pub(crate) fn running(barrier: Barrier) -> Self {
+        Self(CURRENT.with_plain(barrier, |current| current.cell.get()))
+    }
+
+    /// Marks the job as running during `call`, and returns whether it woke itself. If it did, the
+    /// caller must pass that on to its waker.
+    ///
+    /// # Safety
+    ///
+    /// The work stays alive, and `call` neither unwinds nor suspends the stack. Unless the job's
+    /// poll waits for `call`, this thread is no runner, for those write the route.
+    #[inline(always)]
+    pub(crate) unsafe fn during(self, barrier: Barrier, call: impl FnOnce()) -> bool {
+        let cell = self.0.expect("it was lent by a poll");
+        // SAFETY: by the contract.
+        unsafe { Running::during(barrier, cell, |_| call()) }.1
+    }
+}
+
 /// A view of this thread's work, whose job is further up the stack.
 #[derive(Clone, Copy)]
 pub(crate) struct Running<'a>(CellPtr, PhantomData<&'a ()>);

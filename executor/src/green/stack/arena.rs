@@ -61,7 +61,7 @@ impl Stack {
     }
 
     #[inline]
-    pub(super) fn size(&self) -> usize {
+    pub(in crate::green) fn size(&self) -> usize {
         self.size as usize
     }
 

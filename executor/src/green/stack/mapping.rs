@@ -116,6 +116,54 @@ impl Drop for Mapping {
     }
 }
 
+/// Room for one more OS thread.
+///
+/// std maps a signal stack after the thread has begun, and aborts the process if it cannot, as the
+/// thread's first allocation does. So a thread is refused while there is still some room left.
+pub(in crate::green) struct ThreadRoom(());
+
+impl ThreadRoom {
+    /// Those of its stack and of its signal stack.
+    const GUARDS: usize = 2;
+    /// Enough for the threads that have been started and have yet to run.
+    const SPARE_ADDRESS_SPACE: usize = 8 << 20;
+
+    pub(in crate::green) fn reserve() -> io::Result<Self> {
+        const LIMIT: &str = "its limit on mappings, vm.max_map_count, of which the thread behind \
+                             each isolated one takes four";
+        let room = Self(());
+        if PROTECTED_GUARDS.fetch_add(Self::GUARDS, Relaxed) >= *MOST_PROTECTED_GUARDS {
+            return Err(exhausted(LIMIT, io::ErrorKind::OutOfMemory.into()));
+        }
+        if is_address_space_limited() {
+            Mapping::new(Self::SPARE_ADDRESS_SPACE)?;
+        }
+        Ok(room)
+    }
+}
+
+impl Drop for ThreadRoom {
+    fn drop(&mut self) {
+        PROTECTED_GUARDS.fetch_sub(Self::GUARDS, Relaxed);
+    }
+}
+
+fn is_address_space_limited() -> bool {
+    #[cfg(target_os = "openbsd")]
+    let resources = [libc::RLIMIT_DATA];
+    #[cfg(not(target_os = "openbsd"))]
+    let resources = [libc::RLIMIT_DATA, libc::RLIMIT_AS];
+    resources.into_iter().any(|resource| {
+        let mut limit = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the pointer is to a local.
+        unsafe { libc::getrlimit(resource, &raw mut limit) };
+        limit.rlim_cur != libc::RLIM_INFINITY
+    })
+}
+
 /// Guards `pages` with marks in the page table, which split no mapping. Returns whether it could.
 ///
 /// # Safety

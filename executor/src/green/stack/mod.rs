@@ -13,10 +13,10 @@ mod windows;
 
 use std::io;
 
-#[cfg(unix)]
-pub(super) use arena::Stack;
 #[cfg(windows)]
-pub(super) use windows::Stack;
+pub(super) use windows::{Stack, ThreadRoom};
+#[cfg(unix)]
+pub(super) use {arena::Stack, mapping::ThreadRoom};
 
 /// Room for ordinary libraries in a debug build, at about 550 bytes of page tables for each stack.
 pub(super) const DEFAULT_SIZE: usize = 256 << 10;
@@ -30,7 +30,7 @@ const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
 
 /// The size of the stacks that serve a request for `size` bytes.
 #[inline]
-fn size_class(size: usize) -> io::Result<usize> {
+pub(super) fn size_class(size: usize) -> io::Result<usize> {
     #[cold]
     fn out_of_range(size: usize) -> io::Error {
         let fault = if size < MIN_SIZE { "small" } else { "large" };
@@ -45,6 +45,11 @@ fn size_class(size: usize) -> io::Result<usize> {
         MIN_SIZE..=MAX_SIZE => Ok(size.next_power_of_two()),
         _ => Err(out_of_range(size)),
     }
+}
+
+/// A stack of a size from [`size_class`], which comes from no cache and fills none.
+pub(super) fn fresh(size: usize) -> io::Result<Stack> {
+    Stack::new(size)
 }
 
 /// The error for a stack that cannot be had because of `limit`.

@@ -64,10 +64,16 @@ pub(in crate::green) fn put(stack: Stack) {
     });
 }
 
+/// Whether a finished stack of this size is worth keeping.
+#[inline]
+pub(in crate::green) fn is_pooled(size: usize) -> bool {
+    POOLED && size <= LARGEST_POOLED
+}
+
 /// Calls `f` with this thread's stacks of `size`, if it pools any.
 #[inline]
 fn with_bin<R>(size: usize, f: impl FnOnce(&mut Vec<Stack>) -> R) -> Option<R> {
-    if !POOLED || size > LARGEST_POOLED {
+    if !is_pooled(size) {
         return None;
     }
     let result = CACHE.try_with(|cache| f(&mut cache.0.borrow_mut()[bin_index(size)]));

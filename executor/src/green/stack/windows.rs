@@ -28,7 +28,7 @@ impl Stack {
         iter::from_fn(move || Self::new(size).ok())
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub(in crate::green) fn size(&self) -> usize {
         self.size
     }
 
@@ -66,5 +66,14 @@ unsafe impl corosensei::stack::Stack for Stack {
     fn update_teb_fields(&mut self, stack_limit: usize, guaranteed_stack_bytes: usize) {
         self.memory
             .update_teb_fields(stack_limit, guaranteed_stack_bytes);
+    }
+}
+
+/// Room for one more OS thread. Here the system refuses a thread for which there is none.
+pub(in crate::green) struct ThreadRoom;
+
+impl ThreadRoom {
+    pub(in crate::green) fn reserve() -> io::Result<Self> {
+        Ok(Self)
     }
 }

@@ -1,5 +1,9 @@
 //! Green threads beside may's coroutines and OS threads.
 
+mod isolated;
+mod threads;
+
+use self::threads::{Green, May, OsThreads, Threads};
 use crate::harness::{Comparison, Figure, Params, Workload, process};
 use crate::runtimes::{Dunlin, Runtime};
 use dunlin::green;
@@ -13,7 +17,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .bar("may", ratio)
             .bar_for("dunlin-migrating", "may", ratio)
     };
-    vec![
+    let mut all = vec![
         Comparison::new("green/yield", "200 green threads yield")
             .figure(against_may("yield", 1.5))
             .subjects(2)
@@ -46,107 +50,9 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .figure(Figure::lower("page tables each", "B"))
         .rounds(1)
         .probe("dunlin", parked_memory),
-    ]
-}
-
-/// Blocking-style threads. Every body in this file holds only numbers and join handles, and uses
-/// no thread-local, which meets each library's contract for spawning.
-trait Threads: 'static {
-    type Handle: Send;
-
-    fn start(params: Params) -> Self;
-    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle;
-    fn join(handle: Self::Handle) -> usize;
-    fn yield_now();
-
-    /// Runs `root` as one of these threads, while the calling thread sleeps.
-    fn run(&self, root: impl FnOnce() -> usize + Send + 'static) -> usize {
-        Self::join(Self::spawn(root))
-    }
-}
-
-struct Green<const MIGRATING: bool>(Dunlin);
-
-impl<const MIGRATING: bool> Threads for Green<MIGRATING> {
-    type Handle = dunlin::task::JoinHandle<usize>;
-
-    fn start(params: Params) -> Self {
-        Self(Dunlin::start(params))
-    }
-
-    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
-        // SAFETY: see `Threads`.
-        unsafe {
-            match MIGRATING {
-                true => green::spawn_migrating(body),
-                false => green::spawn(body),
-            }
-        }
-    }
-
-    fn join(handle: Self::Handle) -> usize {
-        green::wait(handle).expect("the green thread finishes")
-    }
-
-    #[inline]
-    fn yield_now() {
-        green::yield_now();
-    }
-
-    fn run(&self, root: impl FnOnce() -> usize + Send + 'static) -> usize {
-        let finished = self.0.run(async { Self::spawn(root).await });
-        finished.expect("the green thread finishes")
-    }
-}
-
-struct May;
-
-impl Threads for May {
-    type Handle = may::coroutine::JoinHandle<usize>;
-
-    fn start(params: Params) -> Self {
-        // Its pool must hold every stack of a round, at any size of workload.
-        may::config()
-            .set_workers(params.workers)
-            .set_pool_capacity(params.scaled(1000));
-        Self
-    }
-
-    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
-        // SAFETY: see `Threads`.
-        unsafe { may::coroutine::spawn(body) }
-    }
-
-    fn join(handle: Self::Handle) -> usize {
-        handle.join().expect("the coroutine finishes")
-    }
-
-    #[inline]
-    fn yield_now() {
-        may::coroutine::yield_now();
-    }
-}
-
-struct OsThreads;
-
-impl Threads for OsThreads {
-    type Handle = thread::JoinHandle<usize>;
-
-    fn start(_: Params) -> Self {
-        Self
-    }
-
-    fn spawn(body: impl FnOnce() -> usize + Send + 'static) -> Self::Handle {
-        thread::spawn(body)
-    }
-
-    fn join(handle: Self::Handle) -> usize {
-        handle.join().expect("the thread finishes")
-    }
-
-    fn yield_now() {
-        thread::yield_now();
-    }
+    ];
+    all.extend(isolated::comparisons());
+    all
 }
 
 /// Spawns `count` threads from one and joins them. Each returns how many operations it did.

@@ -1,0 +1,150 @@
+//! A donor's thread, and the lease that gives one green thread the use of it.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::link::{Errand, Link, Parting};
+use super::pool::Pool;
+use super::switch::{Lender, ThreadPointer};
+use crate::green::overflow;
+use crate::green::stack::{self, Stack, ThreadRoom};
+use crate::runtime::{self, Handle};
+use crate::scheduler::threads::Afterwards;
+use crate::sync::{Arc, Mutex};
+use crate::tls::Barrier;
+
+/// An idle donor retires after between one and two of these.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// For the application's hooks and for thread-locals' destructors. Turns have a stack of their own.
+const STACK_SIZE: usize = 256 << 10;
+
+pub(super) struct Donor {
+    pub(super) link: Link,
+    /// Set as the thread starts, if it can lend its thread-locals.
+    thread_pointer: OnceLock<ThreadPointer>,
+    /// The last lessee's stack. It is kept here because a cache in each donor would hoard stacks.
+    spare_stack: Mutex<Option<Stack>>,
+    /// The identity of the runtime, which the thread keeps alive.
+    runtime: usize,
+}
+
+/// The use of a donor. Dropping it gives the donor back, so no turn may be suspended then.
+pub(super) struct Lease(ManuallyDrop<Arc<Donor>>);
+
+/// A donor and a stack for a new green thread, or `None` if the runtime is shutting down.
+#[inline(never)]
+pub(super) fn lease(runtime: &Handle, stack_size: usize) -> io::Result<Option<(Lease, Stack)>> {
+    let size = stack::size_class(stack_size)?;
+    let Some(pool) = Pool::of(runtime).filter(|_| !runtime.scheduler().is_closed()) else {
+        return Ok(None);
+    };
+    let Some(donor) = pool.take() else {
+        let stack = stack::fresh(size)?;
+        let donor = start(runtime, pool).or_else(|error| pool.take_any().ok_or(error))?;
+        return Ok(Some((Lease(ManuallyDrop::new(donor)), stack)));
+    };
+    let lease = Lease(ManuallyDrop::new(donor));
+    let spare = lease.0.spare_stack.lock().take();
+    let stack = (spare.filter(|it| it.size() == size)).map_or_else(|| stack::fresh(size), Ok)?;
+    Ok(Some((lease, stack)))
+}
+
+/// Starts a donor that is leased to the caller, and does not wait for it.
+#[cold]
+fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
+    let room = ThreadRoom::reserve()?;
+    let donor = Arc::new(Donor {
+        link: Link::leased(),
+        thread_pointer: OnceLock::new(),
+        spare_stack: Mutex::new(None),
+        runtime: runtime.identity(),
+    });
+    let (membership, theirs, handle) = (pool.admit(&donor), donor.clone(), runtime.clone());
+    runtime.spawn_helper(STACK_SIZE, move || {
+        let _room = room;
+        let parting = theirs.serve();
+        drop(membership);
+        if !handle.scheduler().is_closed() {
+            handle.scheduler().threads.reap();
+        }
+        match parting {
+            Parting::Retired => Afterwards::Exit,
+            Parting::Abandoned => Afterwards::Linger,
+        }
+    })?;
+    Ok(donor)
+}
+
+impl Donor {
+    fn serve(&self) -> Parting {
+        // Now, or a turn on a worker would take that worker's signal stack for this thread's.
+        // SAFETY: this is the thread's own stack.
+        overflow::watch_this_thread(unsafe { Barrier::assumed() });
+        let lender = Lender::prepare();
+        if let Some(lender) = &lender {
+            self.thread_pointer.get_or_init(|| lender.thread_pointer());
+        }
+        let parting = self.link.serve(KEEP_ALIVE, |errand| match &lender {
+            Some(lender) => lender.with_signals(errand),
+            None => errand(),
+        });
+        drop(self.spare_stack.lock().take());
+        parting
+    }
+}
+
+impl Lease {
+    /// Where the donor's thread-locals are, if it lends them. Ask once it is parked.
+    #[inline]
+    pub(super) fn thread_pointer(&self) -> Option<ThreadPointer> {
+        self.0.thread_pointer.get().copied()
+    }
+
+    #[inline]
+    pub(super) fn poll_parked(&self, waker: &Waker) -> Poll<()> {
+        self.0.link.poll_parked(waker)
+    }
+
+    pub(super) fn wait_until_parked(&self) {
+        self.0.link.wait_until_parked();
+    }
+
+    pub(super) fn send(&self, errand: Errand) {
+        self.0.link.send(errand);
+    }
+
+    /// Leaves a stack on which nothing is live to the next lessee.
+    #[inline]
+    pub(super) fn leave_stack(&self, stack: Stack) {
+        if stack::pool::is_pooled(stack.size()) {
+            *self.0.spare_stack.lock() = Some(stack);
+        }
+    }
+
+    /// Makes sure that there is no next lessee.
+    pub(super) fn dismiss(&self) {
+        self.0.link.dismiss();
+    }
+
+    /// Keeps the donor's thread-locals as they are for as long as the process lives.
+    pub(super) fn abandon(self) {
+        self.0.link.abandon();
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let donor = unsafe { ManuallyDrop::take(&mut self.0) };
+        donor.link.release();
+        let runtime = runtime::try_current().filter(|it| it.identity() == donor.runtime);
+        match runtime.as_deref().and_then(Pool::of) {
+            Some(pool) => pool.put(donor),
+            None => donor.link.dismiss(),
+        }
+    }
+}

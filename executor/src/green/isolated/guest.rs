@@ -1,0 +1,116 @@
+//! One turn, seen from inside the donor's thread-locals, wherever it runs.
+//!
+//! A library that looks at a thread-local finds the donor's. This is how each of the runtime's own
+//! comes to be right there:
+//!
+//! | Thread-local | In a turn |
+//! |---|---|
+//! | The current dunlin runtime | The donor's, for its whole life |
+//! | The current tokio runtime | That of the first poll, entered until the green thread ends |
+//! | The running job, and its wake of itself | Lent for the turn |
+//! | The thread's role | Lent for the turn, if the runner waits for it; or else a proxy |
+//! | tokio's budget | The poll's, but only inside `wait`: another executor could not renew it |
+//! | A dump's trace | Passed back after the turn |
+//! | Task-locals, pools of frames | The donor's own |
+
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Poll, Waker};
+use std::thread::Result;
+
+use tokio::runtime::Handle as TokioHandle;
+
+use crate::frame::trace::{self, Chain};
+use crate::green::fiber::Fiber;
+use crate::job::LentJob;
+use crate::reactor::Entered;
+use crate::scheduler::LentRole;
+use crate::tls::Barrier;
+
+/// All of an isolated green thread that a turn uses.
+pub(super) struct Guest<F, T> {
+    pub(super) fiber: Fiber<F, T>,
+    /// From just before the first turn, until that turn.
+    pub(super) tokio: Option<TokioHandle>,
+    /// A guard in the donor's thread-locals, so only a turn may drop it.
+    entered: ManuallyDrop<Option<Entered>>,
+    /// Set by the last turn.
+    pub(super) result: Option<Result<T>>,
+    /// Where `migrate_to` has asked a proxy to go.
+    pub(super) destination: Option<usize>,
+    /// The green thread has left another runtime current, which no successor should inherit.
+    pub(super) has_leaked_guard: bool,
+    pub(super) chains: Option<Vec<Chain>>,
+}
+
+/// What a poll gives to a turn.
+#[derive(Clone, Copy)]
+pub(super) struct Visit {
+    pub(super) role: LentRole,
+    pub(super) job: LentJob,
+    pub(super) is_cancelled: bool,
+    pub(super) is_traced: bool,
+}
+
+impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
+    pub(super) fn new(fiber: Fiber<F, T>) -> Self {
+        Self {
+            fiber,
+            tokio: None,
+            entered: ManuallyDrop::new(None),
+            result: None,
+            destination: None,
+            has_leaked_guard: false,
+            chains: None,
+        }
+    }
+
+    /// Runs one turn, and returns whether the green thread woke itself. It never unwinds.
+    ///
+    /// # Safety
+    ///
+    /// The thread-locals are those of the same donor at every call, and the stack is a thread's own.
+    /// The contracts of [`LentRole::during`] and [`LentJob::during`] hold.
+    #[inline(always)]
+    pub(super) unsafe fn take_turn(&mut self, visit: &Visit, waker: &Waker) -> bool {
+        // SAFETY: by the contract.
+        unsafe {
+            let barrier = Barrier::assumed();
+            let mut resume = || self.resume(barrier, visit, waker);
+            let (woke_itself, destination) =
+                (visit.role).during(barrier, || visit.job.during(barrier, &mut resume));
+            self.destination = destination;
+            woke_itself
+        }
+    }
+
+    #[inline(always)]
+    fn resume(&mut self, barrier: Barrier, visit: &Visit, waker: &Waker) {
+        if self.tokio.is_some() {
+            *self.entered = self.tokio.take().as_ref().map(Entered::new);
+        }
+        let poll = match visit.is_traced {
+            false => (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled),
+            true => self.resume_traced(barrier, visit, waker),
+        };
+        if let Poll::Ready(result) = poll {
+            self.finish(result);
+        }
+    }
+
+    #[cold]
+    fn resume_traced(&mut self, barrier: Barrier, visit: &Visit, waker: &Waker) -> Poll<Result<T>> {
+        let resume = || (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled);
+        let (poll, chains) = trace::capture(resume);
+        self.chains = Some(chains);
+        poll
+    }
+
+    #[inline(never)]
+    fn finish(&mut self, result: Result<T>) {
+        self.result = Some(result);
+        // tokio's guard panics if another is still on top of it.
+        let entered = AssertUnwindSafe(self.entered.take());
+        self.has_leaked_guard = catch_unwind(|| drop(entered)).is_err();
+    }
+}

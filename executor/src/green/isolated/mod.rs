@@ -1,0 +1,82 @@
+//! Green threads that take their thread-locals with them.
+//!
+//! Each one leases a real, parked thread, its *donor*, and all of its code runs with that thread's
+//! thread-local storage. A turn runs in one of two places:
+//!
+//! | Where | How | When |
+//! |---|---|---|
+//! | In place, on the worker | `switch` points the worker at the donor's storage | Whenever that is possible |
+//! | Away, on the donor | `link` hands the turn over, and the job waits for it as for any event | On a backup; in `on_own_thread`; under [`Isolation::OsThread`] |
+//!
+//! So a call that blocks can hold up a worker, but never a backup. However many green threads wait
+//! in std's locks, the one that would release them gets a thread, and so does every task.
+//!
+//! # Why it is sound
+//!
+//! 1. From its first instruction to its last, the green thread has one thread pointer. So whatever
+//!    the compiler, std or the C library have kept of "this thread" stays true.
+//! 2. One thread at a time uses the donor's storage, and each use happens before the next: see
+//!    `link`. To Rust, that is one thread which the kernel moves between processors.
+//! 3. Nothing else runs with that storage meanwhile, and nothing of the green thread runs with a
+//!    worker's. The closure and its result are `Send`, and they alone cross.
+//! 4. What the scheduler lends to a turn, it takes back at the end of that turn: see `guest`.
+//! 5. The donor outlives every stack that points into its storage. A stack that cannot be unwound
+//!    is leaked, and its donor never exits.
+
+mod bell;
+mod donor;
+mod guest;
+pub(crate) mod link;
+mod mode;
+mod pool;
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        target_env = "gnu",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(dunlin_loom)
+    )),
+    path = "switch/absent.rs"
+)]
+mod switch;
+mod watch;
+mod work;
+
+use std::io;
+
+pub use self::mode::{Isolation, isolation};
+pub(super) use self::mode::{default_isolation, running_isolation};
+use self::work::Isolated;
+use super::turn::Label;
+use crate::job::{JoinHandle, Origin};
+use crate::runtime::Handle;
+
+#[inline]
+pub(super) fn start<F, T>(
+    runtime: &Handle,
+    f: F,
+    label: Label,
+    isolation: Isolation,
+) -> io::Result<JoinHandle<T>>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let origin = Origin::new(label.name.as_deref(), label.spawned_at);
+    Ok(match donor::lease(runtime, label.stack_size)? {
+        Some((donor, stack)) => {
+            let is_serial = runtime.scheduler().is_serial();
+            let work = Isolated::new(f, label, isolation, donor, stack, is_serial);
+            runtime.spawn_work(work, origin)
+        }
+        // The runtime is shutting down, and cancels this as it does any task that comes too late.
+        None => {
+            let never = async move {
+                let _unstarted = f;
+                std::future::pending().await
+            };
+            runtime.spawn_future(never, origin)
+        }
+    })
+}

@@ -1,0 +1,121 @@
+//! A runtime's donors.
+//!
+//! Each worker has a cache of idle ones. Half a cache at a time goes to, or comes from, a shared
+//! reserve, so a warm spawn touches only its worker's memory. Idle donors retire by themselves, and
+//! whoever next finds one here drops it.
+
+use slab::Slab;
+
+use super::donor::Donor;
+use super::watch::Watches;
+use crate::runtime::{Extension, Handle};
+use crate::scheduler::current;
+use crate::sync::{Arc, CachePadded, Mutex};
+
+const CACHE_SIZE: usize = 32;
+
+/// The most recently used is last.
+type Idle = Mutex<Vec<Arc<Donor>>>;
+
+pub(super) struct Pool {
+    caches: Box<[CachePadded<Idle>]>,
+    reserve: CachePadded<Idle>,
+    members: Arc<Mutex<Members>>,
+    pub(super) watches: Watches,
+}
+
+/// Every donor whose thread has not stopped serving.
+#[derive(Default)]
+struct Members {
+    donors: Slab<Arc<Donor>>,
+    is_closed: bool,
+}
+
+/// Lets a shutdown reach a donor.
+pub(super) struct Membership(Arc<Mutex<Members>>, usize);
+
+impl Pool {
+    /// `None` if the runtime was shut down before it had a pool.
+    #[inline]
+    pub(super) fn of(runtime: &Handle) -> Option<&Self> {
+        runtime.extension(|| Self {
+            caches: (0..runtime.worker_count())
+                .map(|_| CachePadded::default())
+                .collect(),
+            reserve: CachePadded::default(),
+            members: Arc::default(),
+            watches: Watches::default(),
+        })
+    }
+
+    /// Leases an idle donor from this thread's cache or from the reserve.
+    #[inline]
+    pub(super) fn take(&self) -> Option<Arc<Donor>> {
+        let Some(cache) = self.cache() else {
+            // A thread that spawns from outside gets nothing back, except through the workers.
+            return self.take_any();
+        };
+        let mut cache = cache.lock();
+        lease_last(&mut cache).or_else(|| self.refill(&mut cache))
+    }
+
+    #[cold]
+    fn refill(&self, cache: &mut Vec<Arc<Donor>>) -> Option<Arc<Donor>> {
+        let mut reserve = self.reserve.lock();
+        let donor = lease_last(&mut reserve)?;
+        let kept = reserve.len().saturating_sub(CACHE_SIZE / 2);
+        cache.extend(reserve.drain(kept..));
+        Some(donor)
+    }
+
+    /// Leases an idle donor from wherever there is one.
+    pub(super) fn take_any(&self) -> Option<Arc<Donor>> {
+        let mut lists = [&self.reserve].into_iter().chain(&self.caches);
+        lists.find_map(|idle| lease_last(&mut idle.lock()))
+    }
+
+    /// Takes back a donor whose lease has ended.
+    #[inline]
+    pub(super) fn put(&self, donor: Arc<Donor>) {
+        let Some(cache) = self.cache() else {
+            return self.reserve.lock().push(donor);
+        };
+        let mut cache = cache.lock();
+        if cache.len() >= CACHE_SIZE {
+            self.reserve.lock().extend(cache.drain(..CACHE_SIZE / 2));
+        }
+        cache.push(donor);
+    }
+
+    #[inline]
+    fn cache(&self) -> Option<&Idle> {
+        Some(&**self.caches.get(current::worker_index()?)?)
+    }
+
+    pub(super) fn admit(&self, donor: &Arc<Donor>) -> Membership {
+        let mut members = self.members.lock();
+        if members.is_closed {
+            donor.link.dismiss();
+        }
+        Membership(self.members.clone(), members.donors.insert(donor.clone()))
+    }
+}
+
+#[inline]
+fn lease_last(idle: &mut Vec<Arc<Donor>>) -> Option<Arc<Donor>> {
+    std::iter::from_fn(|| idle.pop()).find(|donor| donor.link.try_lease())
+}
+
+impl Extension for Pool {
+    fn close(&self) {
+        let mut members = self.members.lock();
+        members.is_closed = true;
+        (members.donors.iter()).for_each(|(_, donor)| donor.link.dismiss());
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.lock().donors.remove(self.1);
+    }
+}

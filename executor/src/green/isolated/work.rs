@@ -1,0 +1,268 @@
+//! An isolated green thread as a job: where each turn runs, and what aborting it means.
+
+use std::cell::Cell;
+use std::marker::PhantomPinned;
+use std::mem::{self, ManuallyDrop};
+use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+use std::thread::Result;
+
+use tokio::runtime::Handle as TokioHandle;
+
+use super::Isolation;
+use super::donor::Lease;
+use super::guest::{Guest, Visit};
+use super::pool::Pool;
+use crate::frame::trace;
+use crate::green::fiber::Fiber;
+use crate::green::stack::Stack;
+use crate::green::turn::Label;
+use crate::green::{cancel, overflow};
+use crate::job::{Kind, LentJob, Work};
+use crate::runtime;
+use crate::scheduler::{LentRole, current};
+use crate::sync::UnsafeCell;
+use crate::tls::Barrier;
+
+/// Aligned to cache lines, as every turn writes to the cell.
+#[repr(align(64))]
+pub(super) struct Isolated<F, T> {
+    /// The donor's while it runs a turn, and the job's otherwise.
+    guest: UnsafeCell<Guest<F, T>>,
+    donor: ManuallyDrop<Lease>,
+    progress: Cell<Progress>,
+    /// Every turn must run within a poll.
+    is_serial: bool,
+    /// The donor points to `guest` during polls.
+    _pinned: PhantomPinned,
+}
+
+/// What the last turn was begun for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Unstarted,
+    Running,
+    Unwinding,
+}
+
+// SAFETY: the closure and its result are `Send`. All else that the guest holds is bound to the
+// donor's thread-locals, and is used only with them.
+unsafe impl<F: Send, T: Send> Send for Isolated<F, T> {}
+
+/// What a turn on the donor takes with it.
+struct Luggage<F, T>(*const UnsafeCell<Guest<F, T>>, Visit);
+
+// SAFETY: `send_to_donor` keeps the contracts of both parts.
+unsafe impl<F: Send, T: Send> Send for Luggage<F, T> {}
+
+impl<F, T> Isolated<F, T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    #[inline]
+    pub(super) fn new(
+        body: F,
+        label: Label,
+        isolation: Isolation,
+        donor: Lease,
+        stack: Stack,
+        is_serial: bool,
+    ) -> Self {
+        let fiber = Fiber::isolated(body, label, stack, isolation);
+        Self {
+            guest: UnsafeCell::new(Guest::new(fiber)),
+            donor: ManuallyDrop::new(donor),
+            progress: Cell::new(Progress::Unstarted),
+            is_serial,
+            _pinned: PhantomPinned,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The donor is parked.
+    #[inline(always)]
+    unsafe fn with_guest<R>(&self, use_it: impl FnOnce(&mut Guest<F, T>) -> R) -> R {
+        // SAFETY: by the contract, no turn is away. The job is polled by one thread at a time.
+        self.guest.with_mut(|guest| use_it(unsafe { &mut *guest }))
+    }
+
+    /// Runs or begins one turn. `None` means that the stack is to be leaked.
+    ///
+    /// It must not unwind, nor be ready, while a turn is away: either would free the guest.
+    #[inline(always)]
+    fn advance(&self, cx: &mut Context<'_>, is_aborted: bool) -> Poll<Option<Result<T>>> {
+        let is_closing = is_aborted && current::is_shutting_down();
+        if self.is_serial {
+            // Only its start can be in progress. A wake at the end of that would come by the clock.
+            self.donor.wait_until_parked();
+        } else if self.donor.poll_parked(cx.waker()).is_pending() {
+            if is_closing {
+                self.keep_watch(cx.waker());
+            }
+            return Poll::Pending;
+        }
+        // SAFETY: the donor is parked.
+        let (result, destination) =
+            unsafe { self.with_guest(|guest| (guest.result.take(), guest.destination.take())) };
+        if result.is_some() || is_closing && !cancel::POSSIBLE {
+            return Poll::Ready(result);
+        }
+        if let Some(worker) = destination {
+            _ = ready!(current::poll_move(cx, worker));
+        }
+        // SAFETY: the donor is parked.
+        unsafe { self.take_turn(cx.waker(), is_aborted && cancel::POSSIBLE, is_closing) }.map(Some)
+    }
+
+    /// For a turn that is away during a shutdown. The donor wakes the job at its end in any case.
+    #[cold]
+    fn keep_watch(&self, waker: &Waker) {
+        let runtime = runtime::try_current();
+        let Some(watches) = runtime.as_deref().and_then(Pool::of).map(|it| &it.watches) else {
+            return;
+        };
+        let wait = || self.donor.wait_until_parked();
+        match self.progress.get() {
+            Progress::Unwinding => (watches.unwinding).keep(waker, || current::while_blocked(wait)),
+            _ => watches.running.keep(waker, wait),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The donor is parked.
+    #[inline(always)]
+    unsafe fn take_turn(
+        &self,
+        waker: &Waker,
+        is_cancelled: bool,
+        is_closing: bool,
+    ) -> Poll<Result<T>> {
+        // SAFETY: work is reached only through its cell's vtable, on a stack that does not suspend.
+        let barrier = unsafe { Barrier::assumed() };
+        let mut visit = Visit {
+            role: LentRole::this_thread(barrier),
+            job: LentJob::running(barrier),
+            is_cancelled,
+            is_traced: trace::is_capturing(barrier),
+        };
+        let before = self.progress.replace(match is_cancelled {
+            true => Progress::Unwinding,
+            false => Progress::Running,
+        });
+        let may_stay = self.is_serial || !visit.role.is_backup();
+        let prepare = |guest: &mut Guest<F, T>| {
+            if before == Progress::Unstarted {
+                guest.tokio = TokioHandle::try_current().ok();
+            }
+            let state = guest.fiber.isolated_state();
+            let stays = may_stay && !state.wants_own_thread.get();
+            let in_place = self.donor.thread_pointer().filter(|_| stays);
+            state.begin_turn(in_place.is_none(), is_closing);
+            in_place
+        };
+        // SAFETY: by the contract.
+        let woke_itself = match unsafe { self.with_guest(prepare) } {
+            Some(thread_pointer) => {
+                overflow::watch_this_thread(barrier);
+                // SAFETY: the donor is leased and parked, and stays so: only this job sends it
+                // errands. The turn is within this poll, on this thread's stack.
+                unsafe {
+                    self.with_guest(|guest| thread_pointer.call(|| guest.take_turn(&visit, waker)))
+                }
+            }
+            None if self.is_serial => {
+                // SAFETY: the donor is parked, and this thread does nothing until it is again.
+                unsafe { self.send_to_donor(visit, waker) };
+                self.donor.wait_until_parked();
+                false
+            }
+            None => {
+                (visit.role, visit.is_traced) = (LentRole::proxy(), false);
+                // SAFETY: the donor is parked, and the role is a proxy's.
+                unsafe { self.send_to_donor(visit, waker) };
+                if is_closing {
+                    // To come back and keep watch.
+                    waker.wake_by_ref();
+                }
+                return Poll::Pending;
+            }
+        };
+        if woke_itself {
+            waker.wake_by_ref();
+        }
+        let collect = |guest: &mut Guest<F, T>| {
+            if visit.is_traced {
+                trace::relay(guest.chains.take().unwrap_or_default());
+            }
+            guest.result.take().map_or(Poll::Pending, Poll::Ready)
+        };
+        // SAFETY: the turn is over, and the donor parked.
+        unsafe { self.with_guest(collect) }
+    }
+
+    /// # Safety
+    ///
+    /// The donor is parked, and the contract of [`LentRole::during`] holds until it is again.
+    #[inline(never)]
+    unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker) {
+        let (luggage, waker) = (Luggage(&raw const self.guest, visit), waker.clone());
+        self.donor.send(Box::new(move || {
+            let Luggage(guest, visit) = { luggage };
+            // SAFETY: the job neither ends nor touches the guest until the donor is parked, and its
+            // work is pinned. This is the donor's thread, and its own stack.
+            let is_ready = unsafe { &*guest }.with_mut(|guest| unsafe {
+                (*guest).take_turn(&visit, &waker) || (*guest).result.is_some()
+            });
+            is_ready.then_some(waker)
+        }));
+    }
+}
+
+impl<F, T> Work for Isolated<F, T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    type Output = T;
+
+    const KIND: Kind = Kind::Green;
+
+    #[inline]
+    fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let result = ready!(self.advance(cx, false)).expect("only a shutdown leaks a stack");
+        Poll::Ready(result.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    fn cancel(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        if self.progress.get() == Progress::Unstarted {
+            return Poll::Ready(None);
+        }
+        Poll::Ready(match ready!(self.advance(cx, true)) {
+            Some(Ok(output)) => Some(output),
+            Some(Err(panic)) if !cancel::is_payload(&*panic) => resume_unwind(panic),
+            _ => None,
+        })
+    }
+}
+
+impl<F, T> Drop for Isolated<F, T> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let donor = unsafe { ManuallyDrop::take(&mut self.donor) };
+        // SAFETY: no turn is away, for `advance` has been ready or has begun none.
+        let guest = self.guest.with_mut(|guest| unsafe { &mut *guest });
+        if guest.fiber.is_suspended() {
+            return donor.abandon();
+        }
+        if mem::take(&mut guest.has_leaked_guard) {
+            donor.dismiss();
+        }
+        if let Some(stack) = guest.fiber.take_spent_stack() {
+            donor.leave_stack(stack);
+        }
+    }
+}

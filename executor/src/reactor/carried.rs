@@ -1,0 +1,30 @@
+//! A poll's cooperative budget, for a part of that poll that has other thread-locals.
+#![allow(dead_code, reason = "only some features have such code")]
+
+use std::cell::Cell;
+
+use super::budget::{self, Snapshot};
+
+/// What is left of the budget. It is spent until the first `renew`.
+#[derive(Default)]
+pub(crate) struct CarriedBudget(Cell<Option<Snapshot>>);
+
+impl CarriedBudget {
+    /// Copies the budget that this thread has now.
+    #[inline]
+    pub(crate) fn renew(&self) {
+        self.0.set(Snapshot::take());
+    }
+
+    /// Runs `poll` on this budget, unless it is spent. The thread's own is left as it was.
+    #[inline]
+    pub(crate) fn spend_on<R>(&self, poll: impl FnOnce() -> R) -> Option<R> {
+        let left = self.0.take()?;
+        Some(budget::unlimited(|| {
+            left.restore();
+            let result = poll();
+            self.renew();
+            result
+        }))
+    }
+}

@@ -1,0 +1,106 @@
+//! Lends what a runner is to a part of its poll that has other thread-locals.
+//!
+//! Such code may suspend, and go on under another runner. So whoever holds a reference from a
+//! [`Role`] while user code runs must forbid suspensions, with `without_suspending`.
+#![allow(dead_code, reason = "only some features have such code")]
+
+use std::cell::Cell;
+
+use super::role::Role;
+use crate::tls::Barrier;
+
+/// What the borrower is told about where it runs.
+#[derive(Clone, Copy)]
+pub(crate) struct LentRole(Lent);
+
+#[derive(Clone, Copy)]
+enum Lent {
+    Role(Role<'static>),
+    Proxy(Proxy),
+}
+
+/// A thread that goes on with a job after its poll has returned. It can answer for the worker, but
+/// may touch nothing of it.
+#[derive(Clone, Copy)]
+pub(super) struct Proxy {
+    pub(super) worker: usize,
+    pub(super) workers: usize,
+    /// Where the job is to be polled next.
+    destination: Option<usize>,
+}
+
+crate::thread_local! {
+    static PROXY: Cell<Option<Proxy>> = const { Cell::new(None) };
+}
+
+impl LentRole {
+    /// This thread's role, for code that it runs or waits for.
+    #[inline(always)]
+    pub(crate) fn this_thread(barrier: Barrier) -> Self {
+        // SAFETY: only `during` uses the references, and its contract keeps them alive.
+        let keep = |role: Role<'_>| unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(role) };
+        Self(Lent::Role(Role::with_plain(barrier, keep)))
+    }
+
+    /// For code that runs beside this thread, which is in a poll.
+    pub(crate) fn proxy() -> Self {
+        Self(Lent::Proxy(Proxy {
+            worker: super::current::worker_index().unwrap_or(0),
+            workers: super::current::worker_count().unwrap_or(1),
+            destination: None,
+        }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_backup(&self) -> bool {
+        matches!(self.0, Lent::Role(Role::Backup(_)))
+    }
+
+    /// Runs `call` in this role. Also returns the worker that a proxy was asked to move the job to.
+    ///
+    /// # Safety
+    ///
+    /// `call` neither unwinds nor suspends this stack. Unless this is a proxy, the lender is
+    /// still in the same poll, and does nothing else until this returns.
+    #[inline(always)]
+    pub(crate) unsafe fn during<R>(
+        &self,
+        barrier: Barrier,
+        call: impl FnOnce() -> R,
+    ) -> (R, Option<usize>) {
+        let (role, proxy) = match self.0 {
+            Lent::Role(role) => (role, None),
+            Lent::Proxy(proxy) => (Role::with_plain(barrier, Role::of_helper), Some(proxy)),
+        };
+        if proxy.is_some() {
+            PROXY.set(proxy);
+        }
+        let result = role.during_plain(barrier, call);
+        (result, proxy.and_then(|_| PROXY.take()?.destination))
+    }
+}
+
+impl Role<'_> {
+    fn of_helper(role: Role<'_>) -> Role<'static> {
+        match role {
+            Role::Helper(scheduler) => Role::Helper(scheduler),
+            _ => Role::Outside,
+        }
+    }
+}
+
+impl Proxy {
+    pub(super) fn current() -> Option<Self> {
+        PROXY.try_with(Cell::get).ok().flatten()
+    }
+
+    /// Returns whether the job must be polled again to get to `target`.
+    pub(super) fn move_to(self, target: usize) -> bool {
+        let destination = Some(target).filter(|&target| target != self.worker);
+        PROXY.set(Some(Self {
+            destination,
+            ..self
+        }));
+        destination.is_some()
+    }
+}

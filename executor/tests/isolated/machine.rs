@@ -1,0 +1,191 @@
+//! What the kernel and the C library see of the fast switch.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{fs, mem, thread};
+
+use dunlin::green::{self, Isolation};
+use dunlin::task::{self, JoinHandle};
+
+use crate::support::{eventually, is_emulated, isolated};
+use crate::{finish, runtime};
+
+fn kernel_id() -> libc::c_long {
+    // SAFETY: `gettid` has no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) }
+}
+
+fn visit(worker: usize) {
+    green::wait(task::migrate_to(worker));
+}
+
+#[test]
+fn it_runs_on_the_workers_own_threads_except_in_on_own_thread() {
+    let runtime = runtime(2);
+    let workers = [0, 1].map(|worker| {
+        let ask = async move {
+            task::migrate_to(worker).await;
+            kernel_id()
+        };
+        finish(&runtime, runtime.spawn(ask)).unwrap()
+    });
+    let _entered = runtime.enter();
+    let tour = green::spawn_isolated(move || {
+        let identity = thread::current().id();
+        let own = green::on_own_thread(|| {
+            let ids = [0, 1, 0].map(|worker| {
+                visit(worker);
+                green::on_own_thread(green::yield_now);
+                assert_eq!(thread::current().id(), identity);
+                kernel_id()
+            });
+            assert_eq!(ids, [ids[0]; 3]);
+            ids[0]
+        });
+        assert!(!workers.contains(&own));
+        let visited = [1, 0, 1].map(|worker| {
+            visit(worker);
+            kernel_id()
+        });
+        match green::isolation() {
+            Isolation::Switch => assert_eq!(visited[1..], workers),
+            _ => assert_eq!(visited, [own; 3]),
+        }
+    });
+    finish(&runtime, tour).unwrap();
+}
+
+#[test]
+fn sched_getcpu_follows_the_worker() {
+    let mut builder = dunlin::runtime::Builder::new();
+    let runtime = builder.worker_threads(2).pin_workers(true).build().unwrap();
+    let _entered = runtime.enter();
+    let tour = green::spawn_isolated(|| {
+        for worker in (0..2).cycle().take(20) {
+            visit(worker);
+            // SAFETY: both calls only write to a local, or to nothing.
+            let (from_library, from_kernel) = unsafe {
+                let mut cpu = 0_u32;
+                libc::syscall(libc::SYS_getcpu, &raw mut cpu, 0_usize, 0_usize);
+                (libc::sched_getcpu(), cpu)
+            };
+            // A donor is pinned to no CPU, and may move between the two calls.
+            if green::isolation() == Isolation::Switch {
+                assert_eq!(from_library, from_kernel as i32);
+            }
+        }
+    });
+    finish(&runtime, tour).unwrap();
+}
+
+#[test]
+fn a_signal_for_a_parked_donor_waits_until_the_green_thread_is_there() {
+    static HANDLED_ON: AtomicUsize = AtomicUsize::new(0);
+
+    extern "C" fn note(_: libc::c_int) {
+        HANDLED_ON.store(kernel_id() as usize, SeqCst);
+    }
+
+    isolated(|| {
+        // SAFETY: the handler makes one system call and one atomic store.
+        unsafe { libc::signal(libc::SIGUSR1, note as *const () as libc::sighandler_t) };
+        let runtime = runtime(1);
+        let _entered = runtime.enter();
+        let target = green::spawn_isolated(|| {
+            if green::isolation() != Isolation::Switch {
+                return;
+            }
+            // SAFETY: `pthread_self` has no preconditions, and its thread outlives the signal.
+            unsafe {
+                let this = libc::pthread_self() as usize;
+                let send = move || libc::pthread_kill(this as libc::pthread_t, libc::SIGUSR1);
+                assert_eq!(thread::spawn(send).join().unwrap(), 0);
+            }
+            green::sleep(std::time::Duration::from_millis(20));
+            let early = HANDLED_ON.load(SeqCst);
+            let own = green::on_own_thread(kernel_id) as usize;
+            // A backup hands a turn to the donor, so the handler may have run there already.
+            assert!(early == 0 || early == own);
+            assert_eq!(HANDLED_ON.load(SeqCst), own);
+        });
+        finish(&runtime, target).unwrap();
+    });
+}
+
+#[test]
+fn a_child_process_starts_with_no_signal_blocked() {
+    if is_emulated() {
+        return;
+    }
+    let mask = || {
+        let mut grep = std::process::Command::new("grep");
+        let output = grep.args(["SigBlk", "/proc/self/status"]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let runtime = runtime(1);
+    let _entered = runtime.enter();
+    let masks = green::spawn_isolated(move || [mask(), green::on_own_thread(mask)]);
+    assert_eq!(finish(&runtime, masks).unwrap(), [mask(), mask()]);
+}
+
+fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+fn context_switches() -> i64 {
+    // SAFETY: zeroes are a valid `rusage`, and the pointer is to a local.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
+        usage.ru_nvcsw
+    }
+}
+
+#[test]
+fn idle_donors_retire_and_leased_ones_stop_their_timers() {
+    static DESTROYED: AtomicUsize = AtomicUsize::new(0);
+
+    struct Local;
+
+    impl Drop for Local {
+        fn drop(&mut self) {
+            DESTROYED.fetch_add(1, SeqCst);
+        }
+    }
+
+    thread_local!(static LOCAL: Local = const { Local });
+
+    isolated(|| {
+        let runtime = runtime(2);
+        let _entered = runtime.enter();
+        let start = |count: usize| {
+            let gate = std::sync::Arc::new(tokio::sync::Barrier::new(count + 1));
+            let member = |_| {
+                let gate = gate.clone();
+                green::spawn_isolated(move || {
+                    LOCAL.with(|_| green::wait(gate.wait()));
+                    thread::current().id()
+                })
+            };
+            let members = Vec::from_iter((0..count).map(member));
+            (gate, members)
+        };
+        let end = |(gate, members): (std::sync::Arc<tokio::sync::Barrier>, Vec<JoinHandle<_>>)| {
+            finish(&runtime, gate.wait());
+            let ids = members.into_iter().map(|it| finish(&runtime, it).unwrap());
+            HashSet::<thread::ThreadId>::from_iter(ids)
+        };
+        let (parked, before) = (start(200), threads());
+        let first = end(start(50));
+        assert_eq!(end(start(50)), first, "the donors were not reused");
+
+        eventually(|| DESTROYED.load(SeqCst) == 50 && threads() <= before);
+        // By now each of the others has had its one timeout. Another would come within this sleep.
+        let switches = context_switches();
+        thread::sleep(std::time::Duration::from_millis(5500));
+        assert!(context_switches() - switches < 100, "parked donors tick");
+
+        assert_eq!(end(parked).len(), 200);
+        assert!(end(start(10)).is_disjoint(&first));
+    });
+}

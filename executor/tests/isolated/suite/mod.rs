@@ -1,0 +1,70 @@
+//! What holds however a green thread is isolated. The module's name says which way this copy tests.
+
+mod cancellation;
+#[cfg(target_os = "linux")]
+mod limits;
+mod locks;
+mod services;
+mod thread_locals;
+
+use std::sync::mpsc;
+
+use dunlin::green::{self, Isolation};
+use dunlin::runtime::Runtime;
+use dunlin::task::JoinHandle;
+
+use crate::finish;
+use crate::support::DEADLINE;
+
+fn builder() -> green::Builder {
+    green::Builder::new().isolation(match module_path!() {
+        "isolated::switch" => Isolation::Switch,
+        "isolated::os_thread" => Isolation::OsThread,
+        other => unreachable!("{other}"),
+    })
+}
+
+#[track_caller]
+fn spawn<T: Send + 'static>(
+    runtime: &Runtime,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let _entered = runtime.enter();
+    builder().spawn_isolated(body).unwrap()
+}
+
+#[track_caller]
+fn run<T: Send + 'static>(runtime: &Runtime, body: impl FnOnce() -> T + Send + 'static) -> T {
+    finish(runtime, spawn(runtime, body)).unwrap()
+}
+
+/// Runs `count` green threads at once, each with its number.
+#[track_caller]
+fn run_many<T: Send + 'static>(
+    runtime: &Runtime,
+    count: usize,
+    body: impl FnOnce(usize) -> T + Clone + Send + 'static,
+) -> Vec<T> {
+    let start = |number| {
+        let body = body.clone();
+        spawn(runtime, move || body(number))
+    };
+    let handles = Vec::from_iter((0..count).map(start));
+    Vec::from_iter(handles.into_iter().map(|it| finish(runtime, it).unwrap()))
+}
+
+/// Starts `body`, and returns once it has called its argument.
+#[track_caller]
+fn spawn_until_checkpoint<T: Send + 'static>(
+    runtime: &Runtime,
+    body: impl FnOnce(&(dyn Fn() + Sync)) -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let (sender, receiver) = mpsc::channel();
+    let handle = spawn(runtime, move || body(&|| _ = sender.send(())));
+    receiver.recv_timeout(DEADLINE).unwrap();
+    handle
+}
+
+fn wait_for_ever() {
+    green::wait(std::future::pending::<()>());
+}

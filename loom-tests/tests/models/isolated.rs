@@ -1,0 +1,185 @@
+//! The hand-over of a donor's thread-locals, for which a token stands, and then whole isolated
+//! green threads. Loom's threads have no thread pointer, so those run on their donors.
+
+use std::future::{pending, poll_fn};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin::__loom::{Link, Parting};
+use dunlin::green;
+use dunlin_loom_tests::{Flag, Token, explore, explore_schedules, finish, parked, runtime, saw};
+use loom::future::block_on;
+use loom::thread::{self, JoinHandle};
+
+/// Under loom this never runs out, and `Duration::ZERO` always does.
+const FOR_EVER: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Locals(Rc<Token>);
+
+// SAFETY: loom's threads are one thread, and loom checks the token.
+unsafe impl Send for Locals {}
+
+impl Locals {
+    fn touch(&self) {
+        self.0.touch();
+    }
+}
+
+struct Donor {
+    link: Arc<Link>,
+    locals: Locals,
+    thread: JoinHandle<Parting>,
+}
+
+impl Donor {
+    /// It uses its thread-locals as it starts, and again for their destructors.
+    fn start(keep_alive: Duration) -> Self {
+        let (link, locals) = (Arc::new(Link::leased()), Locals(Rc::default()));
+        let theirs = (link.clone(), locals.clone());
+        let thread = thread::spawn(move || {
+            let (link, locals) = theirs;
+            locals.touch();
+            let parting = link.serve(keep_alive, |errand| errand());
+            if parting == Parting::Retired {
+                locals.touch();
+            }
+            parting
+        });
+        Self {
+            link,
+            locals,
+            thread,
+        }
+    }
+
+    /// Takes a turn in place, as soon as the donor is parked.
+    fn borrow(&self) {
+        block_on(poll_fn(|cx| {
+            let parked = self.link.poll_parked(cx.waker());
+            saw(if parked.is_ready() { "parked" } else { "busy" });
+            parked
+        }));
+        self.locals.touch();
+    }
+
+    fn send(&self) {
+        let locals = self.locals.clone();
+        self.link.send(Box::new(move || {
+            locals.touch();
+            None
+        }));
+    }
+
+    fn retire(self) {
+        self.link.release();
+        self.link.dismiss();
+        assert_eq!(self.thread.join().unwrap(), Parting::Retired);
+    }
+}
+
+#[test]
+fn turns_pass_between_the_lessee_and_the_donor() {
+    explore(3, &["parked", "busy"], || {
+        let donor = Donor::start(FOR_EVER);
+        donor.borrow();
+        donor.send();
+        donor.borrow();
+        donor.retire();
+    });
+}
+
+#[test]
+fn a_lessee_that_blocks_is_rung_for() {
+    explore(3, &[], || {
+        let donor = Donor::start(FOR_EVER);
+        donor.link.wait_until_parked();
+        donor.locals.touch();
+        donor.send();
+        donor.link.wait_until_parked();
+        donor.locals.touch();
+        donor.retire();
+    });
+}
+
+#[test]
+fn an_idle_donor_is_leased_or_retires_but_not_both() {
+    explore(3, &["leased", "retired"], || {
+        let donor = Donor::start(Duration::ZERO);
+        donor.borrow();
+        donor.link.release();
+        if donor.link.try_lease() {
+            saw("leased");
+            donor.borrow();
+            donor.link.release();
+        } else {
+            saw("retired");
+        }
+        // Nobody dismisses it, so one that stayed dormant would be a deadlock.
+        assert_eq!(donor.thread.join().unwrap(), Parting::Retired);
+    });
+}
+
+#[test]
+fn a_donor_that_is_dismissed_outlasts_its_lease() {
+    explore(2, &[], || {
+        let donor = Donor::start(FOR_EVER);
+        let link = donor.link.clone();
+        let shutdown = thread::spawn(move || link.dismiss());
+        donor.borrow();
+        donor.link.release();
+        assert_eq!(donor.thread.join().unwrap(), Parting::Retired);
+        shutdown.join().unwrap();
+    });
+}
+
+#[test]
+fn a_lease_may_end_before_the_donor_has_started() {
+    explore(3, &["parked", "busy"], || {
+        let donor = Donor::start(FOR_EVER);
+        donor.link.release();
+        assert!(donor.link.try_lease());
+        donor.borrow();
+        donor.link.abandon();
+        assert_eq!(donor.thread.join().unwrap(), Parting::Abandoned);
+    });
+}
+
+#[test]
+fn a_wake_is_not_lost_while_a_turn_is_away() {
+    explore_schedules(2, &[], || {
+        let (runtime, flag) = (parked(|| runtime(1)), Flag::default());
+        let (theirs, on_stack) = (flag.clone(), Token::default());
+        let green = parked(|| {
+            let _current = runtime.enter();
+            green::spawn_isolated(move || {
+                green::wait(theirs.wait());
+                on_stack.touch();
+            })
+        });
+        let waker = flag.waker();
+        // The first begins a turn that finds nothing, and the second races with its end.
+        waker.wake_by_ref();
+        flag.raise();
+        waker.wake();
+        runtime.block_on(green).unwrap();
+        finish(runtime);
+    });
+}
+
+#[test]
+fn a_shutdown_ends_a_green_thread_and_its_donor_at_any_stage() {
+    explore_schedules(1, &["started"], || {
+        let (runtime, token) = (parked(|| runtime(1)), Token::default());
+        let current = runtime.enter();
+        let green = green::spawn_isolated(move || {
+            saw("started");
+            token.touch();
+            green::wait(pending::<()>());
+        });
+        drop(current);
+        drop(runtime);
+        assert!(green.is_finished());
+    });
+}
