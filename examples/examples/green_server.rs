@@ -7,6 +7,7 @@
 //! cargo run --release --example green_server     # listens on $ADDRESS, or on 127.0.0.1:4000
 //! echo '{"sensor":"a","value":1} {"sensor":"a","value":2}' | gzip | nc -N localhost 4000
 //! ```
+#![forbid(unsafe_code)]
 
 use dunlin::green::{self, Blocking};
 use flate2::read::MultiGzDecoder;
@@ -34,7 +35,7 @@ async fn main() -> io::Result<()> {
 
 pub(crate) async fn serve(listener: TcpListener, time_limit: Duration) -> io::Result<()> {
     loop {
-        // Descriptors and stacks come back as connections end, so running out of them is not fatal.
+        // Descriptors and threads come back as connections end, so running out of them is not fatal.
         if let Err(error) = accept(&listener, time_limit).await {
             eprintln!("cannot take a connection: {error}");
             sleep(Duration::from_millis(100)).await;
@@ -45,9 +46,7 @@ pub(crate) async fn serve(listener: TcpListener, time_limit: Duration) -> io::Re
 async fn accept(listener: &TcpListener, time_limit: Duration) -> io::Result<()> {
     let (socket, peer) = listener.accept().await?;
     let builder = green::Builder::new().name(peer.to_string());
-    // SAFETY: it suspends only in `Blocking`'s methods and in `yield_now`, and neither library
-    // calls those while it lends a borrow to a thread-local.
-    let mut connection = unsafe { builder.spawn(|| converse(socket)) }?;
+    let mut connection = builder.spawn_isolated(|| converse(socket))?;
 
     dunlin::spawn(async move {
         match timeout(time_limit, &mut connection).await {

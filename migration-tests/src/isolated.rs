@@ -10,11 +10,11 @@ use std::thread;
 use dunlin::green;
 use dunlin::runtime::{Builder, worker_index};
 use dunlin::task::JoinHandle;
-use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Identity, SubscriberExt};
 
 const GREEN_THREADS: u64 = 64;
 /// A leak of 64 bytes for each of a million moves would pass this.
-const MOST_RESIDENT_KIB: u64 = 96 << 10;
+const MOST_RESIDENT_KIB: u64 = 64 << 10;
 
 pub(crate) type Body = Box<dyn FnOnce() -> u64 + Send>;
 
@@ -42,7 +42,9 @@ pub(crate) fn run_with(moves: u64, spawn: fn(Body) -> JoinHandle<u64>) {
             std::process::exit(1);
         }
     }));
-    tracing::subscriber::set_global_default(Registry::default()).expect("the only subscriber");
+    // A registry with no layer never frees a span.
+    let subscriber = tracing_subscriber::registry().with(Identity::new());
+    tracing::subscriber::set_global_default(subscriber).expect("the only subscriber");
     let runtime = Builder::new().worker_threads(2).shuffle(true).build();
 
     let (mut moved, mut peak) = (0, 0);
@@ -57,7 +59,20 @@ pub(crate) fn run_with(moves: u64, spawn: fn(Body) -> JoinHandle<u64>) {
             assert!(peak < MOST_RESIDENT_KIB, "{peak} KiB after {moved} moves");
         }
     });
-    println!("{moved} moves in at most {} MiB", peak >> 10);
+    println!(
+        "{moved} moves in at most {} MiB, on {}",
+        peak >> 10,
+        allocator()
+    );
+}
+
+/// The loader only warns of a library that it cannot preload.
+fn allocator() -> &'static str {
+    let maps = std::fs::read_to_string("/proc/self/maps").expect("Linux has /proc");
+    let mut known = ["jemalloc", "mimalloc"].into_iter();
+    known
+        .find(|name| maps.contains(&format!("/lib{name}.so")))
+        .unwrap_or("glibc")
 }
 
 /// Returns how often it moved.

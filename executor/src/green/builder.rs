@@ -211,8 +211,8 @@ impl Builder {
     {
         // The caller may be a green thread that has moved.
         crate::tls::barrier();
-        let isolation = (self.isolation).map_or_else(isolated::default_isolation, Ok)?;
-        isolated::start(&runtime::current(), f, self.into_label(), isolation)
+        let (choice, label) = (self.isolation, self.into_label());
+        isolated::start(&runtime::current(), f, label, choice)
     }
 
     /// Like [`spawn`], with these settings.
@@ -282,6 +282,7 @@ impl Default for Builder {
     }
 }
 
+/// Only for a green thread that the contract of an `unsafe` spawn covers.
 #[inline]
 pub(super) fn start<F, T>(
     runtime: &Handle,
@@ -294,6 +295,6 @@ where
     T: Send + 'static,
 {
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
-    let fiber = Fiber::new(f, label, tether)?;
+    let fiber = Fiber::new(f, label, tether)?.with_contract();
     Ok(runtime.spawn_work(GreenThread(fiber), origin))
 }

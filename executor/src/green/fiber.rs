@@ -46,6 +46,13 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         Ok(Self::on(stack, body, label, tether))
     }
 
+    /// Lets the fiber's scoped children share their workers' thread-locals.
+    #[inline]
+    pub(super) fn with_contract(mut self) -> Self {
+        self.control.has_contract = true;
+        self
+    }
+
     /// A fiber for [`resume_isolated`](Self::resume_isolated).
     #[inline]
     pub(super) fn isolated(body: F, label: Label, stack: Stack, isolation: Isolation) -> Self {
@@ -63,6 +70,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
                 guard: 0..0,
                 tether: Cell::new(tether),
                 yielder: Cell::new(ptr::null()),
+                has_contract: false,
                 isolated: None,
             },
             parked_state: StackState::new(),

@@ -41,6 +41,6 @@ mod turn;
 
 pub use blocking::Blocking;
 pub use builder::{Builder, spawn, spawn_isolated, spawn_migrating};
-pub use isolated::{Isolation, isolation};
+pub use isolated::{Isolation, isolation, on_own_thread};
 pub use scope::{Scope, ScopedJoinHandle, scope};
-pub use suspend::{on_own_thread, pinned, sleep, wait, yield_now};
+pub use suspend::{pinned, sleep, wait, yield_now};

@@ -13,7 +13,7 @@ use super::builder::{self, Builder};
 use super::family::{Family, Membership};
 use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
-use super::turn::{Label, Tether};
+use super::turn::{self, Label, Tether};
 use super::{cancel, park, suspend};
 use crate::job::JoinHandle;
 use crate::runtime::{self, Handle};
@@ -22,8 +22,8 @@ use crate::tls::stack::pinned;
 
 /// Runs `f`, which may spawn green threads that borrow local variables, and waits for them all.
 ///
-/// It is [`std::thread::scope`] for green threads. The children of an isolated one are isolated too;
-/// any other's spread over the workers, and each stays where it starts. If `f` panics, or the caller
+/// It is [`std::thread::scope`] for green threads. The children are isolated, except that those of an
+/// `unsafe` spawn spread over the workers, and each stays where it starts. If `f` panics, or the caller
 /// is aborted or shut down, the children are cancelled, and the unwind goes on once they have
 /// finished. So if it returns, every child has run to its end.
 ///
@@ -53,7 +53,8 @@ where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
     let scope = Scope {
-        parent_blocks: suspend::check_can_wait("green::scope") || IS_A_CHILDS_THREAD.get(),
+        parent_blocks: suspend::check_can_wait("green::scope"),
+        has_contract: has_contract(),
         isolation: isolated::running_isolation(),
         runtime: pinned(Handle::current),
         family: Arc::default(),
@@ -69,6 +70,12 @@ where
         (Ok(_), None) if cancelled || scope.family.was_cut_short() => give_up(),
         (Ok(output), None) => output,
     }
+}
+
+fn has_contract() -> bool {
+    let mut has_contract = false;
+    turn::with_running(|control| has_contract = control.has_contract);
+    has_contract
 }
 
 /// Ends a parent that must not go on, because it or one of its children has been cancelled.
@@ -97,9 +104,10 @@ extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
 pub struct Scope<'scope, 'env: 'scope> {
     family: Arc<Family>,
     runtime: Handle,
-    /// Whether the scope began during an unwind, or below one, so that its parent may block a worker.
+    /// Whether the scope began during an unwind, so that its parent may block the worker.
     parent_blocks: bool,
-    /// The parent's.
+    // These two are the parent's.
+    has_contract: bool,
     isolation: Option<Isolation>,
     // Invariant, or a child could be given a borrow that ends before the scope does.
     scope: PhantomData<&'scope mut &'scope ()>,
@@ -127,8 +135,8 @@ impl<'scope> Scope<'scope, '_> {
         }
         let (runtime, body) = (&self.runtime, || child.run());
         let job = match choice.or(self.isolation) {
-            Some(isolation) => isolated::start(runtime, body, label, isolation),
-            None => builder::start(runtime, body, label, Tether::ForLife),
+            None if self.has_contract => builder::start(runtime, body, label, Tether::ForLife),
+            choice => isolated::start(runtime, body, label, choice),
         }?;
         self.family.register(job.abort_handle());
         Ok(Runner::Job(job))

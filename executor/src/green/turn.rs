@@ -50,6 +50,8 @@ pub(super) struct Control {
     pub(super) tether: Cell<Tether>,
     /// At the base of the stack, from the first turn on.
     pub(super) yielder: Cell<*const Yielder>,
+    /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
+    pub(super) has_contract: bool,
     pub(super) isolated: Option<IsolatedState>,
 }
 

@@ -18,6 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Poll, Waker};
 use std::thread::Result;
 
+use errno::Errno;
 use tokio::runtime::Handle as TokioHandle;
 
 use crate::frame::trace::{self, Chain};
@@ -34,6 +35,8 @@ pub(super) struct Guest<F, T> {
     pub(super) tokio: Option<TokioHandle>,
     /// A guard in the donor's thread-locals, so only a turn may drop it.
     entered: ManuallyDrop<Option<Entered>>,
+    /// Between turns, the donor may change its own as it takes a lock.
+    errno: Errno,
     /// Set by the last turn.
     pub(super) result: Option<Result<T>>,
     /// Where `migrate_to` has asked a proxy to go.
@@ -58,6 +61,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
             fiber,
             tokio: None,
             entered: ManuallyDrop::new(None),
+            errno: Errno(0),
             result: None,
             destination: None,
             has_leaked_guard: false,
@@ -89,10 +93,12 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
         if self.tokio.is_some() {
             *self.entered = self.tokio.take().as_ref().map(Entered::new);
         }
+        errno::set_errno(self.errno);
         let poll = match visit.is_traced {
             false => (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled),
             true => self.resume_traced(barrier, visit, waker),
         };
+        self.errno = errno::errno();
         if let Poll::Ready(result) = poll {
             self.finish(result);
         }

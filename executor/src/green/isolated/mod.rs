@@ -28,6 +28,7 @@ mod donor;
 mod guest;
 pub(crate) mod link;
 mod mode;
+mod own_thread;
 mod pool;
 #[cfg_attr(
     not(all(
@@ -45,8 +46,9 @@ mod work;
 
 use std::io;
 
+pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
-pub(super) use self::mode::{default_isolation, running_isolation};
+pub use self::own_thread::on_own_thread;
 use self::work::Isolated;
 use super::turn::Label;
 use crate::job::{JoinHandle, Origin};
@@ -57,12 +59,13 @@ pub(super) fn start<F, T>(
     runtime: &Handle,
     f: F,
     label: Label,
-    isolation: Isolation,
+    choice: Option<Isolation>,
 ) -> io::Result<JoinHandle<T>>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
+    let isolation = choice.map_or_else(mode::default_isolation, Ok)?;
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {

@@ -67,7 +67,7 @@ pub(in crate::green) fn running_isolation() -> Option<Isolation> {
 }
 
 #[inline]
-pub(in crate::green) fn default_isolation() -> io::Result<Isolation> {
+pub(super) fn default_isolation() -> io::Result<Isolation> {
     static DEFAULT: LazyLock<Result<Isolation, String>> = LazyLock::new(|| {
         let value = std::env::var_os(VARIABLE).unwrap_or_default();
         parse(&value.to_string_lossy()).map(Isolation::or_fallback)

@@ -103,3 +103,20 @@ fn at_the_limit_on_threads_a_spawn_fails_and_later_works() {
         assert!(error.to_string().contains("ulimit -u"), "{error}");
     });
 }
+
+#[test]
+fn it_may_suspend_on_a_stack_from_stacker() {
+    fn descend(depth: usize) -> usize {
+        let frame = black_box([1; 1024]);
+        if depth.is_multiple_of(100) {
+            green::yield_now();
+        }
+        let rest = |depth| stacker::maybe_grow(64 << 10, 1 << 20, || descend(depth));
+        depth.checked_sub(1).map_or(0, rest) + black_box(&frame)[0]
+    }
+
+    isolated(|| {
+        let deep = |_| stacker::grow(1 << 20, || descend(1000));
+        assert_eq!(super::run_many(&crate::shuffling(), 3, deep), [1001; 3]);
+    });
+}

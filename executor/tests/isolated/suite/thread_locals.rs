@@ -91,7 +91,6 @@ fn errno_survives_a_move() {
             0 => std::fs::File::open("/no/such/file").unwrap_err(),
             _ => std::fs::create_dir(std::env::temp_dir()).unwrap_err(),
         };
-        // A contended lock in a wake may set `errno`, as on any thread, so this wakes nobody.
         (0..20).for_each(|_| green::yield_now());
         let now = io::Error::last_os_error();
         assert_eq!(now.raw_os_error(), error.raw_os_error());
