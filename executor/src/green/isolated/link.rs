@@ -28,7 +28,7 @@ use std::time::Duration;
 use super::bell::Bell;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU32;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const BUSY: u32 = 1 << 0;
 const LEASED: u32 = 1 << 1;
@@ -93,7 +93,8 @@ impl Link {
     #[must_use]
     pub fn try_lease(&self) -> bool {
         let step = |now| (now & (RETIRED | DISMISSED) == 0).then_some(now | LEASED);
-        self.state.fetch_update(Acquire, Relaxed, step).is_ok()
+        // The lessee acquires when it finds the donor parked.
+        self.state.fetch_update(Relaxed, Relaxed, step).is_ok()
     }
 
     /// Ends the lease.
@@ -163,6 +164,7 @@ impl Link {
     }
 
     fn tell_donor(&self, flag: u32) {
+        // loom cannot see this Release: the lock orders an errand, but taking it uses thread-locals.
         self.state.fetch_or(flag, Release);
         self.donors_bell.ring();
     }
@@ -200,7 +202,8 @@ impl Link {
         let mut has_timed_out = false;
         loop {
             let step = |now| next_state(now, has_timed_out);
-            let now = match self.state.fetch_update(AcqRel, Acquire, step) {
+            // The read acquires enough: a lease between it and a retirement would change the state.
+            let now = match self.state.fetch_update(Relaxed, Acquire, step) {
                 Ok(before) => step(before).unwrap_or(before),
                 Err(unchanged) => unchanged,
             };
