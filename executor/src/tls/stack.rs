@@ -160,6 +160,13 @@ pub(crate) fn without_suspending<R>(
     f()
 }
 
+/// As [`without_suspending`], from any stack.
+#[allow(dead_code, reason = "each feature uses its own subset")]
+#[inline(never)]
+pub(crate) fn forbidding<R>(reason: &'static NoSuspending, f: impl FnOnce() -> R) -> R {
+    without_suspending(barrier(), reason, f)
+}
+
 /// Stops the process, because a thread-local may point to a call that is about to return. Calls on
 /// one stack always nest, so this takes a library that switches stacks without telling dunlin.
 #[cold]

@@ -27,8 +27,7 @@ pub(super) struct Donor {
     thread_pointer: OnceLock<ThreadPointer>,
     /// The last lessee's stack. It is kept here because a cache in each donor would hoard stacks.
     spare_stack: Mutex<Option<Stack>>,
-    /// The identity of the runtime, which the thread keeps alive.
-    runtime: usize,
+    runtime: runtime::Id,
 }
 
 /// The use of a donor. Dropping it gives the donor back, so no turn may be suspended then.
@@ -60,10 +59,10 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
         link: Link::leased(),
         thread_pointer: OnceLock::new(),
         spare_stack: Mutex::new(None),
-        runtime: runtime.identity(),
+        runtime: runtime.id(),
     });
     let (membership, theirs, handle) = (pool.admit(&donor), donor.clone(), runtime.clone());
-    runtime.spawn_helper(STACK_SIZE, move || {
+    runtime.spawn_thread_with_stack(None, STACK_SIZE, move || {
         let _room = room;
         let parting = theirs.serve();
         drop(membership);
@@ -141,7 +140,7 @@ impl Drop for Lease {
         // SAFETY: the field is not used again.
         let donor = unsafe { ManuallyDrop::take(&mut self.0) };
         donor.link.release();
-        let runtime = runtime::try_current().filter(|it| it.identity() == donor.runtime);
+        let runtime = runtime::try_current().filter(|it| it.id() == donor.runtime);
         match runtime.as_deref().and_then(Pool::of) {
             Some(pool) => pool.put(donor),
             None => donor.link.dismiss(),

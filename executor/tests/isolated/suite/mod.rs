@@ -4,6 +4,8 @@ mod cancellation;
 #[cfg(target_os = "linux")]
 mod limits;
 mod locks;
+#[cfg(feature = "test-util")]
+mod serial;
 mod services;
 mod thread_locals;
 
