@@ -143,9 +143,11 @@ fn each_has_its_own_scratch_buffer_while_it_reads() {
 
 #[test]
 fn each_tenants_events_are_in_its_own_span() {
-    /// The target of each event, with the names of the spans around it.
+    /// An event's target, with the names of the spans around it.
+    type Entry = (&'static str, Vec<&'static str>);
+
     #[derive(Clone, Default)]
-    struct Log(Arc<Mutex<Vec<(&'static str, Vec<&'static str>)>>>);
+    struct Log(Arc<Mutex<Vec<Entry>>>);
 
     impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
         fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
