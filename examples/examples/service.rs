@@ -113,10 +113,8 @@ async fn value_of(expression: &Value) -> Result<i64, String> {
 /// holds no OS thread while the client is slow.
 async fn gunzip(body: Body) -> Reply {
     let body = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    // SAFETY: it suspends only in `Blocking::read` and `yield_now`, and neither flate2 nor this
-    // code calls those while a borrow is lent to a thread-local.
     let measuring =
-        unsafe { green::spawn(|| measure(MultiGzDecoder::new(green::Blocking::new(body)))) };
+        green::spawn_isolated(|| measure(MultiGzDecoder::new(green::Blocking::new(body))));
     match measuring.await {
         Ok(Ok(counts)) => Ok(Json(counts)),
         Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error.to_string())),

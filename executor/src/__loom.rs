@@ -7,6 +7,8 @@ use std::cell::RefCell;
 use std::panic::Location;
 use std::task::Poll;
 
+#[cfg(feature = "green")]
+pub use crate::green::isolated::link::{Errand, Link, Parting};
 use crate::job::{
     self, Allocator, Heaps, Host, Id, JoinHandle, Origin, Place, Polled, Ran, ReservedSlot,
     Schedule, Task,

@@ -90,6 +90,9 @@ mod manual {
     #[doc = include_str!("../../docs/green-threads.md")]
     struct GreenThreads;
     #[cfg(feature = "green")]
+    #[doc = include_str!("../../docs/unsafe-green-threads.md")]
+    struct UnsafeGreenThreads;
+    #[cfg(feature = "green")]
     #[doc = include_str!("../../docs/thread-locals.md")]
     struct ThreadLocals;
     #[cfg(feature = "hyper")]

@@ -239,12 +239,12 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
                 ready!(self.as_mut().advance(&opening, cx));
                 self.finish(cx)
             }
-            Some(Err(forker)) if self.is_task => self.poll_cramped(forker, cx),
+            Some(Err(forker)) if self.is_task => forker.hold(|| self.poll_cramped(forker, cx)),
             // Too deep: go on in a new task, from the bottom of a native stack.
             Some(Err(forker)) => {
                 let defer =
                     |rest: &mut Rest<F>| forker.defer(rest.spawn_from(0, forker.scheduler()));
-                self.as_mut().advance_without_offers(cx, defer);
+                forker.hold(|| self.as_mut().advance_without_offers(cx, defer));
                 self.finish(cx)
             }
             None => {

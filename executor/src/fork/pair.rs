@@ -197,7 +197,7 @@ where
         let this = unsafe { self.get_unchecked_mut() };
         Forker::with(|forker| match forker.map(Forker::opening) {
             Some(Ok(opening)) => this.poll_on_worker(&opening, cx),
-            Some(Err(forker)) => this.poll_too_deep(forker, cx),
+            Some(Err(forker)) => forker.hold(|| this.poll_too_deep(forker, cx)),
             None => this.poll_off_worker(cx),
         })
     }

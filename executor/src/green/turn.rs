@@ -113,6 +113,7 @@ impl Turn<'_> {
     ///
     /// std counts unwinds in a thread-local, so other work would see this one as its own, unless the
     /// green thread is isolated. A shutdown serves timers and sockets only for a wait that blocks.
+    #[cold]
     pub(super) fn may_suspend_unwinding(&self, barrier: Barrier) -> bool {
         (self.control.isolated.as_ref()).is_some_and(|state| !state.is_closing.get())
             && stack::mobility(barrier).refusal().is_none()

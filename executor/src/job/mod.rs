@@ -54,6 +54,8 @@ pub(crate) use origin::Origin;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
+#[allow(unused_imports, reason = "only some features use it")]
+pub(crate) use running::LentJob;
 pub(crate) use running::{Running, current_id};
 pub(crate) use state::Interest;
 

@@ -8,6 +8,7 @@
 
 mod alarm;
 pub(crate) mod budget;
+mod carried;
 mod census;
 mod drivers;
 mod entered;
@@ -23,6 +24,8 @@ use std::task::Waker;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub(crate) use alarm::Alarm;
+#[allow(unused_imports, reason = "only some features use it")]
+pub(crate) use carried::CarriedBudget;
 pub(crate) use drivers::Reactor;
 pub(crate) use entered::Entered;
 pub(crate) use pool::{Pool, PoolSample};

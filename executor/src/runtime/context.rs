@@ -52,7 +52,8 @@ pub(super) fn lend<R>(handle: &Handle, call: impl FnOnce() -> R) -> R {
 }
 
 pub(super) fn lend_to_block_on<R>(handle: &Handle, call: impl FnOnce() -> R) -> R {
-    in_scope(handle, true, call)
+    let reason = &stack::NoSuspending("inside `block_on`");
+    stack::forbidding(reason, || in_scope(handle, true, call))
 }
 
 fn in_scope<R>(handle: &Handle, is_block_on: bool, call: impl FnOnce() -> R) -> R {

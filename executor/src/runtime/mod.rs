@@ -16,6 +16,7 @@ mod carrier;
 mod context;
 mod dump;
 mod environment;
+mod extension;
 mod handle;
 mod id;
 mod local;
@@ -33,6 +34,8 @@ pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
 pub(crate) use context::{current, try_current};
 pub use dump::Dump;
+#[cfg(feature = "green")]
+pub(crate) use extension::Extension;
 pub use handle::Handle;
 pub(crate) use handle::spawn_future;
 pub use id::Id;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Builder, EnterGuard, Handle, RuntimeMetrics, context};
 use crate::job::JoinHandle;
 use crate::scheduler::AsSerial;
+use crate::tls::stack;
 
 /// A pool of workers, with tokio's I/O and timers.
 ///
@@ -129,10 +130,11 @@ impl Drop for Runtime {
         if std::thread::panicking() {
             self.report_failure();
         }
+        self.handle.0.extension.close();
         // A current-thread runtime drops its tasks here, and their destructors may spawn.
-        context::lend(&self.handle, || {
-            self.handle.scheduler().shut_down(self.patience)
-        });
+        let shut_down = || self.handle.scheduler().shut_down(self.patience);
+        let reason = &stack::NoSuspending("while it shuts a runtime down");
+        stack::forbidding(reason, || context::lend(&self.handle, shut_down));
         context::unregister_guest(&self.handle);
     }
 }

@@ -8,7 +8,7 @@ use tokio::runtime::Builder as TokioBuilder;
 
 use super::affinity::Cpus;
 use super::builder::ThreadHook;
-use super::{Builder, Handle, Id, Runtime, context, start_serial};
+use super::{Builder, Handle, Id, Runtime, context, extension, start_serial};
 use crate::job::ignore_panic;
 use crate::reactor::{Alarm, Pool, Reactor, Reactors};
 use crate::rescue::{self, Probe};
@@ -24,6 +24,7 @@ const SEEDED_TICK: Duration = Duration::from_micros(20);
 pub(super) struct Shared {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) one_dump_at_a_time: Mutex<()>,
+    pub(super) extension: extension::Slot,
     pub(super) id: Id,
     pub(super) settings: Builder,
     /// `Some` if the workers are pinned.
@@ -60,6 +61,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
     let handle = Handle(Arc::new(Shared {
         scheduler: scheduler.clone(),
         one_dump_at_a_time: Mutex::default(),
+        extension: extension::Slot::default(),
         id: Id::next(),
         settings: settings.clone(),
         cpus: is_pinned.then(Cpus::allowed).flatten(),
@@ -190,6 +192,15 @@ impl Handle {
         worker: Option<usize>,
         body: impl FnOnce() -> Afterwards + Send + 'static,
     ) -> io::Result<()> {
+        self.spawn_thread_with_stack(worker, self.0.settings.stack_size, body)
+    }
+
+    pub(crate) fn spawn_thread_with_stack(
+        &self,
+        worker: Option<usize>,
+        stack_size: usize,
+        body: impl FnOnce() -> Afterwards + Send + 'static,
+    ) -> io::Result<()> {
         let (handle, settings) = (self.clone(), &self.0.settings);
         let run = move || {
             let (shared, scheduler) = (&handle.0, handle.scheduler());
@@ -199,8 +210,8 @@ impl Handle {
                     call(hook);
                 });
             };
-            if let (Some(cpus), Some(worker)) = (&shared.cpus, worker) {
-                cpus.pin_worker(worker);
+            if let Some(cpus) = &shared.cpus {
+                worker.map_or_else(|| cpus.unpin(), |worker| cpus.pin_worker(worker));
             }
             scheduler.adopt_thread();
             context::lend(&handle, || {
@@ -210,7 +221,7 @@ impl Handle {
                 afterwards
             })
         };
-        (self.scheduler().threads).spawn(&(settings.thread_name)(), settings.stack_size, run)
+        (self.scheduler().threads).spawn(&(settings.thread_name)(), stack_size, run)
     }
 }
 

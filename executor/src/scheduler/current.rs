@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use std::thread::panicking;
 
 use super::Wait;
+use super::lend::Proxy;
 use super::role::Role;
 use super::runner::Runner;
 use super::threads::Afterwards;
@@ -14,13 +15,14 @@ use crate::job::{Kind, Place, Running};
 pub(crate) fn worker_index() -> Option<usize> {
     Role::with(|role| match role {
         Role::Serial(thread) => thread.worker_index(),
+        Role::Helper(_) => Some(Proxy::current()?.worker),
         _ => role.runner().map(|runner| runner.index),
     })
 }
 
 /// The number of workers of the runtime that this thread runs jobs for.
 pub(crate) fn worker_count() -> Option<usize> {
-    on_runner(|runner| runner.scheduler.workers.len())
+    on_runner(|runner| runner.scheduler.workers.len()).or_else(|| Some(Proxy::current()?.workers))
 }
 
 /// Whether this thread runs jobs for a runtime that is shutting down.
@@ -154,6 +156,13 @@ pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), 
         (role.active_runner().is_some(), is_there)
     });
     let moves = Running::with(|running| {
+        let is_green = running.is_some_and(|it| it.route().is(Kind::Green));
+        if !takes_jobs
+            && is_green
+            && let Some(proxy) = Proxy::current()
+        {
+            return Ok(proxy.move_to(target));
+        }
         let running = running.filter(|_| takes_jobs).ok_or(Immovable::NoJob)?;
         match running.route().place() {
             _ if is_there => Ok(false),

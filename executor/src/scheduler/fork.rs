@@ -11,7 +11,7 @@ use super::{Scheduler, Stealable};
 use crate::frame::stack_position;
 use crate::job::Job;
 use crate::sync::Arc;
-use crate::tls::Barrier;
+use crate::tls::{Barrier, stack};
 
 /// How long a computation keeps its runner before timers, I/O and other tasks get a turn.
 const SLICE: Duration = Duration::from_micros(250);
@@ -77,6 +77,12 @@ impl<'a> Forker<'a> {
                 _ => None,
             })
         })
+    }
+
+    /// Runs `poll` on a stack that may not be the runner's own, and keeps it from suspending.
+    #[inline(always)]
+    pub(crate) fn hold<R>(self, poll: impl FnOnce() -> R) -> R {
+        stack::forbidding(&stack::NoSuspending("inside the poll of a fork"), poll)
     }
 
     pub(crate) fn scheduler(self) -> &'a Arc<Scheduler> {

@@ -1,7 +1,7 @@
 //! Lends what a runner is to a part of its poll that has other thread-locals.
 //!
 //! Such code may suspend, and go on under another runner. So whoever holds a reference from a
-//! [`Role`] while user code runs must forbid suspensions, with `without_suspending`.
+//! [`Role`] while user code runs must forbid suspensions, with `tls::stack::forbidding`.
 #![allow(dead_code, reason = "only some features have such code")]
 
 use std::cell::Cell;

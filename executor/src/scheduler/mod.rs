@@ -20,6 +20,7 @@ mod backup;
 mod clock;
 pub(crate) mod current;
 mod fork;
+mod lend;
 mod lifecycle;
 mod offers;
 mod park;
@@ -43,6 +44,8 @@ use std::collections::HashMap;
 pub(crate) use backup::Duty;
 pub(crate) use clock::{Clock, CountingClock, SystemClock};
 pub(crate) use fork::{Forker, Opening};
+#[allow(unused_imports, reason = "only some features use it")]
+pub(crate) use lend::LentRole;
 pub(crate) use lifecycle::Stage;
 pub(crate) use offers::Stealable;
 pub(crate) use park::{reactor_parks, reactor_wakes};

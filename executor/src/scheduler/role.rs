@@ -65,6 +65,20 @@ impl<'a> Role<'a> {
         call()
     }
 
+    /// As `during`, for a `call` that does not unwind either.
+    #[inline(always)]
+    pub(super) fn during_plain<R>(self, barrier: Barrier, call: impl FnOnce() -> R) -> R {
+        // SAFETY: as in `during`.
+        let own = unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(self) };
+        let outer = ROLE.with_plain(barrier, |role| role.replace(own));
+        let result = call();
+        let last = ROLE.with_plain(barrier, |role| role.replace(outer));
+        if last.identity() != own.identity() {
+            stack::ended_out_of_order("a call that blocks its worker");
+        }
+        result
+    }
+
     /// The runner, if it takes jobs.
     #[inline(always)]
     pub(super) fn active_runner(self) -> Option<&'a Runner> {

@@ -52,6 +52,13 @@ impl Threads {
         Ok(())
     }
 
+    /// Waits for the threads that are exiting, and so frees their stacks. For one that is running.
+    #[allow(dead_code, reason = "only some features start many threads")]
+    pub(crate) fn reap(&self) {
+        let exiting = std::mem::take(&mut self.state.lock().exiting);
+        exiting.into_iter().for_each(|thread| _ = thread.join());
+    }
+
     /// Returns whether every thread ended in time.
     pub(crate) fn join(&self, deadline: Option<Instant>) -> bool {
         let mut state = self.state.lock();

@@ -11,6 +11,7 @@ mod state;
 
 mod fork;
 mod green;
+mod isolated;
 mod migration;
 mod rescue;
 mod shutdown;

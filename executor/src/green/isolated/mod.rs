@@ -33,7 +33,7 @@ mod pool;
 #[cfg_attr(
     not(all(
         target_os = "linux",
-        target_env = "gnu",
+        target_env = "musl",
         target_pointer_width = "64",
         any(target_arch = "x86_64", target_arch = "aarch64"),
         not(dunlin_loom)
