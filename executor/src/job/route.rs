@@ -1,6 +1,6 @@
 //! Where a job may run next, packed into the 32 bits that a cell has for it.
 
-use super::Kind;
+use super::{Kind, Priority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -31,6 +31,7 @@ const fn field(shift: u32, bits: u32) -> Field {
 const WORKER: Field = field(0, 16);
 const PLACE: Field = field(16, 2);
 const SETTLED: Field = field(18, 1);
+const BACKGROUND: Field = field(19, 1);
 const KIND: Field = field(30, 2);
 
 impl Route {
@@ -73,9 +74,32 @@ impl Route {
 
     /// Whether a poll on `worker` leaves the route as it is: the job ran there last, and was not sent.
     #[inline]
+    pub(crate) fn stays_on(self, worker: usize) -> bool {
+        self.set(BACKGROUND, 0).is_routine_on(worker)
+    }
+
+    /// Whether the job stays on `worker`, and is not a background job either.
+    #[inline]
     pub(crate) fn is_routine_on(self, worker: usize) -> bool {
-        let relevant = self.0 & (WORKER.mask | PLACE.mask);
+        let relevant = self.0 & (WORKER.mask | PLACE.mask | BACKGROUND.mask);
         relevant == worker as u32 || relevant == worker as u32 | PLACE.mask
+    }
+
+    #[inline]
+    pub(crate) fn is_background(self) -> bool {
+        self.get(BACKGROUND) != 0
+    }
+
+    pub(crate) fn priority(self) -> Priority {
+        match self.is_background() {
+            true => Priority::Background,
+            false => Priority::Normal,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn with_priority(self, priority: Priority) -> Self {
+        self.set(BACKGROUND, (priority == Priority::Background).into())
     }
 
     /// Whether the job has already been passed on once in search of a home.

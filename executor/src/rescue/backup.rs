@@ -4,8 +4,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::Spawner;
-use super::detect::StallTracker;
 use super::probe::Probe;
+use super::watcher::Trackers;
 use crate::scheduler::{Duty, RunnerShared, Scheduler};
 use crate::sync::{Arc, Mutex};
 
@@ -15,7 +15,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// The monitor's end of one thread. Dropping it lets the thread exit.
 pub(super) struct Backup {
     shared: Arc<BackupShared>,
-    tracker: StallTracker,
+    tracker: Trackers,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Backup {
         let shared = Arc::<BackupShared>::default();
         let (theirs, scheduler) = (shared.clone(), scheduler.clone());
         spawn(Box::new(move || theirs.run(&scheduler)))?;
-        let tracker = StallTracker::default();
+        let tracker = Trackers::default();
         Ok(Self { shared, tracker })
     }
 
@@ -49,8 +49,12 @@ impl Backup {
         *self.shared.state.lock()
     }
 
-    pub(super) fn parts(&mut self) -> (&RunnerShared, &Probe, &mut StallTracker) {
+    pub(super) fn parts(&mut self) -> (&RunnerShared, &Probe, &mut Trackers) {
         (&self.shared.runner, &self.shared.probe, &mut self.tracker)
+    }
+
+    pub(super) fn wake(&self) {
+        self.shared.runner.signal.notify();
     }
 
     /// Returns false if the thread has retired.

@@ -41,6 +41,8 @@ pub(super) enum Cause {
     Computing,
     Blocked,
     Announced(Wait),
+    /// It is in a `parallel::join`, or just was.
+    Parallel,
 }
 
 impl Condition {
@@ -116,6 +118,17 @@ impl StallTracker {
             _ if self.length >= STALL => Condition::Stalled(Cause::Computing, self.length),
             _ => Condition::Slow,
         }
+    }
+
+    /// In place of `observe`, for a thread that a computation has had for `length`.
+    pub(super) fn observe_parallel(&mut self, length: Duration) -> Condition {
+        *self = Self {
+            condition: Condition::Stalled(Cause::Parallel, length),
+            // No progress equals it, so a stall is timed from the first sample after the computation.
+            progress: u64::MAX,
+            ..Self::default()
+        };
+        self.condition
     }
 
     pub(super) fn condition(&self) -> Condition {

@@ -6,19 +6,21 @@ use std::time::{Duration, Instant};
 
 use super::Spawner;
 use super::backup::Backup;
-use super::detect::{Condition, Sample, StallTracker, TICK};
+use super::computing::GLANCE;
+use super::detect::{Condition, TICK};
 use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
 use super::probe::Probe;
 use super::report::{Report, Reporter, STACK_SIZE};
+use super::watcher::{Trackers, Watcher};
 use crate::reactor::PoolSample;
 use crate::scheduler::threads::Afterwards;
-use crate::scheduler::{Duty, Phase, RunnerShared, Scheduler, Stage};
+use crate::scheduler::{Duty, Phase, Scheduler, Stage};
 use crate::sync::Arc;
 
 struct Monitor {
     watcher: Watcher,
     probes: Arc<[Probe]>,
-    trackers: Vec<StallTracker>,
+    trackers: Vec<Trackers>,
     backups: Vec<Backup>,
     spawn: Spawner,
     max_in_place: usize,
@@ -27,12 +29,6 @@ struct Monitor {
     has_stopped_tokio: bool,
     /// Whether the last attempt to start a thread failed, and so has been reported.
     lacks_threads: bool,
-}
-
-/// What is done for each runner by itself.
-struct Watcher {
-    scheduler: Arc<Scheduler>,
-    reporter: Reporter,
 }
 
 /// `probes` are the workers'. Up to `max_in_place` backups may be in `block_in_place` uncounted.
@@ -46,8 +42,9 @@ pub(crate) fn start(
         watcher: Watcher {
             scheduler: scheduler.clone(),
             reporter: Reporter::default(),
+            needs_glance: false,
         },
-        trackers: probes.iter().map(|_| StallTracker::default()).collect(),
+        trackers: probes.iter().map(|_| Trackers::default()).collect(),
         probes,
         backups: Vec::new(),
         spawn,
@@ -71,18 +68,24 @@ impl Monitor {
         let mut next_tick = Duration::ZERO;
         while scheduler.stage() != Stage::Drained {
             let now = start.elapsed();
+            let is_tick = now >= next_tick;
+            if is_tick {
+                scheduler.renew_closure_hints();
+            }
+            let was_glancing = self.watcher.needs_glance;
+            self.watcher.needs_glance = scheduler.has_new_computation();
             let seen = self.observe(now);
             let plan = plan(&seen);
             for (worker, order) in plan.orders.into_iter().enumerate() {
                 self.carry_out(worker, order);
             }
             self.queue_offers(&seen);
+            self.wake_closure_thieves(&seen);
             if plan.stop_tokio && !self.has_stopped_tokio {
                 let stopped = scheduler.stop_tokio_early(&self.spawn);
                 self.has_stopped_tokio = self.note_start(stopped).is_some();
             }
 
-            let is_tick = now >= next_tick;
             if is_tick {
                 next_tick = now + TICK;
                 let before = self.pool;
@@ -92,10 +95,16 @@ impl Monitor {
                 }
             }
             let left = next_tick.saturating_sub(start.elapsed());
+            if self.watcher.needs_glance {
+                scheduler.alarm.nap(left.min(GLANCE));
+                continue;
+            }
+            scheduler.stop_watching_computations();
             if plan.may_doze && self.pool.is_asleep() {
                 scheduler.alarm.doze(|| self.is_unchanged(&seen));
                 next_tick = Duration::ZERO;
-            } else if is_tick || seen.has_announced_wait() || scheduler.is_closed() {
+            } else if is_tick || was_glancing || seen.has_announced_wait() || scheduler.is_closed()
+            {
                 scheduler.alarm.nap(left);
             } else {
                 // The wait that rang is over already, and a stream of those must not keep this busy.
@@ -109,6 +118,8 @@ impl Monitor {
         let mut seen = Observations {
             max_in_place: self.max_in_place,
             has_reactors: scheduler.reactors.of(0).is_some() && !self.has_stopped_tokio,
+            closures_wait: scheduler.advertise_closures(),
+            has_computation: scheduler.has_computation(),
             ..Observations::default()
         };
         if scheduler.stage() != Stage::Polling {
@@ -128,6 +139,8 @@ impl Monitor {
                 backup: None,
                 backup_runs_jobs: false,
                 has_pinned_jobs: worker.pinned.get() > 0,
+                is_reserved: scheduler.is_reserved(index),
+                is_lent: scheduler.is_lent(index),
             });
         }
         self.backups.retain(|backup| !backup.state().is_retired);
@@ -196,9 +209,22 @@ impl Monitor {
         }
         for backup in &mut self.backups {
             if let (Some(worker), (runner, _, tracker)) = (backup.state().covering, backup.parts())
-                && tracker.condition().stall().is_some()
+                && tracker.stall.condition().stall().is_some()
             {
                 scheduler.queue_offer(worker, runner);
+            }
+        }
+    }
+
+    /// Backups that steal closures are on no list of sleepers, so this looks often while one has work.
+    fn wake_closure_thieves(&mut self, seen: &Observations) {
+        for backup in &self.backups {
+            if let Some((worker, Duty::Closures)) = backup.state().assignment
+                && !seen.workers[worker].is_lent
+                && seen.closures_wait
+            {
+                self.watcher.needs_glance = true;
+                backup.wake();
             }
         }
     }
@@ -209,6 +235,7 @@ impl Monitor {
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
         workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
             && self.sample_pool().is_asleep()
+            && scheduler.has_computation() == seen.has_computation
     }
 
     /// The threads of a pool that has been stopped leave without parking, and so seem awake.
@@ -224,46 +251,6 @@ impl Monitor {
         let report =
             |error| (!was_reported).then(|| self.watcher.reporter.send(Report::NoThread(error)));
         started.map_err(report).ok()
-    }
-}
-
-impl Watcher {
-    /// `worker` is the one that the runner is, or covers for.
-    fn watch(
-        &mut self,
-        now: Duration,
-        worker: usize,
-        (runner, probe, tracker): (&RunnerShared, &Probe, &mut StallTracker),
-        is_worker: bool,
-    ) -> Thread {
-        let (scheduler, vitals) = (&self.scheduler, &runner.vitals);
-        let sample = Sample {
-            progress: vitals.progress(),
-            phase: vitals.phase(),
-            wait: vitals.wait(),
-        };
-        let (condition, phase) = (tracker.observe(now, sample, probe), sample.phase);
-        if is_worker {
-            scheduler.set_stalled(worker, condition.stall().is_some());
-        }
-        if condition != Condition::Asleep {
-            runner.remind();
-        }
-        if phase == Phase::Reactor && scheduler.reactors.find_spawner(worker) {
-            runner.signal.notify();
-        }
-        if condition.stall().is_some() && phase == Phase::Reactor {
-            scheduler.reactors.of(worker).inspect(|it| it.note_stall());
-        }
-        if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
-            scheduler.relieve(worker, runner);
-        }
-        if tracker.take_report() {
-            scheduler.workers[worker].stalls.add(1);
-            let job = scheduler.heaps.find(&vitals.polled);
-            self.reporter.send(Report::Stall { worker, phase, job });
-        }
-        Thread { condition, phase }
     }
 }
 

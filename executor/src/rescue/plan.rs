@@ -8,6 +8,8 @@
 //! 5. One thread for each worker is kept from jobs, for all the others may be waiting on a reactor.
 //! 6. While jobs wait and no worker sleeps, a worker that stays in `block_in_place` leaves its CPU
 //!    to a backup.
+//! 7. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
+//! 8. An idle worker that must stay free for its own jobs gets a backup that steals closures.
 
 use std::time::Duration;
 
@@ -37,6 +39,10 @@ pub(super) struct Worker {
     pub(super) backup: Option<Thread>,
     pub(super) backup_runs_jobs: bool,
     pub(super) has_pinned_jobs: bool,
+    /// It has jobs that no backup can run, and so steals no closure.
+    pub(super) is_reserved: bool,
+    /// A computation has its CPU.
+    pub(super) is_lent: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,9 +57,12 @@ pub(super) struct Observations {
     pub(super) workers: Vec<Worker>,
     /// Backups that cover for nobody any more, and have yet to finish a poll.
     pub(super) dismissed: Vec<Thread>,
-    /// How many backups may be in `block_in_place` without counting toward the limits.
+    /// How many backups may be in `block_in_place` or a computation without counting toward the limits.
     pub(super) max_in_place: usize,
     pub(super) work_waits: bool,
+    /// Whether some thread is in a parallel computation, and whether a closure of one is on offer.
+    pub(super) has_computation: bool,
+    pub(super) closures_wait: bool,
     /// False if the application drives the events, or once tokio has been stopped.
     pub(super) has_reactors: bool,
     pub(super) shutdown: Option<Shutdown>,
@@ -79,13 +88,14 @@ pub(super) struct Plan {
 pub(super) fn plan(seen: &Observations) -> Plan {
     let is_given_up = seen.is_given_up();
     let is_asleep = |it: &Worker| it.thread.condition == Condition::Asleep && it.backup.is_none();
+    let is_idle = seen.workers.iter().all(is_asleep) && seen.dismissed.is_empty();
     Plan {
         orders: match is_given_up {
             true => vec![Order::Dismiss; seen.workers.len()],
             false => seen.orders(),
         },
         stop_tokio: seen.only_tokio_holds_up_shutdown(),
-        may_doze: is_given_up || seen.workers.iter().all(is_asleep) && seen.dismissed.is_empty(),
+        may_doze: is_given_up || is_idle && !seen.has_computation && !seen.closures_wait,
     }
 }
 
@@ -100,6 +110,10 @@ impl Thread {
 
     fn has_announced(self) -> bool {
         matches!(self.cause(), Some(Cause::Announced(_)))
+    }
+
+    fn is_parallel(self) -> bool {
+        self.cause() == Some(Cause::Parallel)
     }
 
     fn seems_deadlocked(self) -> bool {
@@ -123,29 +137,45 @@ impl Observations {
         let order = |worker: &Worker| {
             let has_place =
                 worker.backup_runs_jobs && worker.backup.is_some_and(|it| !it.is_stalled());
-            let runs_jobs = cpus > 0 && (has_place || places > 0);
+            let has_cpu = cpus > 0 || worker.thread.is_parallel();
+            let runs_jobs = has_cpu && (has_place || places > 0);
             let duty_if = |runs_jobs| if runs_jobs { Duty::Jobs } else { Duty::Reactor };
             let is_held =
                 worker.thread.holds_reactor() || worker.backup.is_some_and(Thread::holds_reactor);
             let lacks_driver = self.has_reactors && !is_held;
+            if !worker.thread.is_stalled() && !covers_all {
+                let order = self.order_for_closures(worker, threads > 0);
+                threads -= usize::from(matches!(order, Order::Appoint(_)));
+                return order;
+            }
             let order = match worker.backup {
-                _ if !worker.thread.is_stalled() && !covers_all => Order::Dismiss,
                 Some(backup) if !backup.is_stalled() => Order::Keep(duty_if(runs_jobs)),
                 _ if threads > 0 && (lacks_driver || runs_jobs && self.work_waits) => {
                     Order::Appoint(duty_if(runs_jobs))
                 }
                 // It goes on when its poll returns, and until then it needs no CPU.
-                Some(_) => return Order::Keep(duty_if(cpus > 0)),
+                Some(_) => return Order::Keep(duty_if(has_cpu)),
                 None => Order::Dismiss,
             };
             threads -= usize::from(matches!(order, Order::Appoint(_)));
             if runs_jobs && order != Order::Dismiss {
-                cpus -= 1;
+                cpus = cpus.saturating_sub(1);
                 places -= usize::from(!has_place);
             }
             order
         };
         self.workers.iter().map(order).collect()
+    }
+
+    /// For a worker that needs no cover.
+    fn order_for_closures(&self, worker: &Worker, has_thread: bool) -> Order {
+        let is_idle = worker.thread.phase == Phase::Asleep && !worker.is_lent;
+        match worker.backup {
+            _ if !worker.is_reserved => Order::Dismiss,
+            Some(_) if self.has_computation || self.closures_wait => Order::Keep(Duty::Closures),
+            None if self.closures_wait && is_idle && has_thread => Order::Appoint(Duty::Closures),
+            _ => Order::Dismiss,
+        }
     }
 
     /// How many backups may run jobs.
@@ -214,7 +244,7 @@ impl Observations {
     fn count(&self, backups: impl Iterator<Item = Thread>) -> (usize, usize) {
         let (mut excused, mut counted, mut recent) = (0, 0, 0);
         for backup in backups {
-            if backup.has_announced() && excused < self.max_in_place {
+            if (backup.has_announced() || backup.is_parallel()) && excused < self.max_in_place {
                 excused += 1;
             } else {
                 counted += 1;
@@ -236,7 +266,7 @@ impl Observations {
             Some(Cause::Announced(Wait::InPlace)) => !has_pinned_jobs || is_overdue(thread),
             Some(Cause::Blocked) => shutdown.is_awaited && is_overdue(thread),
             // It may spin until one of tokio's tasks is dropped, or be blocked without the system saying.
-            Some(Cause::Computing) => {
+            Some(Cause::Computing | Cause::Parallel) => {
                 shutdown.is_awaited && is_overdue(thread) && shutdown.age >= ENDLESS_COMPUTATION
             }
             _ => false,

@@ -96,8 +96,8 @@ impl Findings {
                 let vitals = &worker.runner.vitals;
                 let is_still =
                     before.phase != Phase::Asleep && vitals.progress() == before.progress;
-                let is_stuck =
-                    is_still && vitals.wait().is_none() && (timed_out || worker.is_stalled());
+                let is_meant = vitals.wait().is_some() || vitals.is_computing();
+                let is_stuck = is_still && !is_meant && (timed_out || worker.is_stalled());
                 (before, is_stuck)
             });
         let workers = workers.collect();
@@ -124,6 +124,9 @@ impl Findings {
             None if was_busy => write!(f, "ready"),
             None => write!(f, "waiting"),
         }?;
+        if route.is_background() {
+            write!(f, ", in the background")?;
+        }
         match (route.place(), route.worker()) {
             (Place::Pinned, Some(worker)) => writeln!(f, ", pinned to worker {worker}"),
             _ => writeln!(f),

@@ -22,6 +22,7 @@ use crate::scheduler::{Scheduler, WorkerShared};
 pub struct RuntimeMetrics {
     workers: Vec<WorkerMetrics>,
     alive_tasks: usize,
+    background_tasks: usize,
     global_queue_depth: usize,
 }
 
@@ -31,7 +32,7 @@ pub struct RuntimeMetrics {
 pub struct WorkerMetrics {
     /// Polls of tasks and resumes of green threads. Tasks from `tokio::spawn` do not count.
     pub polls: u64,
-    /// Tasks and forked branches that it took from other workers.
+    /// Tasks, forked branches and closures that it took from other workers.
     pub steals: u64,
     /// Tasks that came to it after running on another worker.
     pub moves: u64,
@@ -41,13 +42,18 @@ pub struct WorkerMetrics {
     pub stalls: u64,
     /// Tasks that are ready and wait for it.
     pub queue_depth: usize,
+    /// Those of them whose priority is `Background`.
+    pub background_queue_depth: usize,
 }
 
 impl RuntimeMetrics {
     pub(super) fn of(scheduler: &Scheduler) -> Self {
-        let mut alive_tasks = 0;
+        let (mut alive_tasks, mut background_tasks) = (0, 0);
         scheduler.heaps.scan(|job| {
-            alive_tasks += usize::from(!job.seems_blocking());
+            if !job.seems_blocking() {
+                alive_tasks += 1;
+                background_tasks += usize::from(job.seems_background());
+            }
             ControlFlow::<()>::Continue(())
         });
         Self {
@@ -57,6 +63,7 @@ impl RuntimeMetrics {
                 .map(|it| WorkerMetrics::of(it))
                 .collect(),
             alive_tasks,
+            background_tasks,
             global_queue_depth: scheduler.shared_queue_depth(),
         }
     }
@@ -69,6 +76,11 @@ impl RuntimeMetrics {
     /// Tasks and green threads that have been spawned and have not ended.
     pub fn num_alive_tasks(&self) -> usize {
         self.alive_tasks
+    }
+
+    /// Those of the alive tasks whose priority is `Background`.
+    pub fn num_background_tasks(&self) -> usize {
+        self.background_tasks
     }
 
     /// Tasks that are ready and wait for any worker.
@@ -84,14 +96,15 @@ impl RuntimeMetrics {
 
 impl WorkerMetrics {
     fn of(worker: &WorkerShared) -> Self {
-        let vitals = &worker.runner.vitals;
+        let (vitals, background) = (&worker.runner.vitals, worker.background_queue_depth());
         Self {
             polls: vitals.polls.get(),
             steals: vitals.steals.get(),
             moves: vitals.moves.get(),
             parks: vitals.parks.get(),
             stalls: worker.stalls.get(),
-            queue_depth: worker.queue_depth(),
+            queue_depth: worker.queue_depth() + background,
+            background_queue_depth: background,
         }
     }
 }

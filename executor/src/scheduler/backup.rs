@@ -4,9 +4,11 @@
 //! polls it at once. A backup also queues jobs where the worker would have, at the back of its
 //! queues. So the jobs keep their order, whichever thread serves them and however often that changes.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use super::background::BACKGROUND_EVERY;
 use super::clock::Pacer;
 use super::queues::in_turn;
 use super::role::Role;
@@ -25,6 +27,8 @@ pub(crate) enum Duty {
     Reactor,
     /// Drive the reactor, and run jobs.
     Jobs,
+    /// Steal the closures of parallel computations, in place of a worker that must stay free.
+    Closures,
 }
 
 impl Scheduler {
@@ -53,14 +57,23 @@ impl Scheduler {
         if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
             self.sleepers.notify();
         }
+        self.notify_rescuer(worker);
+    }
+
+    /// Wakes a worker for the jobs of `worker` that no backup can run. A backup that sleeps beside
+    /// it could swallow an ordinary notification.
+    fn notify_rescuer(&self, worker: usize) {
+        if self.workers[worker].has_job_for_workers() {
+            self.notify_worker(|other| other != worker);
+        }
     }
 
     /// Makes a task of the oldest branch that a stalled runner offers, for threads that do not steal.
     pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
         // A shutdown sees the new task, for the runner cannot rest before the theft is over.
-        if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.offers.steal(it, self)) {
+        if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.steal_branch(it, self)) {
             let worker = &self.workers[worker];
-            worker.branches.edit(|jobs| jobs.push_front(job));
+            worker.branches_for(&job).insert(job, usize::MAX);
             worker.runner.signal.notify();
             self.sleepers.notify();
         }
@@ -130,11 +143,12 @@ impl Backup {
             runner.shared.begin_maintenance();
             self.maintain(duty())?;
         }
-        let Some(job) = self.take() else {
+        let Some(job) = self.take_by_priority() else {
             return ControlFlow::Break(Pause::Park);
         };
         if let Some(job) = runner.poll(job, tokio) {
             runner.queue_as_backup(job);
+            runner.scheduler.notify_rescuer(runner.index);
         }
         ControlFlow::Continue(())
     }
@@ -155,6 +169,38 @@ impl Backup {
         ControlFlow::Continue(())
     }
 
+    fn take_by_priority(&self) -> Option<Job> {
+        if !self.runner.scheduler.uses_priorities() {
+            return self.take();
+        }
+        let passed_over = &self.runner.worker.background.passed_over;
+        let background = || {
+            passed_over.set(0);
+            self.take_background()
+        };
+        let is_due = passed_over.advance() + 1 >= BACKGROUND_EVERY;
+        (is_due.then(background).flatten())
+            .or_else(|| self.take())
+            .or_else(background)
+    }
+
+    fn take_background(&self) -> Option<Job> {
+        let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
+        in_turn(
+            &runner.worker.background.next_rescued,
+            workers.len(),
+            |worker| {
+                let (worker, as_worker) = (&workers[worker], runner.is_cancelling.get());
+                match worker.is_stalled() {
+                    true => worker.background.take_in_place(as_worker),
+                    false => worker
+                        .has_free_background_job()
+                        .then(|| worker.background.take_in_place(false))?,
+                }
+            },
+        )
+    }
+
     /// A job of a stalled worker or of the shared queue, or else one that any thief could take.
     fn take(&self) -> Option<Job> {
         let scheduler = &self.runner.scheduler;
@@ -171,7 +217,7 @@ impl Backup {
                 .ring
                 .steal_up_to(1)
                 .next()
-                .or_else(|| worker.branches.pop())
+                .or_else(|| worker.branches.steal())
         };
         in_turn(
             &scheduler.next_backup_source,
@@ -188,7 +234,22 @@ impl Backup {
                 self.runner.end_search();
                 self.sleep();
             }
+            Duty::Closures => self.steal_closure_or_sleep(),
         }
+    }
+
+    /// The monitor wakes it while closures are on offer.
+    fn steal_closure_or_sleep(&self) {
+        let runner = &self.runner;
+        runner.end_search();
+        let Some(thief) = runner.search_for_closure() else {
+            return runner.sleep(None);
+        };
+        let thief = Cell::new(Some(thief));
+        runner.run_steps(|tokio| {
+            let _ended = thief.take().map(|thief| runner.poll(thief, tokio));
+            ControlFlow::Break(Pause::Park)
+        });
     }
 
     fn sleep(&self) {

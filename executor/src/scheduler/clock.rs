@@ -62,12 +62,6 @@ impl Pacer {
         left == 0
     }
 
-    /// Differs between any two steps that are close in time.
-    #[inline(always)]
-    pub(super) fn stamp(&self) -> u32 {
-        self.left.get()
-    }
-
     /// Fits the number of steps until the next reading to how long the last ones took.
     pub(super) fn adjust(&self, now: Instant) {
         let (stride, gap) = (self.stride.get(), now - self.last_reading.get());
@@ -92,5 +86,10 @@ impl Pacer {
     /// Makes the next step ask for a reading.
     pub(super) fn expire(&self) {
         self.left.set(1);
+    }
+
+    /// Makes one of the next `steps` ask for a reading.
+    pub(super) fn expire_within(&self, steps: u32) {
+        self.left.set(self.left.get().min(steps));
     }
 }

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::clock::Pacer;
-use super::offers::Level;
+use super::offers::{Level, Offers, Seen};
 use super::role::Role;
 use super::runner::Runner;
-use super::{Scheduler, Stealable};
+use super::{RunnerShared, Scheduler};
 use crate::frame::stack_position;
-use crate::job::Job;
+use crate::job::{Job, Priority};
 use crate::sync::Arc;
 use crate::tls::Barrier;
 
@@ -18,6 +18,67 @@ const SLICE: Duration = Duration::from_micros(250);
 /// Yielding unwinds every level of forks, and resuming winds them again, so depth earns more time.
 const SLICE_PER_LEVEL: Duration = Duration::from_micros(2);
 const MAX_BRANCHES_UNCHECKED: u32 = 512;
+
+/// Work that has not begun, and that another thread can take while its owner is busy.
+pub(crate) trait Stealable: Send {
+    /// Makes a task of some of the work, without running user code. Also says whether any is left.
+    fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool);
+}
+
+/// Lets thieves at `branch` for as long as `meanwhile` runs.
+///
+/// # Safety
+///
+/// The thieves of the level's offers use `split`.
+#[inline(always)]
+pub(super) unsafe fn offer<R>(
+    level: &Level<'_>,
+    mut branch: &mut dyn Stealable,
+    meanwhile: impl FnOnce() -> R,
+) -> R {
+    struct Withdrawal<'a>(&'a Level<'a>);
+
+    impl Drop for Withdrawal<'_> {
+        #[inline(always)]
+        fn drop(&mut self) {
+            self.0.withdraw();
+        }
+    }
+
+    // SAFETY: by the contract, and `branch` is not used again.
+    unsafe { level.publish(&raw mut branch) };
+    let _withdrawal = Withdrawal(level);
+    meanwhile()
+}
+
+/// Makes a task of a branch that is on offer, with the priority of the work that offers it.
+///
+/// # Safety
+///
+/// The owner of `offers` uses `offer`.
+pub(super) unsafe fn split(
+    offers: &Offers,
+    seen: Seen,
+    scheduler: &Arc<Scheduler>,
+    priority: impl FnOnce() -> Priority,
+) -> Option<Job> {
+    offers.steal(seen, |branch| {
+        // SAFETY: by the contract. The thief has the branch to itself, and the branch is `Send`.
+        let (mut job, is_any_left) =
+            unsafe { branch.cast::<&mut dyn Stealable>().as_mut() }.split_off(scheduler);
+        if scheduler.uses_priorities() {
+            job.set_route(job.route().with_priority(priority()));
+        }
+        (job, is_any_left)
+    })
+}
+
+impl RunnerShared {
+    pub(super) fn steal_branch(&self, seen: Seen, scheduler: &Arc<Scheduler>) -> Option<Job> {
+        // SAFETY: only an `Opening` makes a runner's offers.
+        unsafe { split(&self.offers, seen, scheduler, || self.vitals.priority()) }
+    }
+}
 
 /// A runner's own state for forks. A poll is identified by the runner's count of progress.
 pub(super) struct Forks {
@@ -125,15 +186,18 @@ impl<'a> Forker<'a> {
 
     /// Queues a branch that has become a task. Within one poll, inner branches come first, and they
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
-    pub(crate) fn defer(self, job: Job) {
+    pub(crate) fn defer(self, mut job: Job) {
         let runner = self.0;
         let inner = match runner.forks.deferred.get() {
             (poll, count) if poll == self.poll() => count,
             _ => 0,
         };
         runner.forks.deferred.set((self.poll(), inner + 1));
-        let branches = &runner.worker.branches;
-        branches.edit(|jobs| jobs.insert(jobs.len().saturating_sub(inner), job));
+        runner.scheduler.prioritise(&mut job, None);
+        if job.route().is_background() {
+            runner.shared.remind();
+        }
+        runner.worker.branches_for(&job).insert(job, inner);
         runner.unpark();
         match runner.is_backup() {
             false => runner.hint(),
@@ -168,12 +232,14 @@ impl<'a> Opening<'a> {
     /// Lets other threads take `branch` while `meanwhile` runs.
     #[inline(always)]
     pub(crate) fn offer<R>(&self, branch: &mut dyn Stealable, meanwhile: impl FnOnce() -> R) -> R {
-        self.1.offer(self.0.forks.pacer.stamp(), branch, || {
+        let meanwhile = || {
             // Deeper forks leave this to `check_slice`.
             if self.1.is_outermost() {
                 self.0.hint();
             }
             meanwhile()
-        })
+        };
+        // SAFETY: only `steal_branch` takes a runner's offers.
+        unsafe { offer(&self.1, branch, meanwhile) }
     }
 }

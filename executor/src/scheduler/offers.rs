@@ -1,59 +1,93 @@
-//! The branches that a worker has forked and not yet begun, for thieves to take.
+//! The branches that a thread has forked and not yet begun, for thieves to take.
 //!
-//! An offer stays on its owner's native stack, and a slot here points to it. A thief takes `lock`,
-//! swaps the pointer for `TAKEN`, turns the branch into a task in place, and unlocks. The owner
-//! withdraws with one swap. If that does not return its pointer, it passes through `lock`, and so
-//! knows that the thief has finished.
+//! An offer stays on its owner's stack, and a slot here points to it. The owner must not touch it
+//! again before any thief has finished with it. Each side writes, fences and reads:
+//!
+//! - A thief takes `lock`, raises `has_thief`, fences, and reads the slot.
+//! - The owner empties the slot, fences, and reads `has_thief`. If that is raised, it passes
+//!   through `lock`.
+//!
+//! So the thief finds the slot empty, or the owner waits for it.
+//!
+//! The fence would be most of the cost of a fork, and thieves want only the oldest offers. So the
+//! owner does its half only for the first `fenced` slots. A thief that wants a later one raises
+//! `fenced` and executes a [heavy fence](super::heavy_fence), after which it sees the slot empty or
+//! the owner sees the new count. No offer is ever out of reach, even while its owner is in a leaf.
 
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::compiler_fence;
 
-use super::{Scheduler, Tally};
-use crate::job::Job;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicPtr, AtomicUsize};
-use crate::sync::{Arc, LOOM, Mutex};
+use super::{Tally, heavy_fence};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
+use crate::sync::{LOOM, Mutex};
 
-/// How deep forks nest within one task, at most.
+/// How many offers nest, at most.
 const DEPTH: usize = if LOOM { 2 } else { 1024 };
-const TAKEN: *mut () = without_provenance_mut(1);
+/// How many slots one heavy fence brings within reach.
+const FENCED_AT_ONCE: usize = if LOOM { 1 } else { 4 };
+/// After this many fences with no theft, which cost about as much as one heavy fence, the owner
+/// does without them in the slot that it has come to.
+const MAX_FENCES_IN_VAIN: u64 = if LOOM { 1 } else { 512 };
+/// The bit of a slot that says that a thief has seen the offer. A new offer clears it.
+const SEEN: usize = 1;
+/// How many offers one look marks as seen, so that a run of thefts has to pause only once.
+const SEEN_AT_ONCE: usize = 32;
 
-/// Work that has not begun, and that another thread can take while its owner is busy.
-pub(crate) trait Stealable: Send {
-    /// Makes a task of some of the work, without running user code. Also says whether any is left.
-    fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool);
-}
-
+#[repr(C)]
 pub(super) struct Offers {
     depth: AtomicUsize,
+    /// It changes only under `lock`.
+    fenced: AtomicUsize,
     /// Not zero if the next fork should read the clock. It is here because each fork comes here.
     pub(super) reminder: Tally,
-    /// They only tell one offer from the next, so loom need not explore them.
-    stamps: [std::sync::atomic::AtomicU32; DEPTH],
-    slots: [AtomicPtr<()>; DEPTH],
+    fences_in_vain: Tally,
+    has_thief: AtomicBool,
+    /// Only for loom, which has no heavy fence: the owner then executes an ordinary one wherever a
+    /// heavy one might reach it.
+    models_heavy_fence: bool,
     lock: Mutex<()>,
+    slots: [AtomicPtr<()>; DEPTH],
 }
 
-/// Identifies an offer well enough to tell whether it is still there a moment later.
+/// A slot that held an offer a moment ago.
+#[derive(Clone, Copy)]
+pub(super) struct Seen(usize);
+
+/// What became of an offer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Seen {
-    slot: usize,
-    stamp: u32,
+pub(super) enum Withdrawn {
+    Untouched,
+    /// The offer itself says whether a thief has been at it.
+    PerhapsStolen,
 }
 
 impl Default for Offers {
     fn default() -> Self {
-        Self {
-            depth: Default::default(),
-            reminder: Tally::default(),
-            stamps: std::array::from_fn(|_| Default::default()),
-            slots: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
-            lock: Mutex::new(()),
-        }
+        Self::new(false)
     }
 }
 
+/// The owner's side.
 impl Offers {
-    /// For the owner: the next slot, unless forks are nested too deep.
+    pub(super) fn new(models_heavy_fence: bool) -> Self {
+        let fenced = match heavy_fence::is_ready() || models_heavy_fence {
+            true => FENCED_AT_ONCE,
+            false => DEPTH,
+        };
+        Self {
+            depth: Default::default(),
+            fenced: AtomicUsize::new(fenced),
+            reminder: Tally::default(),
+            fences_in_vain: Tally::default(),
+            has_thief: AtomicBool::new(false),
+            models_heavy_fence,
+            lock: Mutex::new(()),
+            slots: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
+        }
+    }
+
+    /// The next slot, unless forks are nested too deep.
     #[inline(always)]
     pub(super) fn descend(&self) -> Option<Level<'_>> {
         let slot = self.depth.load(Relaxed);
@@ -67,36 +101,101 @@ impl Offers {
         self.depth.load(Relaxed)
     }
 
-    /// The oldest offer, which stands for the most work.
-    pub(super) fn oldest(&self) -> Option<Seen> {
-        let slots = &self.slots[..self.depth.load(Relaxed)];
-        let slot = slots.iter().position(|slot| is_offer(slot.load(Relaxed)))?;
-        let stamp = self.stamps[slot].load(Relaxed);
-        Some(Seen { slot, stamp })
-    }
-
-    pub(super) fn steal(&self, seen: Seen, scheduler: &Arc<Scheduler>) -> Option<Job> {
-        let (slot, _lock) = (&self.slots[seen.slot], self.lock.lock());
-        let take = |offer| is_offer(offer).then_some(TAKEN);
-        let offer = slot.fetch_update(Acquire, Relaxed, take).ok()?;
-        // SAFETY: a slot only ever points to the `branch` of a running `offer`, which leaves it
-        // alone, and which cannot return before `_lock` is released. The branch is `Send`.
-        let (job, more) = unsafe { (*offer.cast::<&mut dyn Stealable>()).split_off(scheduler) };
-        if more {
-            // Fails if the owner has withdrawn, and waits for the lock.
-            let _ = slot.compare_exchange(TAKEN, offer, Release, Relaxed);
-        }
-        Some(job)
-    }
-
     #[cold]
-    fn await_thief(&self) {
-        drop(self.lock.lock());
+    #[inline(never)]
+    fn await_thief(&self, slot: usize) {
+        fence(SeqCst);
+        if self.has_thief.load(Acquire) {
+            drop(self.lock.lock());
+        } else if self.fences_in_vain.advance() + 1 >= MAX_FENCES_IN_VAIN {
+            self.stop_fencing(slot);
+        }
+    }
+
+    fn has_heavy_fence(&self) -> bool {
+        heavy_fence::is_ready() || self.models_heavy_fence
+    }
+
+    fn stop_fencing(&self, slot: usize) {
+        self.fences_in_vain.set(0);
+        if self.has_heavy_fence() {
+            let _lock = self.lock.lock();
+            self.fenced.store(slot, Relaxed);
+        } else {
+            heavy_fence::prepare();
+        }
     }
 }
 
-fn is_offer(pointer: *mut ()) -> bool {
-    pointer.addr() > TAKEN.addr()
+/// The thieves' side.
+impl Offers {
+    fn occupied(&self) -> impl Iterator<Item = (usize, *mut ())> {
+        // Should the system come to refuse the heavy fence, thieves must not try for ever.
+        let depth = match self.has_heavy_fence() || LOOM {
+            true => self.depth(),
+            false => self.depth().min(self.fenced.load(Relaxed)),
+        };
+        let slots = self.slots[..depth].iter();
+        let offers = slots.map(|slot| slot.load(Relaxed)).enumerate();
+        offers.filter(|(_, offer)| !offer.is_null())
+    }
+
+    /// The oldest offer, which stands for the most work.
+    pub(super) fn oldest(&self) -> Option<Seen> {
+        self.occupied().next().map(|(slot, _)| Seen(slot))
+    }
+
+    /// The oldest offer, if it was there at an earlier call too. Most are withdrawn sooner than a
+    /// theft would take.
+    pub(super) fn lingering(&self) -> Option<Seen> {
+        let (oldest, offer) = self.occupied().next()?;
+        // The marks only steer thieves, so loom need not explore them.
+        if LOOM || offer.addr() & SEEN != 0 {
+            return Some(Seen(oldest));
+        }
+        for (slot, offer) in self.occupied().take(SEEN_AT_ONCE) {
+            let seen = offer.map_addr(|address| address | SEEN);
+            let _ = self.slots[slot].compare_exchange(offer, seen, Relaxed, Relaxed);
+        }
+        None
+    }
+
+    /// Calls `take` with the offer that is in the slot now, and has it to itself meanwhile. `take`
+    /// must not unwind, and also says whether anything is left on offer.
+    pub(super) fn steal<R>(
+        &self,
+        Seen(slot): Seen,
+        take: impl FnOnce(NonNull<()>) -> (R, bool),
+    ) -> Option<R> {
+        let _lock = self.lock.lock();
+        self.has_thief.store(true, Relaxed);
+        let offer = self.fence(slot).then(|| self.slots[slot].load(Acquire));
+        let offer = offer.and_then(|it| NonNull::new(it.map_addr(|address| address & !SEEN)));
+        let taken = offer.map(take).map(|(taken, is_any_left)| {
+            if !is_any_left {
+                self.slots[slot].store(null_mut(), Relaxed);
+            }
+            self.fences_in_vain.set(0);
+            taken
+        });
+        self.has_thief.store(false, Release);
+        taken
+    }
+
+    /// Executes the fence that pairs with a withdrawal from `slot`, unless the system refuses.
+    fn fence(&self, slot: usize) -> bool {
+        let fenced = self.fenced.load(Relaxed);
+        if slot < fenced {
+            fence(SeqCst);
+            return true;
+        }
+        self.fenced.store(slot + FENCED_AT_ONCE, Relaxed);
+        let is_done = heavy_fence::execute();
+        if !is_done {
+            self.fenced.store(fenced, Relaxed);
+        }
+        is_done
+    }
 }
 
 /// The use of one slot.
@@ -116,24 +215,37 @@ impl Level<'_> {
         self.offers.reminder.get() != 0
     }
 
-    /// Lets thieves at `branch` for as long as `meanwhile` runs.
+    /// Lets thieves at `offer`.
+    ///
+    /// # Safety
+    ///
+    /// It is of the type that the thieves of these offers expect. It stays in place, and the caller
+    /// leaves it alone, until `withdraw` has returned.
     #[inline(always)]
-    pub(super) fn offer<R>(
-        &self,
-        stamp: u32,
-        mut branch: &mut dyn Stealable,
-        meanwhile: impl FnOnce() -> R,
-    ) -> R {
-        let (offers, offer) = (self.offers, (&raw mut branch).cast());
-        let slot = &offers.slots[self.slot];
-        offers.stamps[self.slot].store(stamp, Relaxed);
-        slot.store(offer, Release);
-        let _withdrawal = Withdrawal {
-            offers,
-            slot,
-            offer,
-        };
-        meanwhile()
+    pub(super) unsafe fn publish<T>(&self, offer: *mut T) {
+        const { assert!(align_of::<T>() > SEEN) };
+        self.slot().store(offer.cast(), Release);
+    }
+
+    /// Returns when no thief has the offer, and none can get it.
+    #[inline(always)]
+    pub(super) fn withdraw(&self) -> Withdrawn {
+        self.slot().store(null_mut(), Relaxed);
+        match LOOM && self.offers.models_heavy_fence {
+            true => fence(SeqCst),
+            false => compiler_fence(SeqCst),
+        }
+        if self.slot >= self.offers.fenced.load(Relaxed) {
+            return Withdrawn::Untouched;
+        }
+        self.offers.await_thief(self.slot);
+        Withdrawn::PerhapsStolen
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> &AtomicPtr<()> {
+        // SAFETY: `descend` has checked the index.
+        unsafe { self.offers.slots.get_unchecked(self.slot) }
     }
 }
 
@@ -141,20 +253,5 @@ impl Drop for Level<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.offers.depth.store(self.slot, Relaxed);
-    }
-}
-
-struct Withdrawal<'a> {
-    offers: &'a Offers,
-    slot: &'a AtomicPtr<()>,
-    offer: *mut (),
-}
-
-impl Drop for Withdrawal<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.slot.swap(null_mut(), Acquire) != self.offer {
-            self.offers.await_thief();
-        }
     }
 }

@@ -4,7 +4,7 @@
     reason = "each method is that of the part, which explains it"
 )]
 
-use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, offers, ring};
+use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, fork, offers, ring};
 use crate::job;
 use crate::reactor::{self, Reactors};
 use crate::sync::Arc;
@@ -68,8 +68,9 @@ impl<F: FnMut() -> (Job, bool) + Send> Stealable for Split<F> {
     }
 }
 
-impl Default for Offers {
-    fn default() -> Self {
+impl Offers {
+    /// With `heavy_fence`, the owner does without its own fence where it can.
+    pub fn new(heavy_fence: bool) -> Self {
         let config = Config {
             workers: 1,
             stack_size: 0,
@@ -81,19 +82,19 @@ impl Default for Offers {
         let (scheduler, workers) = Scheduler::new(config, Reactors::default(), Arc::default());
         scheduler.forget_workers(workers.len());
         scheduler.shut_down(None);
-        Self(offers::Offers::default(), scheduler)
+        Self(offers::Offers::new(heavy_fence), scheduler)
     }
-}
 
-impl Offers {
     /// A thief calls `split`, which gives a job and says whether any work is left.
     pub fn offer(&self, split: impl FnMut() -> (Job, bool) + Send, meanwhile: impl FnOnce()) {
         let level = self.0.descend().expect("offers are nested too deep");
-        level.offer(0, &mut Split(split), meanwhile);
+        // SAFETY: only `steal` takes these offers.
+        unsafe { fork::offer(&level, &mut Split(split), meanwhile) };
     }
 
     pub fn steal(&self) -> Option<Job> {
-        self.0.steal(self.0.oldest()?, &self.1).map(Job)
+        // SAFETY: only `offer` makes these offers.
+        unsafe { fork::split(&self.0, self.0.oldest()?, &self.1, Default::default) }.map(Job)
     }
 }
 

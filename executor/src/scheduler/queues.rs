@@ -1,7 +1,7 @@
 //! The part of a worker that other threads may touch: above all, its queues.
 
-use std::collections::VecDeque;
-
+use super::background::BackgroundQueues;
+use super::parallel::Strands;
 use super::queue::Queue;
 use super::ring::{Ring, RunNext};
 use super::{RunnerShared, Tally};
@@ -18,8 +18,10 @@ pub(crate) struct WorkerShared {
     pub(crate) runner: Arc<RunnerShared>,
     pub(super) ring: Arc<Ring>,
     pub(super) next: CachePadded<RunNext>,
-    pub(super) branches: CachePadded<Queue>,
+    pub(super) branches: CachePadded<Branches>,
     pub(super) inbox: CachePadded<Inbox>,
+    pub(super) background: CachePadded<BackgroundQueues>,
+    pub(super) strands: CachePadded<Strands>,
     /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
     pub(crate) pinned: Tally,
     pub(super) pinned_ready: Tally,
@@ -36,7 +38,7 @@ pub(super) struct Inbox {
     /// Any runner may. This continues the ring, to which only the worker can append.
     pub(super) backlog: Queue,
     /// Other workers may.
-    preferred: Queue,
+    pub(super) preferred: Queue,
     /// Nobody may.
     bound: Queue,
 }
@@ -44,18 +46,75 @@ pub(super) struct Inbox {
 /// Whose turn it is. It is shared, so that the order is the same whoever takes the jobs.
 #[derive(Default)]
 struct Rotation {
-    picks: Tally,
     /// Rescuers reach only some sources. With one cursor, they could keep the worker from the rest.
     own_source: Tally,
     rescued_source: Tally,
     inbox: Tally,
-    branches: Tally,
+}
+
+/// Forked branches that had to become tasks, oldest first.
+#[derive(Default)]
+pub(super) struct Branches {
+    queue: Queue,
+    picks: Tally,
+    taken: Tally,
+}
+
+impl Branches {
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Puts `job` before the newest `newer` branches, or before all.
+    pub(super) fn insert(&self, job: Job, newer: usize) {
+        (self.queue).edit(|jobs| jobs.insert(jobs.len().saturating_sub(newer), job));
+    }
+
+    pub(super) fn steal(&self) -> Option<Job> {
+        self.queue.pop()
+    }
+
+    /// Takes a branch or another job, each in its turn.
+    pub(super) fn pop_beside(&self, take_other: impl FnOnce() -> Option<Job>) -> Option<Job> {
+        let is_branches_turn = self.picks.advance().is_multiple_of(BRANCH_EVERY);
+        (is_branches_turn.then(|| self.pop()).flatten())
+            .or_else(take_other)
+            .or_else(|| self.pop())
+    }
+
+    fn pop(&self) -> Option<Job> {
+        (self.queue).take(
+            |jobs| match (self.taken.advance() + 1) % OLDEST_BRANCH_EVERY {
+                0 => jobs.pop_front(),
+                _ => jobs.pop_back(),
+            },
+        )
+    }
 }
 
 impl Inbox {
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
         self.backlog.len() + self.preferred.len() + self.bound.len()
+    }
+
+    /// Returns whether the job is the first in its queue.
+    pub(super) fn push(&self, job: Job) -> bool {
+        let queue = match job.route().place() {
+            Place::Anywhere => &self.backlog,
+            Place::Preferably => &self.preferred,
+            Place::Once | Place::Pinned => &self.bound,
+        };
+        queue.edit(|jobs| {
+            jobs.push_back(job);
+            jobs.len() == 1
+        })
+    }
+
+    pub(super) fn pop(&self, cursor: &Tally) -> Option<Job> {
+        let queues = [&self.backlog, &self.preferred, &self.bound];
+        in_turn(cursor, queues.len(), |n| queues[n].pop())
     }
 }
 
@@ -67,6 +126,8 @@ impl WorkerShared {
             next: CachePadded::default(),
             branches: CachePadded::default(),
             inbox: CachePadded::default(),
+            background: CachePadded::default(),
+            strands: CachePadded::default(),
             pinned: Tally::default(),
             pinned_ready: Tally::default(),
             rotation: Rotation::default(),
@@ -79,6 +140,11 @@ impl WorkerShared {
         self.stalled.get() != 0
     }
 
+    pub(crate) fn background_queue_depth(&self) -> usize {
+        self.background.len()
+    }
+
+    /// Not counting background jobs.
     pub(crate) fn queue_depth(&self) -> usize {
         let queued = self.ring.len() + self.branches.len() + self.inbox.len();
         queued + usize::from(self.next.is_filled()) + self.pinned_ready.get() as usize
@@ -88,44 +154,37 @@ impl WorkerShared {
     pub(super) fn has_free_job(&self) -> bool {
         self.ring.len() + self.branches.len() > 0
             || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
+            || self.has_free_background_job()
+    }
+
+    pub(super) fn has_free_background_job(&self) -> bool {
+        self.background.free() > 0
+            && (self.is_stalled() || !self.background.is_kept(self.runner.vitals.polls.get()))
     }
 
     /// Puts a job in the inbox. The worker empties that before it sleeps, so only the first job of
     /// a queue needs to wake it.
     pub(super) fn send(&self, job: Job) {
-        let queue = match job.route().place() {
-            Place::Anywhere => &self.inbox.backlog,
-            Place::Preferably => &self.inbox.preferred,
-            Place::Once | Place::Pinned => &self.inbox.bound,
-        };
-        let is_first = queue.edit(|jobs| {
-            jobs.push_back(job);
-            jobs.len() == 1
-        });
-        if is_first {
+        if self.inbox.push(job) {
             self.runner.signal.notify();
         }
     }
 
     pub(super) fn pop_inbox(&self) -> Option<Job> {
-        let queues = [
-            &self.inbox.backlog,
-            &self.inbox.preferred,
-            &self.inbox.bound,
-        ];
-        in_turn(&self.rotation.inbox, queues.len(), |n| queues[n].pop())
+        self.inbox.pop(&self.rotation.inbox)
+    }
+
+    pub(super) fn branches_for(&self, job: &Job) -> &Branches {
+        match job.route().is_background() {
+            true => &self.background.branches,
+            false => &self.branches,
+        }
     }
 
     /// For the worker: takes from the branches and from `sources` other places, each in its turn.
     pub(super) fn pick(&self, sources: usize, take: impl Fn(usize) -> Option<Job>) -> Option<Job> {
-        self.beside_branches(|| in_turn(&self.rotation.own_source, sources, take))
-    }
-
-    fn beside_branches(&self, take_other: impl FnOnce() -> Option<Job>) -> Option<Job> {
-        let is_branches_turn = self.rotation.picks.advance().is_multiple_of(BRANCH_EVERY);
-        (is_branches_turn.then(|| self.pop_branch()).flatten())
-            .or_else(take_other)
-            .or_else(|| self.pop_branch())
+        self.branches
+            .pop_beside(|| in_turn(&self.rotation.own_source, sources, take))
     }
 
     /// The job that the worker would have run next, of those that any runner may, or else any worker.
@@ -139,21 +198,18 @@ impl WorkerShared {
                 .or_else(|| self.inbox.backlog.pop()),
             _ => as_worker.then(|| self.inbox.preferred.pop())?,
         };
-        self.beside_branches(|| in_turn(&self.rotation.rescued_source, 2, take))
+        self.branches
+            .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
     }
 
     /// Whether `take_in_place` or a thief has anything to get.
     pub(super) fn has_movable_work(&self) -> bool {
-        self.has_free_job() || self.next.is_filled() || self.inbox.preferred.len() > 0
+        self.has_free_job() || self.next.is_filled() || self.has_job_for_workers()
     }
 
-    fn pop_branch(&self) -> Option<Job> {
-        self.branches.take(|jobs| {
-            match (self.rotation.branches.advance() + 1) % OLDEST_BRANCH_EVERY {
-                0 => VecDeque::pop_front(jobs),
-                _ => VecDeque::pop_back(jobs),
-            }
-        })
+    /// Whether another worker could take a job that no backup can.
+    pub(super) fn has_job_for_workers(&self) -> bool {
+        self.inbox.preferred.len() + self.background.preferred() > 0
     }
 }
 

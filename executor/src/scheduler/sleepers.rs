@@ -17,7 +17,7 @@
 use super::{RunnerShared, Scheduler};
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU64, fence};
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Mutex, MutexGuard};
 
 const SLEEPING: u64 = 1;
 const SEARCHING: u64 = 1 << 32;
@@ -69,15 +69,20 @@ impl Sleepers {
 
     #[cold]
     fn notify_sleeper(&self) {
-        let mut lists = self.lists.lock();
+        let lists = self.lists.lock();
         if self.lack_searcher()
-            && let Some(sleeper) = lists.asleep.pop()
+            && let Some(last) = lists.asleep.len().checked_sub(1)
         {
-            lists.notified.push(sleeper.clone());
-            self.counts.fetch_add(SEARCHING - SLEEPING, Relaxed);
-            drop(lists);
-            sleeper.signal.notify();
+            self.wake(lists, last);
         }
+    }
+
+    fn wake(&self, mut lists: MutexGuard<'_, Lists>, position: usize) {
+        let sleeper = lists.asleep.remove(position);
+        lists.notified.push(sleeper.clone());
+        self.counts.fetch_add(SEARCHING - SLEEPING, Relaxed);
+        drop(lists);
+        sleeper.signal.notify();
     }
 
     /// Refuses when half of the workers search already. The limit need not be exact.
@@ -122,6 +127,24 @@ impl Scheduler {
         self.sleepers.counts.fetch_sub(SEARCHING, Relaxed);
         fence(SeqCst);
         self.look_again();
+    }
+
+    /// Wakes a sleeper for work that only some workers can do, whoever searches already. Returns
+    /// whether there was one.
+    pub(super) fn notify_worker(&self, can_do_it: impl Fn(usize) -> bool) -> bool {
+        let sleepers = &self.sleepers;
+        let mut able = (0..self.workers.len())
+            .filter(|&worker| can_do_it(worker))
+            .peekable();
+        if sleepers.counts.load(Relaxed).is_multiple_of(SEARCHING) || able.peek().is_none() {
+            return false;
+        }
+        let lists = sleepers.lists.lock();
+        let position = able.find_map(|worker| {
+            let runner = &self.workers[worker].runner;
+            lists.asleep.iter().rposition(|it| Arc::ptr_eq(it, runner))
+        });
+        position.map(|it| sleepers.wake(lists, it)).is_some()
     }
 
     /// Takes a runner that will not search off the lists, and passes on its notification.

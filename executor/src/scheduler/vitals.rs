@@ -1,6 +1,6 @@
 //! What a thread that runs jobs shows of itself to other threads.
 
-use crate::job::Polled;
+use crate::job::{Polled, Priority};
 use crate::sync::atomic::AtomicU8;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -63,6 +63,11 @@ pub(crate) struct Vitals {
     pub(crate) polled: Polled,
     changes: Tally,
     wait: Tally,
+    /// The last `turn` in which it polled a background job, and that in which it computes.
+    background_in: Tally,
+    computing_in: Tally,
+    /// How many parallel computations it has entered.
+    pub(crate) computations: Tally,
     phase: AtomicU8,
 }
 
@@ -80,6 +85,42 @@ impl Vitals {
     pub(super) fn set_phase(&self, phase: Phase) {
         self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);
+    }
+
+    /// Tells one poll, or one drive of the reactor, from the next. It is never zero, and a wait
+    /// inside a poll does not change it.
+    fn turn(&self) -> u64 {
+        (self.polls.get() + 1) << 2 | self.phase() as u64
+    }
+
+    pub(super) fn note_background_poll(&self) {
+        self.background_in.set(self.turn());
+    }
+
+    /// That of the job that is being polled.
+    pub(super) fn priority(&self) -> Priority {
+        match self.background_in.get() == self.turn() {
+            true => Priority::Background,
+            false => Priority::Normal,
+        }
+    }
+
+    pub(crate) fn is_computing(&self) -> bool {
+        self.computing_in.get() == self.turn()
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn begin_computing(&self) -> bool {
+        let is_news = !self.is_computing();
+        if is_news {
+            self.computing_in.set(self.turn());
+            self.computations.add(1);
+        }
+        is_news
+    }
+
+    pub(super) fn end_computing(&self) {
+        self.computing_in.set(0);
     }
 
     pub(crate) fn wait(&self) -> Option<Wait> {

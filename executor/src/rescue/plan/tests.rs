@@ -38,6 +38,8 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
         backup: None,
         backup_runs_jobs: false,
         has_pinned_jobs: false,
+        is_reserved: false,
+        is_lent: false,
     };
     Observations {
         workers: threads.map(worker).into(),

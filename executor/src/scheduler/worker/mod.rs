@@ -1,5 +1,6 @@
 //! A worker: a runner with queues of its own, and the loop that its thread spends its life in.
 
+mod background;
 mod run_queue;
 mod steal;
 mod step;
@@ -8,7 +9,9 @@ mod tests;
 
 use std::cell::{Cell, RefCell};
 
+use self::background::BackgroundTurns;
 use self::run_queue::RunQueue;
+pub(super) use self::steal::GAP;
 use self::steal::Thief;
 use self::step::Maintenance;
 use super::ring::Producer;
@@ -33,6 +36,7 @@ pub(super) struct Worker {
     queue: RunQueue,
     thief: Thief,
     maintenance: Maintenance,
+    background: BackgroundTurns,
 }
 
 impl WorkerInit {
@@ -55,6 +59,7 @@ impl Worker {
             queue: RunQueue::new(init.ring),
             thief: Thief::default(),
             maintenance: Maintenance::new(runner.now()),
+            background: BackgroundTurns::default(),
             runner,
         }
     }
@@ -81,7 +86,10 @@ impl Worker {
         self.thief.forget_thefts();
         // A backup that has the reactor wakes this thread as it lets go of it.
         let now = runner.park(|| match runner.is_cancelling.get() {
-            false => runner.sleep_in_reactor(None),
+            false => {
+                runner.ask_for_closures();
+                runner.sleep_in_reactor(None);
+            }
             true => runner.sleep(None),
         });
         self.maintenance.resume_at(now);

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::Job;
-use crate::scheduler::offers::Seen;
 use crate::scheduler::queues::in_turn;
 use crate::scheduler::{Tally, WorkerShared};
 use crate::sync::LOOM;
 
 /// The pause between two looks at other workers. Each look costs the victim a cache miss, so a
 /// thief that is faster than a spawner waits for a batch rather than take jobs one by one.
-const GAP: Duration = Duration::from_micros(3);
+pub(in crate::scheduler) const GAP: Duration = Duration::from_micros(3);
 /// How many looks a worker takes before it sleeps, if it has reason to expect work.
 const ROUNDS: u32 = if LOOM { 2 } else { 8 };
 /// How many it takes otherwise. Under loom it is enough for any steal, so that small models move jobs.
@@ -32,19 +31,25 @@ impl Thief {
 }
 
 /// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lingering {
-    Offer(Seen),
+#[derive(Clone, Copy)]
+pub(super) enum Lingering {
+    Offer,
     RunNext { progress: u64 },
 }
 
+/// A worker, and what the last look saw there.
+pub(super) type Sighting = Option<(usize, Lingering)>;
+
 impl Lingering {
     fn on(worker: &WorkerShared) -> Option<Self> {
-        let run_next = || Self::RunNext {
+        let offers = &worker.runner.offers;
+        if offers.oldest().is_some() {
+            offers.lingering();
+            return Some(Self::Offer);
+        }
+        worker.next.is_filled().then(|| Self::RunNext {
             progress: worker.runner.vitals.progress(),
-        };
-        let offer = worker.runner.offers.oldest().map(Self::Offer);
-        offer.or_else(|| worker.next.is_filled().then(run_next))
+        })
     }
 }
 
@@ -56,6 +61,11 @@ impl Worker {
             return Some(job);
         }
         let (runner, last_theft) = (&self.runner, &self.thief.last_theft);
+        if runner.scheduler.uses_priorities()
+            && let Some(job) = self.take_background_if_idle()
+        {
+            return Some(job);
+        }
         // A worker that lives on its own reactor's events should get back to them.
         let rounds = match runner.parker.is_searching() || last_theft.get().is_some() {
             true => ROUNDS,
@@ -67,16 +77,26 @@ impl Worker {
         let (mut last_look, mut sighting) = (last_theft.get(), None);
         for round in 1..=rounds {
             last_look.inspect(|&look| runner.scheduler.config.clock.spin_until(look + GAP));
-            if let Some(job) = self.steal(&mut sighting).or_else(|| self.pop_shared()) {
+            let background = || {
+                runner
+                    .scheduler
+                    .uses_priorities()
+                    .then(|| self.steal_background())?
+            };
+            let job = self.steal(&mut sighting).or_else(|| self.pop_shared());
+            if let Some(job) = job.or_else(background) {
                 last_theft.set(Some(runner.now()));
                 return Some(job);
             }
-            if round == rounds || runner.worker.inbox.len() > 0 {
+            if round == rounds || runner.worker.inbox.len() + runner.worker.background.len() > 0 {
                 break;
             }
             last_look = Some(runner.now());
         }
-        runner.worker.pop_inbox()
+        runner
+            .worker
+            .pop_inbox()
+            .or_else(|| self.take_background_if_idle())
     }
 
     /// One job of a stalled worker, to poll at once.
@@ -94,7 +114,7 @@ impl Worker {
     }
 
     /// Looks at each other worker once.
-    fn steal(&self, sighting: &mut Option<(usize, Lingering)>) -> Option<Job> {
+    pub(super) fn steal(&self, sighting: &mut Sighting) -> Option<Job> {
         let workers = &self.runner.scheduler.workers;
         if let Some((victim, seen)) = sighting.take()
             && let Some(job) = self.steal_lingering(&workers[victim], seen)
@@ -112,11 +132,12 @@ impl Worker {
                 }
                 job
             })
+            .or_else(|| self.runner.closure_thief())
     }
 
     fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {
         let mut batch = victim.ring.steal();
-        let job = batch.next().or_else(|| victim.branches.pop())?;
+        let job = batch.next().or_else(|| victim.branches.steal())?;
         self.runner.shared.vitals.steals.add(1 + batch.len() as i64);
         batch.for_each(|job| self.push_ring(job));
         Some(job)
@@ -124,9 +145,13 @@ impl Worker {
 
     fn steal_lingering(&self, victim: &WorkerShared, seen: Lingering) -> Option<Job> {
         let (runner, offers) = (&self.runner, &victim.runner.offers);
-        let job = match Lingering::on(victim).filter(|&now| now == seen)? {
-            Lingering::Offer(offer) => offers.steal(offer, &runner.scheduler),
-            Lingering::RunNext { .. } => victim.next.take(),
+        let job = match seen {
+            Lingering::Offer => victim
+                .runner
+                .steal_branch(offers.lingering()?, &runner.scheduler),
+            Lingering::RunNext { progress } => {
+                (victim.runner.vitals.progress() == progress).then(|| victim.next.take())?
+            }
         }?;
         runner.shared.vitals.steals.add(1);
         // The hint paid off. More may follow, from the victim and from what was stolen.

@@ -55,6 +55,10 @@ impl Worker {
         self.maintenance.pacer.expire();
     }
 
+    pub(super) fn maintain_within(&self, polls: u32) {
+        self.maintenance.pacer.expire_within(polls);
+    }
+
     /// For a job that yields. If no other is ready, what it waits for is in the reactor.
     #[inline(always)]
     pub(in crate::scheduler) fn poll_reactor_if_idle(&self) {
@@ -80,7 +84,11 @@ impl Worker {
             return ControlFlow::Break(Pause::PollReactor);
         }
         runner.renew_allowances(now);
-        ControlFlow::Continue(self.take_guest())
+        let background = match runner.scheduler.uses_priorities() {
+            true => self.take_overdue_background(),
+            false => None,
+        };
+        ControlFlow::Continue(background.or_else(|| self.take_guest()))
     }
 
     /// Between two polls of its own jobs, the worker gives at most one to the shared queue, and

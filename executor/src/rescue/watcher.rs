@@ -1,0 +1,75 @@
+//! What the monitor does for each runner by itself.
+
+use std::time::Duration;
+
+use super::computing::{self, ComputingTracker};
+use super::detect::{Condition, Sample, StallTracker};
+use super::plan::Thread;
+use super::probe::Probe;
+use super::report::{Report, Reporter};
+use crate::scheduler::{Phase, RunnerShared, Scheduler};
+use crate::sync::Arc;
+
+pub(super) struct Watcher {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) reporter: Reporter,
+    /// Some runner may need cover for a computation before the next tick.
+    pub(super) needs_glance: bool,
+}
+
+/// What the monitor remembers of one runner.
+#[derive(Default)]
+pub(super) struct Trackers {
+    pub(super) stall: StallTracker,
+    computing: ComputingTracker,
+}
+
+impl Watcher {
+    /// `worker` is the one that the runner is, or covers for.
+    pub(super) fn watch(
+        &mut self,
+        now: Duration,
+        worker: usize,
+        (runner, probe, trackers): (&RunnerShared, &Probe, &mut Trackers),
+        is_worker: bool,
+    ) -> Thread {
+        let (scheduler, vitals) = (&self.scheduler, &runner.vitals);
+        let sample = Sample {
+            progress: vitals.progress(),
+            phase: vitals.phase(),
+            wait: vitals.wait(),
+        };
+        let computing = computing::Sample {
+            progress: sample.progress,
+            begun: vitals.computations.get(),
+            is_computing: vitals.is_computing(),
+        };
+        let (tracker, phase) = (&mut trackers.stall, sample.phase);
+        let condition = match trackers.computing.observe(now, computing) {
+            Some(length) if sample.wait.is_none() => tracker.observe_parallel(length),
+            _ => tracker.observe(now, sample, probe),
+        };
+        self.needs_glance |= trackers.computing.needs_glance();
+        if is_worker {
+            scheduler.set_stalled(worker, condition.stall().is_some());
+        }
+        if condition != Condition::Asleep {
+            runner.remind();
+        }
+        if phase == Phase::Reactor && scheduler.reactors.find_spawner(worker) {
+            runner.signal.notify();
+        }
+        if condition.stall().is_some() && phase == Phase::Reactor {
+            scheduler.reactors.of(worker).inspect(|it| it.note_stall());
+        }
+        if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
+            scheduler.relieve(worker, runner);
+        }
+        if tracker.take_report() {
+            scheduler.workers[worker].stalls.add(1);
+            let job = scheduler.heaps.find(&vitals.polled);
+            self.reporter.send(Report::Stall { worker, phase, job });
+        }
+        Thread { condition, phase }
+    }
+}

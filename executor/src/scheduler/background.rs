@@ -1,0 +1,225 @@
+//! Jobs that run when no other is ready, and in one poll of 32 at least.
+//!
+//! They have queues of their own at each worker, so other jobs never pass through this file. Until
+//! a runtime has its first, a spawn does not even ask whose child it is.
+
+use super::queues::{Branches, Inbox, in_turn};
+use super::role::Role;
+use super::runner::Runner;
+use super::{Scheduler, Tally};
+use crate::job::{Job, JoinHandle, Kind, Origin, Priority, Running, Work};
+use crate::sync::Arc;
+
+/// While background jobs wait for a runner, they get one of this many polls.
+pub(super) const BACKGROUND_EVERY: u64 = 32;
+
+#[derive(Default)]
+pub(super) struct Priorities {
+    /// Not zero once there has been a background job.
+    in_use: Tally,
+    /// Deals those from other threads out to the workers.
+    next_worker: Tally,
+}
+
+/// One worker's ready background jobs.
+#[derive(Default)]
+pub(super) struct BackgroundQueues {
+    inbox: Inbox,
+    pub(super) branches: Branches,
+    /// Rescuers reach only some queues, so they have a cursor of their own.
+    own_source: Tally,
+    rescued_source: Tally,
+    /// The polls that backups have given to other jobs since one of these.
+    pub(super) passed_over: Tally,
+    /// The worker whose background jobs those backups serve next.
+    pub(super) next_rescued: Tally,
+    /// The worker's count of polls, plus one, when its only job yielded. Until its next poll,
+    /// thieves leave that job, or two workers would toss it to and fro.
+    kept_at: Tally,
+}
+
+impl BackgroundQueues {
+    pub(super) fn len(&self) -> usize {
+        self.inbox.len() + self.branches.len()
+    }
+
+    /// How many any runner may take.
+    pub(super) fn free(&self) -> usize {
+        self.inbox.backlog.len() + self.branches.len()
+    }
+
+    pub(super) fn preferred(&self) -> usize {
+        self.inbox.preferred.len()
+    }
+
+    /// Whether a worker that rescues could take one.
+    pub(super) fn has_movable(&self) -> bool {
+        self.free() + self.preferred() > 0
+    }
+
+    pub(super) fn pop(&self) -> Option<Job> {
+        self.branches
+            .pop_beside(|| self.inbox.pop(&self.own_source))
+    }
+
+    /// As `WorkerShared::take_in_place`.
+    pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
+        let take = |source| match source {
+            0 => self.inbox.backlog.pop(),
+            _ => as_worker.then(|| self.inbox.preferred.pop())?,
+        };
+        self.branches
+            .pop_beside(|| in_turn(&self.rescued_source, 2, take))
+    }
+
+    /// Takes a branch, or else the older half of the jobs: one to run now, and the rest for `thief`.
+    pub(super) fn steal_into(&self, thief: &Self) -> Option<(Job, usize)> {
+        let half = self.inbox.backlog.take(|jobs| {
+            let first = jobs.pop_front()?;
+            Some((first, Vec::from_iter(jobs.drain(..jobs.len() / 2))))
+        });
+        let Some((first, rest)) = half else {
+            return self.branches.steal().map(|job| (job, 1));
+        };
+        let count = 1 + rest.len();
+        thief.inbox.backlog.edit(|jobs| jobs.extend(rest));
+        Some((first, count))
+    }
+
+    pub(super) fn is_kept(&self, polls: u64) -> bool {
+        self.kept_at.get() == polls + 1 && self.len() == 1
+    }
+
+    /// Returns whether the job is the first in its queue.
+    fn push(&self, job: Job) -> bool {
+        self.inbox.push(job)
+    }
+}
+
+impl Scheduler {
+    #[inline(always)]
+    pub(super) fn uses_priorities(&self) -> bool {
+        self.priorities.in_use.get() != 0
+    }
+
+    /// The priority of the work of this runtime that the thread is running.
+    #[inline]
+    pub(crate) fn inherited_priority(&self) -> Priority {
+        match self.uses_priorities() {
+            true => self.running_priority(),
+            false => Priority::Normal,
+        }
+    }
+
+    #[inline(never)]
+    fn running_priority(&self) -> Priority {
+        let priority = Running::with(|job| job.map(|job| job.route().priority()));
+        priority.filter(|_| self.owns_thread()).unwrap_or_default()
+    }
+
+    /// Gives a new job `priority`, or else that of the work that makes it.
+    #[inline]
+    pub(crate) fn prioritise(&self, job: &mut Job, priority: Option<Priority>) {
+        if priority.unwrap_or_else(|| self.inherited_priority()) == Priority::Background {
+            if !self.uses_priorities() {
+                self.priorities.in_use.set(1);
+            }
+            job.set_route(job.route().with_priority(Priority::Background));
+        }
+    }
+
+    /// As `spawn`, with a priority that need not be the inherited one.
+    #[inline(always)]
+    pub(crate) fn spawn_with<W: Work>(
+        self: &Arc<Self>,
+        work: W,
+        origin: Origin,
+        priority: Option<Priority>,
+    ) -> JoinHandle<W::Output> {
+        if W::KIND == Kind::Green {
+            self.note_green_thread();
+        }
+        let (job, handle) = self.create(work, origin);
+        match priority.is_some() || self.uses_priorities() {
+            true => self.submit_with(job, priority),
+            false => self.submit(job),
+        }
+        handle
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn submit_with(&self, mut job: Job, priority: Option<Priority>) {
+        self.prioritise(&mut job, priority);
+        if !job.route().is_background() {
+            return self.submit(job);
+        }
+        let own_worker = Role::with(|role| {
+            let runner = role.active_runner().filter(|runner| runner.serves(self));
+            runner.map(|runner| runner.index)
+        });
+        if let Some(worker) = own_worker {
+            return self.queue_background(worker, job);
+        }
+        let worker = self.priorities.next_worker.advance() as usize % self.workers.len();
+        // Under the lock that `close` takes, so that the job is queued before that or not at all.
+        let refused = self.shared.edit(|_| match self.is_closed() {
+            true => Err(job),
+            false => Ok(self.workers[worker].background.push(job)),
+        });
+        match refused {
+            Ok(is_first) => self.announce_background(worker, is_first),
+            Err(job) => self.refuse(job),
+        }
+    }
+
+    /// Queues a background job at `worker`, from any thread.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn queue_background(&self, worker: usize, job: Job) {
+        let is_first = self.workers[worker].background.push(job);
+        self.announce_background(worker, is_first);
+    }
+
+    /// The worker empties its queues before it sleeps, so only a queue's first job is news to it.
+    pub(super) fn announce_background(&self, worker: usize, is_first: bool) {
+        if is_first {
+            self.workers[worker].runner.interrupt();
+        }
+        self.sleepers.notify();
+    }
+}
+
+impl Runner {
+    /// Notes that the poll that has just been counted is that of a background job.
+    #[cold]
+    pub(super) fn begin_background_poll(&self) {
+        self.shared.vitals.note_background_poll();
+        // The poll may be long, and a timer must not wait behind a second one.
+        self.shared.remind();
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn queue_woken_background(&self, job: Job) {
+        let worker = self.destination(&job).unwrap_or(self.index);
+        self.unpark();
+        self.scheduler.queue_background(worker, job);
+    }
+
+    /// For a worker: queues a background job that woke during its own poll.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn requeue_background(&self, job: Job) {
+        let queues = &self.worker.background;
+        let worker = self.destination(&job).unwrap_or(self.index);
+        if worker != self.index {
+            return self.scheduler.queue_background(worker, job);
+        }
+        queues.kept_at.set(self.shared.vitals.polls.get() + 1);
+        queues.push(job);
+        if queues.free() > 1 && self.scheduler.sleepers.lack_searcher() {
+            self.scheduler.sleepers.notify();
+        }
+    }
+}

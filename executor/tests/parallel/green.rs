@@ -1,0 +1,136 @@
+//! Joins in green threads, whose closures may wait, move and be cancelled.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use dunlin::parallel::join;
+use dunlin::runtime::{Builder, Runtime, worker_index};
+use dunlin::task::{JoinHandle, migrate_to};
+use dunlin::{green, task};
+
+use crate::beside::Hog;
+use crate::support::{Drops, eventually, in_children, isolated};
+use crate::{fib, join_with_theft, runtime};
+
+fn spawn<T: Send + 'static>(
+    runtime: &Runtime,
+    f: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let _current = runtime.handle().enter();
+    // SAFETY: the tests lend nothing to a thread-local.
+    unsafe { green::spawn(f) }
+}
+
+#[test]
+fn either_closure_may_wait() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let waits = || {
+            green::sleep(Duration::from_millis(2));
+            green::yield_now();
+            green::wait(dunlin::spawn(async { 7 })).unwrap()
+                + green::scope(|it| it.spawn(|| fib(10)).join().unwrap())
+        };
+        let thread = spawn(&runtime, move || {
+            [join(waits, waits), join_with_theft(waits, waits)]
+        });
+        assert_eq!(runtime.block_on(thread).unwrap(), [(62, 62); 2]);
+    });
+}
+
+#[test]
+fn a_stolen_closure_may_wait_for_work_that_needs_its_owners_worker() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let thread = spawn(&runtime, || {
+            let home = worker_index().unwrap();
+            let visit = || green::wait(dunlin::spawn(async move { migrate_to(home).await }));
+            join_with_theft(|| (), visit).1
+        });
+        runtime.block_on(thread).unwrap().unwrap();
+    });
+}
+
+#[test]
+fn joins_of_many_green_threads_interleave_and_move() {
+    fn tree(depth: u32) -> u64 {
+        if depth == 0 {
+            green::yield_now();
+            return fib(5);
+        }
+        let (a, b) = join(|| tree(depth - 1), || tree(depth - 1));
+        a + b
+    }
+
+    isolated(|| {
+        let runtime = Builder::new()
+            .worker_threads(3)
+            .shuffle(true)
+            .build()
+            .unwrap();
+        runtime.block_on(async {
+            // SAFETY: the closure holds only `Send` values, and calls only dunlin.
+            let threads =
+                Vec::from_iter((0..20).map(|_| unsafe { green::spawn_migrating(|| tree(7)) }));
+            for thread in threads {
+                assert_eq!(thread.await.unwrap(), 128 * 5);
+            }
+        });
+    });
+}
+
+#[test]
+fn an_abort_or_a_shutdown_unwinds_both_closures() {
+    let cases = Vec::from_iter((0..8).map(|case| [1, 2, 4].map(|bit| case & bit != 0)));
+    let ended = in_children(&cases, |&[is_stolen, first_waits, is_shutdown]| {
+        let (runtime, drops, waiting) = (runtime(2), Drops::new(), Arc::new(AtomicUsize::new(0)));
+        let (theirs, counted) = (drops.clone(), waiting.clone());
+        let thread = spawn(&runtime, move || {
+            let branch = |waits: bool| {
+                let (token, counted) = (theirs.token(), &counted);
+                move || {
+                    let _token = token;
+                    if waits {
+                        counted.fetch_add(1, SeqCst);
+                        green::wait(pending::<()>());
+                    }
+                }
+            };
+            match is_stolen {
+                true => join_with_theft(branch(first_waits), branch(true)),
+                false => join(branch(first_waits), branch(true)),
+            };
+        });
+        eventually(|| waiting.load(SeqCst) > 0);
+        if is_shutdown {
+            drop(runtime);
+        } else {
+            thread.abort();
+            assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+        }
+        assert_eq!(drops.count(), 2);
+    });
+    for (case, ended) in cases.iter().zip(ended) {
+        assert!(ended.returned(), "{case:?}\n{}", ended.stderr);
+    }
+}
+
+#[test]
+fn green_threads_run_beside_a_computation() {
+    isolated(|| {
+        let (runtime, hog) = (runtime(2), Hog::default());
+        runtime.block_on(spawn(&runtime, || ())).unwrap();
+        let theirs = hog.clone();
+        runtime.spawn(async move { theirs.compute(2) });
+        hog.await_threads(2);
+        runtime.block_on(async {
+            let naps = || (0..10).for_each(|_| green::sleep(Duration::from_millis(1)));
+            // SAFETY: the closure holds only `Send` values, and calls only dunlin.
+            unsafe { green::spawn_migrating(naps) }.await.unwrap();
+            task::spawn_pinned(|| async {}).await.unwrap();
+        });
+        hog.stop();
+    });
+}
