@@ -169,7 +169,7 @@ impl Offers {
     ) -> Option<R> {
         let _lock = self.lock.lock();
         self.has_thief.store(true, Relaxed);
-        let offer = self.fence(slot).then(|| self.slots[slot].load(Acquire));
+        let offer = self.fence_for(slot).then(|| self.slots[slot].load(Acquire));
         let offer = offer.and_then(|it| NonNull::new(it.map_addr(|address| address & !SEEN)));
         let taken = offer.map(take).map(|(taken, is_any_left)| {
             if !is_any_left {
@@ -183,7 +183,7 @@ impl Offers {
     }
 
     /// Executes the fence that pairs with a withdrawal from `slot`, unless the system refuses.
-    fn fence(&self, slot: usize) -> bool {
+    fn fence_for(&self, slot: usize) -> bool {
         let fenced = self.fenced.load(Relaxed);
         if slot < fenced {
             fence(SeqCst);
@@ -231,9 +231,10 @@ impl Level<'_> {
     #[inline(always)]
     pub(super) fn withdraw(&self) -> Withdrawn {
         self.slot().store(null_mut(), Relaxed);
-        match LOOM && self.offers.models_heavy_fence {
-            true => fence(SeqCst),
-            false => compiler_fence(SeqCst),
+        // loom cannot see this SeqCst: it keeps the compiler from moving the load above the store.
+        compiler_fence(SeqCst);
+        if LOOM && self.offers.models_heavy_fence {
+            fence(SeqCst);
         }
         if self.slot >= self.offers.fenced.load(Relaxed) {
             return Withdrawn::Untouched;

@@ -25,8 +25,8 @@ fn jobs(count: usize) -> Vec<Job> {
 }
 
 /// The owner offers each of `offered` in turn, in the same slot, while a thief tries `attempts` times.
-fn steal_against_withdrawal(offered: Vec<Vec<Job>>, attempts: usize) {
-    let offers = Rc::new(Offers::default());
+fn steal_against_withdrawal(offers: Offers, offered: Vec<Vec<Job>>, attempts: usize) {
+    let offers = Rc::new(offers);
     let victim = offers.clone();
     let (kept, stolen) = race(
         move || Vec::from_iter(offered.into_iter().flat_map(|jobs| offer(&offers, jobs))),
@@ -40,20 +40,28 @@ fn steal_against_withdrawal(offered: Vec<Vec<Job>>, attempts: usize) {
 #[test]
 fn a_branch_is_stolen_or_withdrawn() {
     explore(3, &["none stolen", "one stolen"], || {
-        steal_against_withdrawal(vec![jobs(1)], 1);
+        steal_against_withdrawal(Offers::new(false), vec![jobs(1)], 1);
     });
 }
 
 #[test]
 fn a_thief_puts_back_what_it_leaves() {
     explore(3, &["none stolen", "one stolen", "two stolen"], || {
-        steal_against_withdrawal(vec![jobs(3)], 2);
+        steal_against_withdrawal(Offers::new(false), vec![jobs(3)], 2);
     });
 }
 
 #[test]
 fn a_late_thief_takes_the_next_offer_in_the_slot() {
     explore(3, &["one stolen", "two stolen"], || {
-        steal_against_withdrawal(vec![jobs(2), jobs(1)], 2);
+        steal_against_withdrawal(Offers::new(false), vec![jobs(2), jobs(1)], 2);
+    });
+}
+
+/// The first withdrawal may end the owner's fences, and the thief must then bring them back.
+#[test]
+fn a_thief_reaches_an_offer_whose_owner_does_not_fence() {
+    explore(3, &["none stolen", "one stolen", "two stolen"], || {
+        steal_against_withdrawal(Offers::new(true), vec![jobs(1), jobs(1)], 2);
     });
 }
