@@ -30,7 +30,7 @@ use std::panic::Location;
 #[cfg(feature = "rayon")]
 pub use iter::{OnWorkers, WorkerIter};
 
-use crate::scheduler::Strand;
+use crate::scheduler::CurrentStrand;
 
 /// Runs `a` and `b`, in parallel if a worker is free to take `b`, and returns their results.
 ///
@@ -65,9 +65,9 @@ where
     RB: Send,
 {
     let site = Location::caller();
-    Strand::with(
+    CurrentStrand::with(
         #[inline(always)]
-        |strand| Strand::join_or(strand, a, b, |a, b| join_slowly(a, b, site)),
+        |strand| CurrentStrand::join_or(strand, a, b, |a, b| join_slowly(a, b, site)),
     )
 }
 
@@ -84,7 +84,7 @@ where
     let (mut a, mut b, mut first, mut second) = (Some(a), Some(b), None, None);
     let a = &mut || first = a.take().map(|a| a());
     let b = &mut || second = b.take().map(|b| b());
-    Strand::with(|strand| match strand {
+    CurrentStrand::with(|strand| match strand {
         Some(strand) => strand.join_slowly(a, b),
         None => root::join(a, b, site),
     });

@@ -75,6 +75,9 @@ impl Monitor {
             let was_glancing = self.watcher.needs_glance;
             self.watcher.needs_glance = scheduler.has_new_computation();
             let seen = self.observe(now);
+            for (index, worker) in seen.workers.iter().enumerate() {
+                scheduler.ration_background(index, worker.thread.is_parallel(), is_tick);
+            }
             let plan = plan(&seen);
             for (worker, order) in plan.orders.into_iter().enumerate() {
                 self.carry_out(worker, order);

@@ -112,7 +112,7 @@ impl Thread {
         matches!(self.cause(), Some(Cause::Announced(_)))
     }
 
-    fn is_parallel(self) -> bool {
+    pub(super) fn is_parallel(self) -> bool {
         self.cause() == Some(Cause::Parallel)
     }
 

@@ -6,7 +6,7 @@
 use super::queues::{Branches, Inbox, in_turn};
 use super::role::Role;
 use super::runner::Runner;
-use super::{Scheduler, Tally};
+use super::{RunnerShared, Scheduler, Tally};
 use crate::job::{Job, JoinHandle, Kind, Origin, Priority, Running, Work};
 use crate::sync::Arc;
 
@@ -36,7 +36,15 @@ pub(super) struct BackgroundQueues {
     /// The worker's count of polls, plus one, when its only job yielded. Until its next poll,
     /// thieves leave that job, or two workers would toss it to and fro.
     kept_at: Tally,
+    /// One of the constants below.
+    ration: Tally,
 }
+
+/// While a computation has a worker's CPU, its backup would take half of that if it ran these jobs
+/// whenever it is idle. So it gets them one at a time from the monitor.
+const UNRATIONED: u64 = 0;
+const RATION_GRANTED: u64 = 1;
+const RATION_SPENT: u64 = 2;
 
 impl BackgroundQueues {
     pub(super) fn len(&self) -> usize {
@@ -48,13 +56,9 @@ impl BackgroundQueues {
         self.inbox.backlog.len() + self.branches.len()
     }
 
-    pub(super) fn preferred(&self) -> usize {
-        self.inbox.preferred.len()
-    }
-
     /// Whether a worker that rescues could take one.
     pub(super) fn has_movable(&self) -> bool {
-        self.free() + self.preferred() > 0
+        self.free() + self.inbox.preferred.len() > 0
     }
 
     pub(super) fn pop(&self) -> Option<Job> {
@@ -84,6 +88,17 @@ impl BackgroundQueues {
         let count = 1 + rest.len();
         thief.inbox.backlog.edit(|jobs| jobs.extend(rest));
         Some((first, count))
+    }
+
+    /// Whether a backup that has nothing else to do may take one.
+    pub(super) fn has_job_for_idle_backup(&self) -> bool {
+        self.free() > 0 && self.ration.get() != RATION_SPENT
+    }
+
+    pub(super) fn spend_ration(&self) {
+        if self.ration.get() == RATION_GRANTED {
+            self.ration.set(RATION_SPENT);
+        }
     }
 
     pub(super) fn is_kept(&self, polls: u64) -> bool {
@@ -171,6 +186,35 @@ impl Scheduler {
             Ok(is_first) => self.announce_background(worker, is_first),
             Err(job) => self.refuse(job),
         }
+    }
+
+    /// For the monitor: rations the background jobs of `worker` while a computation has it, at one
+    /// for each tick in which no backup is in a background computation already.
+    pub(crate) fn ration_background(&self, worker: usize, is_computing: bool, is_tick: bool) {
+        if !self.uses_priorities() {
+            return;
+        }
+        let queues = &self.workers[worker].background;
+        let is_at_it = |it: &Arc<RunnerShared>| {
+            it.vitals.is_computing() && it.vitals.priority() == Priority::Background
+        };
+        let ration = match queues.ration.get() {
+            _ if !is_computing => UNRATIONED,
+            _ if is_tick && !self.backups().iter().any(is_at_it) => RATION_GRANTED,
+            UNRATIONED => RATION_SPENT,
+            ration => ration,
+        };
+        if ration != queues.ration.get() {
+            queues.ration.set(ration);
+            if queues.has_job_for_idle_backup() {
+                self.sleepers.notify();
+            }
+        }
+    }
+
+    /// Whether a worker that looked would find a background job to steal.
+    pub(super) fn background_waits(&self) -> bool {
+        self.uses_priorities() && self.workers.iter().any(|it| it.has_free_background_job())
     }
 
     /// Queues a background job at `worker`, from any thread.

@@ -14,7 +14,7 @@ use super::queues::in_turn;
 use super::role::Role;
 use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
 use super::{Phase, RunnerShared, Scheduler, Stage, WorkerShared};
-use crate::job::Job;
+use crate::job::{Job, Place};
 use crate::reactor::Chooser;
 use crate::sync::Arc;
 
@@ -60,7 +60,7 @@ impl Scheduler {
         self.notify_rescuer(worker);
     }
 
-    /// Wakes a worker for the jobs of `worker` that no backup can run. A backup that sleeps beside
+    /// Wakes a worker for the jobs of `worker` that no backup would run. A backup that sleeps beside
     /// it could swallow an ordinary notification.
     fn notify_rescuer(&self, worker: usize) {
         if self.workers[worker].has_job_for_workers() {
@@ -147,8 +147,11 @@ impl Backup {
             return ControlFlow::Break(Pause::Park);
         };
         if let Some(job) = runner.poll(job, tokio) {
+            let needs_worker = job.route().place() == Place::Preferably;
             runner.queue_as_backup(job);
-            runner.scheduler.notify_rescuer(runner.index);
+            if needs_worker {
+                runner.scheduler.notify_rescuer(runner.index);
+            }
         }
         ControlFlow::Continue(())
     }
@@ -174,31 +177,25 @@ impl Backup {
             return self.take();
         }
         let passed_over = &self.runner.worker.background.passed_over;
-        let background = || {
-            passed_over.set(0);
-            self.take_background()
-        };
         let is_due = passed_over.advance() + 1 >= BACKGROUND_EVERY;
-        (is_due.then(background).flatten())
+        (is_due.then(|| self.take_background(true)).flatten())
             .or_else(|| self.take())
-            .or_else(background)
+            .or_else(|| self.take_background(false))
     }
 
-    fn take_background(&self) -> Option<Job> {
+    /// A background job of a stalled worker.
+    fn take_background(&self, is_due: bool) -> Option<Job> {
         let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
-        in_turn(
-            &runner.worker.background.next_rescued,
-            workers.len(),
-            |worker| {
-                let (worker, as_worker) = (&workers[worker], runner.is_cancelling.get());
-                match worker.is_stalled() {
-                    true => worker.background.take_in_place(as_worker),
-                    false => worker
-                        .has_free_background_job()
-                        .then(|| worker.background.take_in_place(false))?,
-                }
-            },
-        )
+        let (own, is_cancelling) = (&runner.worker.background, runner.is_cancelling.get());
+        own.passed_over.set(0);
+        in_turn(&own.next_rescued, workers.len(), |worker| {
+            let queues = &workers[worker].background;
+            let may_take = is_due || is_cancelling || queues.has_job_for_idle_backup();
+            let job = (may_take && workers[worker].is_stalled())
+                .then(|| queues.take_in_place(is_cancelling))??;
+            queues.spend_ration();
+            Some(job)
+        })
     }
 
     /// A job of a stalled worker or of the shared queue, or else one that any thief could take.

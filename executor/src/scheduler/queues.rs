@@ -154,9 +154,10 @@ impl WorkerShared {
     pub(super) fn has_free_job(&self) -> bool {
         self.ring.len() + self.branches.len() > 0
             || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
-            || self.has_free_background_job()
+            || self.is_stalled() && self.background.has_job_for_idle_backup()
     }
 
+    /// Whether any worker that looked would find one here.
     pub(super) fn has_free_background_job(&self) -> bool {
         self.background.free() > 0
             && (self.is_stalled() || !self.background.is_kept(self.runner.vitals.polls.get()))
@@ -207,9 +208,9 @@ impl WorkerShared {
         self.has_free_job() || self.next.is_filled() || self.has_job_for_workers()
     }
 
-    /// Whether another worker could take a job that no backup can.
+    /// Whether another worker could take a job that a backup would not.
     pub(super) fn has_job_for_workers(&self) -> bool {
-        self.inbox.preferred.len() + self.background.preferred() > 0
+        self.inbox.preferred.len() > 0 || self.background.has_movable()
     }
 }
 

@@ -156,8 +156,13 @@ impl Scheduler {
     }
 
     fn look_again(&self) {
-        if self.sleepers.lack_searcher() && self.work_waits() {
+        if !self.sleepers.lack_searcher() {
+            return;
+        }
+        if self.work_waits() {
             self.sleepers.notify();
+        } else if self.background_waits() {
+            self.notify_worker(|_| true);
         }
     }
 }

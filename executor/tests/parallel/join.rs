@@ -290,6 +290,41 @@ fn a_shutdown_lets_a_computation_end() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn with_no_stack_or_thread_to_be_had_they_run_in_turn() {
+    use crate::support::is_emulated;
+    use crate::support::limits::{set_limit, status_bytes};
+
+    if is_emulated() {
+        return;
+    }
+    isolated(|| {
+        let mut builder = dunlin::runtime::Builder::new();
+        let runtime = builder
+            .worker_threads(2)
+            .thread_stack_size(1 << 30)
+            .build()
+            .unwrap();
+        let leave_room_for = |stacks: usize| {
+            let limit = status_bytes("VmSize:") + (stacks << 30) + (512 << 20);
+            set_limit(libc::RLIMIT_AS as _, limit as _);
+        };
+        // First the caller gets no stack, and then only its thief and its backup get none.
+        for stacks in [0, 1] {
+            leave_room_for(stacks);
+            let (a, b) = run(&runtime, async {
+                let slow = || {
+                    thread::sleep(Duration::from_millis(30));
+                    (thread::current().id(), fib(10))
+                };
+                join(slow, slow)
+            });
+            assert_eq!((a, a.1), (b, 55));
+        }
+    });
+}
+
 #[test]
 fn joins_and_forks_nest() {
     #[dunlin::coroutine]

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dunlin::runtime::{Handle, worker_index};
 use dunlin::task::{self, Builder, JoinHandle, Priority, yield_now};
@@ -244,6 +244,29 @@ fn it_is_rescued_from_a_worker_that_is_stuck_or_computes() {
             });
         }
     });
+}
+
+#[test]
+fn beside_a_computation_it_gets_one_poll_for_each_tick_of_the_monitor() {
+    let (polls, elapsed) = run(&runtime(1), async {
+        let (polls, start) = (Arc::new(AtomicUsize::new(0)), Instant::now());
+        let counted = polls.clone();
+        background(async move {
+            loop {
+                counted.fetch_add(1, SeqCst);
+                yield_now().await;
+            }
+        });
+        let leaf = || {
+            spin_until(|| polls.load(SeqCst) >= 10);
+            (polls.load(SeqCst) as u32, start.elapsed())
+        };
+        dunlin::parallel::join(leaf, || ()).0
+    });
+    assert!(
+        (polls - 2) * Duration::from_millis(3) <= elapsed,
+        "{polls} polls in {elapsed:?}"
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use super::Order::{Appoint, Dismiss, Keep};
 use super::*;
-use crate::scheduler::Duty::{Jobs, Reactor};
+use crate::scheduler::Duty::{Closures, Jobs, Reactor};
 
 const ASLEEP: Thread = Thread {
     condition: Condition::Asleep,
@@ -13,6 +13,7 @@ const BLOCKED_LONG: Thread = stalled(Cause::Blocked, 1000);
 const IN_PLACE: Thread = stalled(Cause::Announced(Wait::InPlace), 0);
 const IN_PLACE_LONG: Thread = stalled(Cause::Announced(Wait::InPlace), 1000);
 const CLEANING_UP: Thread = stalled(Cause::Announced(Wait::CleanUp), 5000);
+const PARALLEL: Thread = stalled(Cause::Parallel, 0);
 const IN_TOKIO_TASK: Thread = Thread {
     phase: Phase::Reactor,
     ..BLOCKED
@@ -82,6 +83,16 @@ impl Observations {
         self
     }
 
+    fn closures_wait(mut self) -> Self {
+        (self.has_computation, self.closures_wait) = (true, true);
+        self
+    }
+
+    fn first_is_reserved(mut self, is_lent: bool) -> Self {
+        (self.workers[0].is_reserved, self.workers[0].is_lent) = (true, is_lent);
+        self
+    }
+
     fn shutting_down(mut self, millis: u64, is_awaited: bool) -> Self {
         let age = Duration::from_millis(millis);
         self.shutdown = Some(Shutdown { age, is_awaited });
@@ -118,6 +129,17 @@ fn backups_are_appointed_by_the_rules() {
         (workers([BLOCKED, IN_PLACE]), &[Appoint(Jobs); 2]),
         (workers([BLOCKED]).first_covered_by(SLOW), &[Keep(Jobs)]),
         (workers([BLOCKED]).first_covered_by(BLOCKED), &[Appoint(Jobs)]),
+        // A parallel computation is covered for in full, however many there are.
+        (workers([PARALLEL, ASLEEP]), &[Appoint(Jobs), Dismiss]),
+        (workers([PARALLEL; 4]), &[Appoint(Jobs); 4]),
+        (workers([PARALLEL]).first_covered_by(PARALLEL).dismissed(15, PARALLEL), &[Appoint(Jobs)]),
+        // A backup steals closures for an idle worker that must stay free.
+        (workers([ASLEEP]).closures_wait(), &[Dismiss]),
+        (workers([ASLEEP]).first_is_reserved(false).closures_wait(), &[Appoint(Closures)]),
+        (workers([ASLEEP]).first_is_reserved(true).closures_wait(), &[Dismiss]),
+        (workers([RUNNING]).first_is_reserved(false).closures_wait(), &[Dismiss]),
+        (workers([RUNNING]).first_is_reserved(true).closures_wait().first_covered_by(PARALLEL), &[Keep(Closures)]),
+        (workers([ASLEEP]).first_is_reserved(false).first_covered_by(ASLEEP), &[Dismiss]),
         // Computing threads keep their CPUs.
         (workers([BLOCKED, computing(9)]), &[Appoint(Jobs), Appoint(Reactor)]),
         (workers([computing(99)]), &[Appoint(Reactor)]),

@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::thread::Result;
 
-use super::{Lineage, Strand, Theft, mark_computing};
+use super::{CurrentStrand, Lineage, Strand, Theft, mark_computing};
 use crate::job::ignore_panic;
 use crate::scheduler::Scheduler;
 use crate::scheduler::offers::{Level, Offers, Seen, Withdrawn};
@@ -49,6 +49,29 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         }
     }
 
+    /// As in rayon, the second closure runs even if the first has panicked.
+    ///
+    /// # Safety
+    ///
+    /// `this` is on offer at `level`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn finish_after(
+        this: *mut Self,
+        panic: Box<dyn Any + Send>,
+        level: Level<'_>,
+        strand: CurrentStrand<'_>,
+    ) -> ! {
+        level.withdraw();
+        drop(level);
+        // SAFETY: the offer has been withdrawn, and without a theft the closure is the owner's.
+        let outcome = unsafe {
+            Self::stolen_outcome(this, strand)
+                .unwrap_or_else(|| catch(ManuallyDrop::take(&mut (*this).closure)))
+        };
+        resume_and_drop(panic, outcome)
+    }
+
     /// Waits for the outcome if there has been a theft.
     ///
     /// # Safety
@@ -56,7 +79,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     /// The offer has been withdrawn, and this is called once.
     #[cold]
     #[inline(never)]
-    unsafe fn stolen_outcome(this: *mut Self, strand: &Strand<'_>) -> Option<Result<R>> {
+    unsafe fn stolen_outcome(this: *mut Self, strand: CurrentStrand<'_>) -> Option<Result<R>> {
         /// The thief would be left with a dead stack.
         struct AbortOnUnwind;
 
@@ -69,7 +92,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         // SAFETY: rule 3.
         let theft = unsafe { (*this).header.theft.with_mut(|it| (*it).take()) }?;
         let guard = AbortOnUnwind;
-        strand.wait_for(&theft);
+        strand.get().wait_for(&theft);
         std::mem::forget(guard);
         // SAFETY: the theft is done, so the thief has written the outcome.
         Some(unsafe { (*this).outcome.with_mut(|it| (*it).assume_init_read()) })
@@ -101,11 +124,11 @@ impl<'a> Stolen<'a> {
     }
 }
 
-impl Strand<'_> {
+impl CurrentStrand<'_> {
     /// Joins the closures, or gives them to `otherwise` if that takes more than a free slot.
     #[inline(always)]
     pub(crate) fn join_or<A, B, RA, RB>(
-        strand: Option<&Self>,
+        strand: Option<Self>,
         a: A,
         b: B,
         otherwise: impl FnOnce(A, B) -> (RA, RB),
@@ -125,17 +148,18 @@ impl Strand<'_> {
 
     /// For what `join_or` has given up on.
     #[inline(never)]
-    pub(crate) fn join_slowly(&self, a: Branch<'_>, b: Branch<'_>) {
+    pub(crate) fn join_slowly(self, a: Branch<'_>, b: Branch<'_>) {
         mark_computing();
-        match self.descend() {
+        let strand = self.get();
+        match strand.descend() {
             Some(level) => self.join_and_advertise(level, a, b),
-            None => join_within(|body| self.place.enter(self.lineage, body), a, b),
+            None => join_within(|body| strand.place.enter(strand.lineage, body), a, b),
         }
     }
 
-    fn join_and_advertise(&self, level: Level<'_>, a: Branch<'_>, b: Branch<'_>) {
+    fn join_and_advertise(self, level: Level<'_>, a: Branch<'_>, b: Branch<'_>) {
         let a = || {
-            self.advertise();
+            self.get().advertise();
             a();
         };
         self.join_at(level, a, b);
@@ -143,7 +167,7 @@ impl Strand<'_> {
 
     /// `level` is one of this strand's.
     #[inline(always)]
-    fn join_at<A, B, RA, RB>(&self, level: Level<'_>, a: A, b: B) -> (RA, RB)
+    fn join_at<A, B, RA, RB>(self, level: Level<'_>, a: A, b: B) -> (RA, RB)
     where
         A: FnOnce() -> RA,
         B: FnOnce() -> RB + Send,
@@ -165,21 +189,27 @@ impl Strand<'_> {
             }
             level.publish(second);
         }
-        let first = catch_unwind(AssertUnwindSafe(a));
+        let first = match catch_unwind(AssertUnwindSafe(a)) {
+            Ok(first) => first,
+            // SAFETY: it is on offer at that level.
+            Err(panic) => unsafe { Second::finish_after(second, panic, level, self) },
+        };
         let withdrawn = level.withdraw();
         drop(level);
         if withdrawn == Withdrawn::PerhapsStolen
             // SAFETY: the offer has just been withdrawn.
             && let Some(outcome) = unsafe { Second::stolen_outcome(second, self) }
         {
-            return both(first, outcome);
+            return match outcome {
+                Ok(second) => (first, second),
+                Err(panic) => resume_and_drop(panic, first),
+            };
         }
         // SAFETY: there has been no theft, so the closure is the owner's (rule 3).
-        let b = unsafe { ManuallyDrop::take(&mut (*second).closure) };
-        match first {
-            Ok(first) => (first, b()),
-            Err(panic) => finish_after(panic, b),
-        }
+        (
+            first,
+            unsafe { ManuallyDrop::take(&mut (*second).closure) }(),
+        )
     }
 }
 
@@ -197,7 +227,7 @@ pub(crate) fn join_on_new_strand(
 fn join_within(enter: impl FnOnce(&mut dyn FnMut(&Strand<'_>)), a: Branch<'_>, b: Branch<'_>) {
     let mut outcome = None;
     enter(&mut |strand| {
-        let join = |level| catch(|| strand.join_and_advertise(level, a, b));
+        let join = |level| catch(|| strand.as_current().join_and_advertise(level, a, b));
         outcome = strand.descend().map(join);
     });
     match outcome {
@@ -211,27 +241,12 @@ fn join_within(enter: impl FnOnce(&mut dyn FnMut(&Strand<'_>)), a: Branch<'_>, b
 pub(crate) fn in_turn(a: Branch<'_>, b: Branch<'_>) {
     match catch(a) {
         Ok(()) => b(),
-        Err(panic) => finish_after(panic, b),
+        Err(panic) => resume_and_drop(panic, catch(b)),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn both<RA, RB>(first: Result<RA>, second: Result<RB>) -> (RA, RB) {
-    match (first, second) {
-        (Ok(first), Ok(second)) => (first, second),
-        (Err(panic), other) => resume_and_drop(panic, other),
-        (other, Err(panic)) => resume_and_drop(panic, other),
-    }
-}
-
-/// As in rayon, the second closure runs even if the first has panicked.
-#[cold]
-#[inline(never)]
-fn finish_after<R>(panic: Box<dyn Any + Send>, b: impl FnOnce() -> R) -> ! {
-    resume_and_drop(panic, catch(b))
-}
-
 fn resume_and_drop<T>(panic: Box<dyn Any + Send>, other: T) -> ! {
     tls::afresh(|_| ignore_panic(|| tls::afresh(|_| drop(other))));
     resume(panic)

@@ -24,11 +24,12 @@ mod strands;
 mod theft;
 
 pub(crate) use join::{Branch, in_turn, join_on_new_strand};
-pub(crate) use strand::Strand;
+pub(crate) use strand::CurrentStrand;
 pub(crate) use strands::Lineage;
 pub(super) use strands::Strands;
 pub(crate) use theft::{Suspender, Theft};
 
+use self::strand::Strand;
 use super::role::Role;
 use super::{Scheduler, Tally};
 

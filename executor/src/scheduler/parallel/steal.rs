@@ -67,7 +67,11 @@ impl Scheduler {
     }
 
     fn takes_closures(&self, worker: usize) -> bool {
-        !self.is_lent(worker) && !self.is_reserved(worker)
+        self.has_room_for_thief(worker) && !self.is_reserved(worker)
+    }
+
+    fn has_room_for_thief(&self, worker: usize) -> bool {
+        !self.is_lent(worker) && self.workers[worker].strands.lacks_stack.get() == 0
     }
 
     /// Whether a computation has the CPU that `worker` stands for.
@@ -93,17 +97,19 @@ impl Scheduler {
         is_any
     }
 
-    /// For the monitor: lets each worker's strands wake one more worker in vain.
+    /// For the monitor: allows one more wake in vain, and one more try for a stack, at each worker.
     pub(crate) fn renew_closure_hints(&self) {
-        let spent = self.workers.iter().map(|it| &it.strands.hint_spent);
+        let strands = self.workers.iter().map(|it| &it.strands);
+        let spent = strands.flat_map(|it| [&it.hint_spent, &it.lacks_stack]);
         spent.filter(|it| it.get() != 0).for_each(|it| it.set(0));
     }
 }
 
 impl Place<'_> {
-    /// Steals the closure and runs it, if it is still there and there is a stack for it.
-    fn run_sighted(self, sighting: &Sighting, theft: &Arc<Theft>) -> bool {
-        let (victim, mut stolen) = (&self.scheduler.workers[sighting.worker].strands, false);
+    /// Steals the closure and runs it, if it is still there, and says whether it was. `None` if
+    /// there is no stack for it.
+    fn run_sighted(self, sighting: &Sighting, theft: &Arc<Theft>) -> Option<bool> {
+        let (victim, mut stolen) = (&self.scheduler.workers[sighting.worker].strands, None);
         let lineage = Lineage {
             theft: Some(theft.clone()),
             ..sighting.lineage.clone()
@@ -118,8 +124,8 @@ impl Place<'_> {
                 has_more = strand.has_offer();
                 closure
             });
+            stolen = Some(closure.is_some());
             if let Some(closure) = closure {
-                stolen = true;
                 victim.hint_spent.set(0);
                 if has_more {
                     self.scheduler.advertise(sighting.worker, &sighting.lineage);
@@ -175,6 +181,7 @@ impl Strand<'_> {
             }
             if let Some(sighting) = scheduler.sight(0, |lineage| lineage.is_within(theft))
                 && (self.place).run_sighted(&sighting, &Theft::new(sighting.lineage.theft.clone()))
+                    == Some(true)
             {
                 return true;
             }
@@ -225,14 +232,15 @@ impl Thief {
         };
         let (lineage, _computing) = (&self.sighting.lineage, Computing::begin());
         let theft = Theft::new(lineage.theft.clone());
-        let mut steal = || {
-            if place.run_sighted(&self.sighting, &theft) {
-                runner.shared.vitals.steals.add(1);
-            }
-        };
+        let mut stolen = None;
+        let mut steal = || stolen = place.run_sighted(&self.sighting, &theft);
         match lineage.suspender {
             Some(suspender) => suspender.run(&theft, &mut steal),
             None => steal(),
+        }
+        match stolen {
+            Some(stolen) => runner.shared.vitals.steals.add(stolen.into()),
+            None => runner.worker.strands.lacks_stack.set(1),
         }
     }
 }
@@ -249,7 +257,7 @@ impl Runner {
     pub(in crate::scheduler) fn closure_thief(&self) -> Option<Job> {
         let scheduler = &self.scheduler;
         let is_wanted = self.is_backup() || !scheduler.is_reserved(self.index);
-        if !is_wanted || scheduler.is_lent(self.index) || self.is_cancelling.get() {
+        if !is_wanted || !scheduler.has_room_for_thief(self.index) || self.is_cancelling.get() {
             return None;
         }
         let sighting = scheduler.sight(self.index, |_| true)?;

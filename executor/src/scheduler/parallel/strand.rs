@@ -4,6 +4,9 @@
 //! green thread takes its own along when it suspends. Each begins on a roomy stack, however small
 //! the caller's is, and joins that nest too deep for it go on in another.
 
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
 use corosensei::stack::Stack;
 
 use super::strands::StrandShared;
@@ -18,7 +21,7 @@ use crate::tls::{self, stack, stack::RUNNING};
 /// The part of a stack in which joins may begin. Below it, the last closure has as much as a worker.
 const ROOM: usize = 1 << 20;
 
-pub(crate) struct Strand<'a> {
+pub(super) struct Strand<'a> {
     shared: &'a StrandShared,
     pub(super) place: Place<'a>,
     pub(super) lineage: &'a Lineage,
@@ -40,35 +43,51 @@ fn has_room_above(floor: usize) -> bool {
     stack_position().wrapping_sub(floor) <= ROOM
 }
 
-impl Strand<'_> {
-    /// Calls `f` with the running stack's strand. `f` may suspend the stack.
+/// The running stack's strand. It points straight at the offers, for each join waits on that chain
+/// of loads.
+#[derive(Clone, Copy)]
+pub(crate) struct CurrentStrand<'a>(&'a StrandShared);
+
+impl<'a> CurrentStrand<'a> {
+    /// `f` may suspend the stack.
     #[inline(always)]
-    pub(crate) fn with<R>(f: impl FnOnce(Option<&Strand<'_>>) -> R) -> R {
+    pub(crate) fn with<R>(f: impl FnOnce(Option<CurrentStrand<'_>>) -> R) -> R {
         // SAFETY: the thread-local has no destructor, and nothing suspends before it is read. It
-        // points to a strand only during `run`, which is further up this stack.
-        f(unsafe {
+        // is set only during `Strand::run`, which is further up this stack.
+        let shared = unsafe {
             (*RUNNING.as_ptr())
                 .strand
                 .get()
-                .cast::<Strand<'_>>()
+                .cast::<StrandShared>()
                 .as_ref()
-        })
+        };
+        f(shared.map(CurrentStrand))
     }
 
     /// The slot for a join that begins here, unless that needs more than a slot.
     #[inline(always)]
-    pub(super) fn descend_quickly(&self) -> Option<Level<'_>> {
-        has_room_above(self.shared.floor.get() as usize).then(|| self.shared.offers.descend())?
+    pub(super) fn descend_quickly(self) -> Option<Level<'a>> {
+        has_room_above(self.0.floor.get() as usize).then(|| self.0.offers.descend())?
+    }
+
+    pub(super) fn get(self) -> &'a Strand<'a> {
+        // SAFETY: the same call of `Strand::run` has stored it.
+        unsafe { &*self.0.owner.load(Relaxed).cast() }
+    }
+}
+
+impl Strand<'_> {
+    /// A strand is lent out only inside `run`.
+    pub(super) fn as_current(&self) -> CurrentStrand<'_> {
+        CurrentStrand(self.shared)
     }
 
     /// The slot for a join that begins here, unless that needs another strand. The caller must
     /// advertise its offer.
     pub(super) fn descend(&self) -> Option<Level<'_>> {
-        self.shared.floor.set(self.place.floor? as u64);
-        self.descend_quickly().or_else(|| {
-            // Another thread may have asked for the slow way again.
-            has_room_above(self.place.floor?).then(|| self.shared.offers.descend())?
-        })
+        let floor = self.place.floor?;
+        self.shared.floor.set(floor as u64);
+        has_room_above(floor).then(|| self.shared.offers.descend())?
     }
 
     fn run(&self, body: &mut dyn FnMut(&Strand<'_>)) {
@@ -87,7 +106,8 @@ impl Strand<'_> {
 
         // The first join advertises its offer.
         self.shared.floor.set(0);
-        let own = std::ptr::from_ref(self).cast();
+        (self.shared.owner).store(ptr::from_ref(self).cast_mut().cast(), Relaxed);
+        let own = ptr::from_ref(self.shared).cast();
         let outer = RUNNING.with(|running| running.strand.replace(own));
         let _restore = Restore { own, outer };
         body(self);

@@ -1,6 +1,7 @@
 //! The strands that stand for one worker's CPU, where thieves find them.
 
 use std::panic::Location;
+use std::sync::atomic::AtomicPtr;
 
 use corosensei::stack::DefaultStack;
 
@@ -54,6 +55,8 @@ impl Lineage {
 pub(super) struct StrandShared {
     /// The lowest address at which a join may begin. Zero sends the next join the slow way.
     pub(super) floor: Tally,
+    /// The `Strand`, for its own stack alone.
+    pub(super) owner: AtomicPtr<()>,
     pub(super) offers: Offers,
 }
 
@@ -83,6 +86,8 @@ pub(in crate::scheduler) struct Strands {
     running: Tally,
     /// Not zero if a worker has been woken in vain for these since the monitor's last tick.
     pub(super) hint_spent: Tally,
+    /// Not zero if a thief has failed to get a stack since then, and so should not try again yet.
+    pub(super) lacks_stack: Tally,
 }
 
 #[derive(Default)]

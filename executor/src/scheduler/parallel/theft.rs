@@ -93,7 +93,7 @@ impl Theft {
     }
 }
 
-#[cfg_attr(not(feature = "green"), expect(dead_code))]
+#[allow(dead_code, reason = "only some features suspend")]
 impl Theft {
     /// For the thief, when the closure has suspended: has `waker` woken if it is cancelled.
     pub(crate) fn note_suspension(&self, waker: &Waker) {
