@@ -105,7 +105,7 @@ trait Program: Sized + Sync + 'static {
     }
 }
 
-fn rayon_pool(params: Params) -> rayon::ThreadPool {
+pub(crate) fn rayon_pool(params: Params) -> rayon::ThreadPool {
     // The tree search recurses deeply, and rayon runs stolen work on top of that.
     let builder = rayon::ThreadPoolBuilder::new().stack_size(64 << 20);
     builder
@@ -115,7 +115,7 @@ fn rayon_pool(params: Params) -> rayon::ThreadPool {
 }
 
 /// `usual`, plus the steps that scale a workload which grows by `growth` a step.
-fn grown(params: Params, usual: u32, growth: f64) -> u32 {
+pub(crate) fn grown(params: Params, usual: u32, growth: f64) -> u32 {
     usual
         .saturating_add_signed(params.size.log(growth).round() as i32)
         .max(2)

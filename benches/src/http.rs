@@ -2,13 +2,15 @@
 //! dunlin, on dunlin with `tokio_pool(true)`, and on tokio.
 
 use crate::harness::process::thread_cpu_time;
-use crate::harness::{Comparison, Figure};
+use crate::harness::{Comparison, Figure, Params};
+use crate::parallel::{OnDunlin, OnRayon, fib};
 use crate::runtimes::{Dunlin, Runtime, Tokio};
 use axum::Router;
 use axum::http::Request;
 use axum::routing::get;
 use std::error::Error;
-use std::io::{self, BufRead, BufReader, Write};
+use std::hint::black_box;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -48,7 +50,68 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         contenders(plain, plain_load),
         contenders(blocking, blocking_load),
         contenders(streams, streams_load),
+        Comparison::new(
+            "http/beside-join",
+            "one client that sends a request every millisecond, beside a tree of joins on every worker",
+        )
+        .figure(Figure::lower("p99 latency", "ns").bar("tokio+rayon", 1.0))
+        .figure(Figure::lower("median latency", "ns"))
+        .rounds(7)
+        .probe("dunlin", beside_dunlins_joins)
+        .probe("tokio+rayon", beside_rayons_joins),
     ]
+}
+
+fn greeter() -> Router {
+    Router::new().route("/", get(async || GREETING))
+}
+
+fn beside_dunlins_joins(params: Params) -> [f64; 2] {
+    let runtime = Dunlin::start(params);
+    let handle = runtime.run(async { dunlin::runtime::Handle::current() });
+    let address = start(runtime, greeter(), dunlin::hyper::serve);
+    latencies_beside(address, move || {
+        let tree = handle.spawn(async { fib::<OnDunlin>(black_box(36)) });
+        handle.block_on(tree).expect("the tree does not panic")
+    })
+}
+
+fn beside_rayons_joins(params: Params) -> [f64; 2] {
+    let pool = crate::fork::rayon_pool(params);
+    let address = start(Tokio::start(params), greeter(), axum::serve);
+    latencies_beside(address, move || {
+        pool.install(|| fib::<OnRayon>(black_box(36)))
+    })
+}
+
+/// The 99th percentile and the median, while another thread repeats `compute` until the process ends.
+fn latencies_beside(address: SocketAddr, compute: impl Fn() -> u64 + Send + 'static) -> [f64; 2] {
+    const REQUESTS: usize = 1500;
+
+    thread::spawn(move || {
+        loop {
+            black_box(compute());
+        }
+    });
+    let mut stream = TcpStream::connect(address).expect("the server listens");
+    let mut request = || {
+        let (start, mut response) = (Instant::now(), Vec::new());
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")?;
+        while !response.ends_with(GREETING.as_bytes()) {
+            let mut buffer = [0; 512];
+            match stream.read(&mut buffer)? {
+                0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+                length => response.extend_from_slice(&buffer[..length]),
+            }
+        }
+        Ok(start.elapsed())
+    };
+    let mut latencies = Vec::from_iter((0..REQUESTS).map(|_| {
+        thread::sleep(Duration::from_millis(1));
+        request().expect("the server answers")
+    }));
+    latencies.sort();
+    [REQUESTS * 99 / 100, REQUESTS / 2].map(|rank| latencies[rank].as_nanos() as f64)
 }
 
 /// Serves an application until the process ends, and returns its address.
@@ -98,7 +161,7 @@ fn listen() -> io::Result<TcpListener> {
 }
 
 fn plain_load(server: Server) -> [f64; 2] {
-    wrk(server(Router::new().route("/", get(async || GREETING))))
+    wrk(server(greeter()))
 }
 
 /// `wrk` cannot leave requests out of its percentiles, so it sends only the ordinary ones. Every

@@ -55,13 +55,13 @@ const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-fn compute(length: Duration) {
+pub(crate) fn compute(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
 }
 
 /// How long each sleep of a millisecond took, for a second, and shortest first.
-async fn sleeps() -> Vec<Duration> {
+pub(crate) async fn sleeps() -> Vec<Duration> {
     let (start, mut lengths) = (Instant::now(), Vec::new());
     while start.elapsed() < millis(1000) {
         let begun = Instant::now();
@@ -72,7 +72,7 @@ async fn sleeps() -> Vec<Duration> {
     lengths
 }
 
-fn p99(sorted: &[Duration]) -> [f64; 1] {
+pub(crate) fn p99(sorted: &[Duration]) -> [f64; 1] {
     [sorted[sorted.len() * 99 / 100].as_nanos() as f64]
 }
 

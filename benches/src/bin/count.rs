@@ -13,7 +13,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::{env, fs};
 
-const OPERATIONS: [&str; 5] = ["spawn", "wake", "yield", "call", "fork"];
+use dunlin::parallel::join;
+
+const OPERATIONS: [&str; 6] = ["spawn", "wake", "yield", "call", "fork", "join"];
 const SIZE: u64 = 100_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -96,6 +98,11 @@ async fn repeat(operation: String, times: u64) {
             for n in 0..times {
                 leaf(n).await;
             }
+        }
+        "join" => {
+            let joins = || (0..times).for_each(|n| _ = join(|| black_box(n), || black_box(n)));
+            // The outermost join of a computation costs more than the others.
+            join(joins, || ());
         }
         _ => {
             for n in 0..times {
