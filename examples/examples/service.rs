@@ -1,10 +1,11 @@
 //! An HTTP service to copy from: axum, a recursive coroutine, a synchronous library on a green
-//! thread, metrics, and draining on Ctrl-C and SIGTERM.
+//! thread, a parallel sort in the background, metrics, and draining on Ctrl-C and SIGTERM.
 //!
 //! ```sh
 //! cargo run --release --example service      # listens on $ADDRESS, or on 127.0.0.1:3000
 //! curl localhost:3000/evaluate --json '["+", 1, ["*", 2, 3]]'
 //! gzip < README.md | curl localhost:3000/gunzip --data-binary @-
+//! seq 100000 -1 1 | curl localhost:3000/sort --data-binary @-
 //! curl localhost:3000/metrics
 //! curl localhost:3000/tasks
 //! ```
@@ -13,8 +14,9 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use dunlin::green;
 use dunlin::runtime::Handle;
+use dunlin::task::{self, Priority};
+use dunlin::{green, parallel};
 use flate2::read::MultiGzDecoder;
 use futures_util::{FutureExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -39,6 +41,7 @@ pub(crate) async fn main() -> io::Result<()> {
     let app = Router::new()
         .route("/evaluate", post(evaluate))
         .route("/gunzip", post(gunzip))
+        .route("/sort", post(sort_lines))
         // These two show the service's insides: keep them off a public address.
         .route("/metrics", get(metrics))
         .route("/tasks", get(async || Handle::current().dump().to_string()));
@@ -144,11 +147,32 @@ fn measure(mut text: impl Read) -> io::Result<Value> {
     Ok(json!({ "lines": lines, "bytes": bytes }))
 }
 
+/// The sort waits until a worker has no request to answer. Its closures borrow the body's text.
+async fn sort_lines(text: String) -> Result<String, (StatusCode, String)> {
+    let sorting = async move {
+        let mut lines = Vec::from_iter(text.lines());
+        sort(&mut lines);
+        lines.iter().flat_map(|line| [line, "\n"]).collect()
+    };
+    let in_background = task::Builder::new().priority(Priority::Background);
+    let sorted = async { io::Result::Ok(in_background.spawn(sorting)?.await?) };
+    (sorted.await).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+fn sort(lines: &mut [&str]) {
+    if lines.len() <= 1024 {
+        return lines.sort_unstable();
+    }
+    let (low, _median, high) = lines.select_nth_unstable(lines.len() / 2);
+    parallel::join(|| sort(low), || sort(high));
+}
+
 /// Prometheus's text format.
 async fn metrics() -> String {
     let metrics = Handle::current().metrics();
     let mut lines = vec![
         format!("dunlin_alive_tasks {}", metrics.num_alive_tasks()),
+        format!("dunlin_background_tasks {}", metrics.num_background_tasks()),
         format!("dunlin_global_queue_depth {}", metrics.global_queue_depth()),
     ];
     for (index, worker) in metrics.workers().iter().enumerate() {
@@ -159,6 +183,10 @@ async fn metrics() -> String {
             ("parks_total", worker.parks),
             ("stalls_total", worker.stalls),
             ("queue_depth", worker.queue_depth as u64),
+            (
+                "background_queue_depth",
+                worker.background_queue_depth as u64,
+            ),
         ];
         lines.extend(
             values.map(|(name, value)| format!("dunlin_{name}{{worker=\"{index}\"}} {value}")),

@@ -72,6 +72,22 @@ fn gzip(text: &str) -> Vec<u8> {
 }
 
 #[test]
+fn it_sorts_the_lines_of_a_body() {
+    let service = Service::start();
+    let address = service.address;
+    run(async move {
+        let line = |number: u32| format!("{number:05}\n");
+        let shuffled = String::from_iter((0..20_000).map(|n| line(n * 7919 % 20_000)));
+        let request = client()
+            .build()
+            .unwrap()
+            .post(format!("http://{address}/sort"));
+        let response = request.body(shuffled).send().await.unwrap();
+        assert!(response.text().await.unwrap() == String::from_iter((0..20_000).map(line)));
+    });
+}
+
+#[test]
 fn its_routes_answer_and_refuse_bad_input() {
     let service = Service::start();
     let address = service.address;

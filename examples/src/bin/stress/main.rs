@@ -7,6 +7,7 @@
 //! A seed fixes the programs, but not how the threads interleave. `FAULT` plants a fault, to show
 //! that it is caught: `use-after-free` by a memory checker, and the rest of `FAULTS` by this program.
 
+mod closures;
 mod ledger;
 mod perform;
 mod plan;

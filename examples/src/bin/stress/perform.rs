@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use dunlin::task::{self, JoinError, yield_now};
+use dunlin::task::{self, JoinError, Priority, yield_now};
 use dunlin::{Frame, fork, green, side_exit, tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::closures::{Mishap, compute};
 use crate::ledger::Token;
-use crate::plan::{Plan, Step};
+use crate::plan::{Caller, Plan, Step};
 
 /// The payload of the panics that a plan asks for.
 pub(crate) struct Intended;
@@ -28,7 +29,7 @@ pub(crate) async fn perform(plan: Arc<Plan>, token: Token) -> u64 {
     token.0.count_operation();
     let results = match plan.step {
         Step::SideExit => side_exit!(finish(plan, token)),
-        Step::Spawn => spawned(&plan, &token).await,
+        Step::Spawn | Step::Background => spawned(&plan, &token).await,
         Step::Fork | Step::ForkAll => forked(&plan, &token).await,
         Step::SpawnPinned | Step::SpawnOnTokio | Step::Green { .. } | Step::Scope => {
             elsewhere(plan.clone(), token.another()).await
@@ -74,7 +75,14 @@ async fn joined<T>(task: impl Future<Output = Result<T, JoinError>>) -> T {
 #[dunlin::coroutine]
 async fn spawned(plan: &Plan, token: &Token) -> Vec<u64> {
     let mut results = Vec::new();
-    for task in Vec::from_iter(parts(plan, token).map(dunlin::spawn)) {
+    let spawn = |part| match plan.step {
+        Step::Background => task::Builder::new()
+            .priority(Priority::Background)
+            .spawn(part)
+            .unwrap(),
+        _ => dunlin::spawn(part),
+    };
+    for task in Vec::from_iter(parts(plan, token).map(spawn)) {
         results.push(joined(task).await);
     }
     results
@@ -193,8 +201,28 @@ async fn interlude(plan: &Plan, token: &Token) {
                 assert!(payload.is::<Intended>());
             }
         }
+        Step::Join(caller, mishap) => join(caller, mishap, plan.salt, token.another()).await,
         _ => yield_now().await,
     }
+}
+
+#[dunlin::coroutine]
+async fn join(caller: Caller, mishap: Mishap, salt: u64, token: Token) {
+    let tree = move || compute(salt, mishap, &token);
+    let task = match caller {
+        Caller::Here => return tree(),
+        Caller::BlockingJob => task::spawn_blocking(tree),
+        // SAFETY: it lends nothing to a thread-local, and uses std's only where it is pinned.
+        Caller::Green { migrating: true } => unsafe { green::spawn_migrating(tree) },
+        // SAFETY: as above.
+        Caller::Green { migrating: false } => unsafe { green::spawn(tree) },
+    };
+    if mishap != Mishap::Hang {
+        return joined(task).await;
+    }
+    tokio::time::sleep(Duration::from_millis(salt % 2)).await;
+    task.abort();
+    assert!(task.await.unwrap_err().is_cancelled());
 }
 
 #[dunlin::coroutine]

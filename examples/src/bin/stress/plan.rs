@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::closures::Mishap;
 use crate::stalls::length_of_block;
 
 /// One step, and the programs that it runs. Its result depends on all of theirs, and on their order.
@@ -44,6 +45,40 @@ pub(crate) enum Step {
         migrating: bool,
     },
     Scope,
+    /// Spawns the parts in the background.
+    Background,
+    /// Computes a tree of closures.
+    Join(Caller, Mishap),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Caller {
+    /// Whatever runs the plan.
+    Here,
+    BlockingJob,
+    Green {
+        migrating: bool,
+    },
+}
+
+impl Step {
+    fn join(random: &mut Rng) -> Self {
+        let caller = match random.u32(..4) {
+            0 => Caller::BlockingJob,
+            1 => Caller::Green {
+                migrating: random.bool(),
+            },
+            _ => Caller::Here,
+        };
+        let mishap = match (random.u32(..64), caller) {
+            (0, _) => Mishap::Block(length_of_block(random) / 4),
+            (1..16, _) => Mishap::Panic,
+            (16..32, Caller::Green { .. }) => Mishap::Suspend,
+            (32..48, Caller::Green { .. }) => Mishap::Hang,
+            _ => Mishap::None,
+        };
+        Self::Join(caller, mishap)
+    }
 }
 
 impl Plan {
@@ -52,7 +87,7 @@ impl Plan {
     }
 
     fn grow(random: &mut Rng, workers: usize, depth: u32, may_move: bool) -> Arc<Self> {
-        let step = match random.u32(..40) {
+        let step = match random.u32(..43) {
             _ if random.u32(..3000) == 0 => Step::Stall {
                 length: length_of_block(random),
                 in_place: random.bool(),
@@ -77,10 +112,12 @@ impl Plan {
                 migrating: random.bool(),
             },
             34 => Step::Scope,
+            35 => Step::Background,
+            36..38 => Step::join(random),
             _ => Step::Yield,
         };
         let may_move = match step {
-            Step::Spawn | Step::Green { migrating: true } => true,
+            Step::Spawn | Step::Background | Step::Green { migrating: true } => true,
             Step::SpawnPinned | Step::SpawnOnTokio | Step::Scope | Step::Green { .. } => false,
             Step::Abort { green: true } => false,
             _ => may_move,
