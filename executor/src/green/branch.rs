@@ -47,8 +47,10 @@ impl Suspender for Green {
         let Ok(mut fiber) = Fiber::new(branch, label, Tether::ForLife) else {
             return;
         };
+        let mut is_cancelled = false;
         park::block_on(barrier, |cx| {
-            let poll = fiber.resume(barrier, cx.waker(), theft.is_cancelled());
+            is_cancelled |= theft.is_cancelled();
+            let poll = fiber.resume(barrier, cx.waker(), is_cancelled);
             if poll.is_pending() {
                 theft.note_suspension(cx.waker());
             }

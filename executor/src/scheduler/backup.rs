@@ -60,8 +60,8 @@ impl Scheduler {
         self.notify_rescuer(worker);
     }
 
-    /// Wakes a worker for the jobs of `worker` that no backup would run. A backup that sleeps beside
-    /// it could swallow an ordinary notification.
+    /// Wakes a worker for the jobs of `worker` that no backup would run. An ordinary notification
+    /// could go to a backup, or be left to one that searches.
     fn notify_rescuer(&self, worker: usize) {
         if self.workers[worker].has_job_for_workers() {
             self.notify_worker(|other| other != worker);

@@ -85,7 +85,7 @@ impl Runner {
     /// Sleeps in `sleep` until there may be a job. That must return once the signal is notified.
     pub(super) fn park(&self, sleep: impl FnOnce()) -> Instant {
         let (scheduler, parker) = (&self.scheduler, &self.parker);
-        scheduler.add_sleeper(&self.shared, parker.is_searching.take());
+        scheduler.add_sleeper(&self.shared, parker.is_searching.take(), self.is_backup());
         parker.is_sleeper.set(true);
         self.shared.vitals.parks.add(1);
         // It is near enough to the present, and saves reading the clock.

@@ -29,7 +29,8 @@ pub(super) struct Sleepers {
 }
 
 struct Lists {
-    /// The last to fall asleep has the warmest cache, and is notified first.
+    /// The last to fall asleep has the warmest cache, and is notified first. Backups come after
+    /// all workers, which can do more, and at less cost.
     asleep: Vec<Arc<RunnerShared>>,
     /// They count as searching, and have yet to learn that.
     notified: Vec<Arc<RunnerShared>>,
@@ -112,10 +113,16 @@ impl Sleepers {
 
 /// The runner's side.
 impl Scheduler {
-    pub(super) fn add_sleeper(&self, runner: &Arc<RunnerShared>, was_searching: bool) {
+    pub(super) fn add_sleeper(
+        &self,
+        runner: &Arc<RunnerShared>,
+        was_searching: bool,
+        is_backup: bool,
+    ) {
         let change = SLEEPING.wrapping_sub(u64::from(was_searching) * SEARCHING);
         let mut lists = self.sleepers.lists.lock();
-        lists.asleep.push(runner.clone());
+        let position = if is_backup { 0 } else { lists.asleep.len() };
+        lists.asleep.insert(position, runner.clone());
         self.sleepers.counts.fetch_add(change, Relaxed);
         drop(lists);
         fence(SeqCst);

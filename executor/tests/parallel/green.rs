@@ -118,6 +118,29 @@ fn an_abort_or_a_shutdown_unwinds_both_closures() {
 }
 
 #[test]
+fn an_abort_reaches_a_closure_that_has_been_stolen_back_and_forth() {
+    fn pass_on(thefts: u32, waiting: &AtomicUsize) {
+        if thefts == 0 {
+            waiting.fetch_add(1, SeqCst);
+            return green::wait(pending());
+        }
+        join_with_theft(|| (), || pass_on(thefts - 1, waiting));
+    }
+
+    isolated(|| {
+        let runtime = runtime(2);
+        for thefts in 2..6 {
+            let waiting = Arc::new(AtomicUsize::new(0));
+            let theirs = waiting.clone();
+            let thread = spawn(&runtime, move || pass_on(thefts, &theirs));
+            eventually(|| waiting.load(SeqCst) == 1);
+            thread.abort();
+            assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+        }
+    });
+}
+
+#[test]
 fn green_threads_run_beside_a_computation() {
     isolated(|| {
         let (runtime, hog) = (runtime(2), Hog::default());

@@ -166,6 +166,15 @@ impl Strand<'_> {
         }
     }
 
+    fn help_with(&self, sighting: &Sighting) -> bool {
+        let part = Theft::new(sighting.lineage.theft.clone());
+        let run = || self.place.run_sighted(sighting, &part) == Some(true);
+        match self.place.outermost {
+            Some(outermost) => outermost.while_helping(&part, run),
+            None => run(),
+        }
+    }
+
     /// Looks for a while for a part of `theft`, and runs that. Returns false if the while runs out.
     fn help(&self, theft: &Theft, ask_to_advertise: bool) -> bool {
         let (scheduler, clock) = (self.place.scheduler, &self.place.scheduler.config.clock);
@@ -179,10 +188,8 @@ impl Strand<'_> {
                     }
                 });
             }
-            if let Some(sighting) = scheduler.sight(0, |lineage| lineage.is_within(theft))
-                && (self.place).run_sighted(&sighting, &Theft::new(sighting.lineage.theft.clone()))
-                    == Some(true)
-            {
+            let sighting = scheduler.sight(0, |lineage| lineage.is_within(theft));
+            if sighting.is_some_and(|it| self.help_with(&it)) {
                 return true;
             }
             let next_look = clock.now() + GAP;
@@ -225,13 +232,14 @@ impl Work for Thief {
 
 impl Thief {
     fn steal(&self, runner: &Runner) {
+        let (lineage, _computing) = (&self.sighting.lineage, Computing::begin());
+        let theft = Theft::new(lineage.theft.clone());
         let place = Place {
             scheduler: &self.scheduler,
             home: runner.index,
             floor: None,
+            outermost: lineage.suspender.map(|_| &*theft),
         };
-        let (lineage, _computing) = (&self.sighting.lineage, Computing::begin());
-        let theft = Theft::new(lineage.theft.clone());
         let mut stolen = None;
         let mut steal = || stolen = place.run_sighted(&self.sighting, &theft);
         match lineage.suspender {

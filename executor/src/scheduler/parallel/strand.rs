@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use corosensei::stack::Stack;
 
 use super::strands::StrandShared;
-use super::{Computing, Lineage};
+use super::{Computing, Lineage, Theft};
 use crate::frame::stack_position;
 use crate::scheduler::Scheduler;
 use crate::scheduler::offers::Level;
@@ -35,6 +35,8 @@ pub(super) struct Place<'a> {
     pub(super) home: usize,
     /// The lowest address of the room on its stack, once it has one.
     pub(super) floor: Option<usize>,
+    /// The stolen closure that the thread runs for a `Suspender`, beneath any that it helps with.
+    pub(super) outermost: Option<&'a Theft>,
 }
 
 #[inline(always)]
@@ -159,6 +161,7 @@ impl Scheduler {
             scheduler: self,
             home: own_worker.or_else(unused).unwrap_or(0),
             floor: None,
+            outermost: None,
         };
         place.enter(lineage, &mut |strand| {
             if own_worker.is_none() {

@@ -31,8 +31,10 @@ pub(crate) struct Theft {
 
 #[derive(Default)]
 struct Suspension {
-    /// The thief's, once the closure has suspended.
-    thief: Option<Waker>,
+    /// Those of the thieves on which the closure, or one that it has forked, has suspended.
+    thieves: Vec<Waker>,
+    /// The closure that its thief is helping with, on the same stack.
+    innermost: Option<Arc<Theft>>,
     owner: Option<Waker>,
     is_cancelled: bool,
 }
@@ -89,34 +91,58 @@ impl Theft {
 
     /// If it has, the owner would have suspended with it but for the theft, and so may do that.
     pub(super) fn has_suspended(&self) -> bool {
-        self.suspension.lock().thief.is_some()
+        !self.suspension.lock().thieves.is_empty()
+    }
+
+    /// For the thief: calls `help`, which runs the closure of `part` on top of this one.
+    pub(super) fn while_helping<R>(&self, part: &Arc<Self>, help: impl FnOnce() -> R) -> R {
+        let outer = self.suspension.lock().innermost.replace(part.clone());
+        let result = help();
+        self.suspension.lock().innermost = outer;
+        result
     }
 }
 
 #[allow(dead_code, reason = "only some features suspend")]
 impl Theft {
-    /// For the thief, when the closure has suspended: has `waker` woken if it is cancelled.
+    /// For the thief, when its stack has suspended: has `waker` woken for a cancellation.
+    ///
+    /// Every closure that has forked the suspended one waits for it, on whichever thread, and any of
+    /// their owners may be the one that a cancellation reaches.
     pub(crate) fn note_suspension(&self, waker: &Waker) {
-        let mut suspension = self.suspension.lock();
-        if suspension.thief.is_none() {
-            suspension.thief = Some(waker.clone());
+        let innermost = self.suspension.lock().innermost.clone();
+        for theft in innermost.as_deref().unwrap_or(self).lineage() {
+            let mut suspension = theft.suspension.lock();
+            if suspension.thieves.iter().any(|it| it.will_wake(waker)) {
+                // So it is with the rest.
+                return;
+            }
+            suspension.thieves.push(waker.clone());
+            let is_cancelled = suspension.is_cancelled;
             drop(suspension);
-            self.signal.notify();
+            theft.signal.notify();
+            if is_cancelled {
+                waker.wake_by_ref();
+            }
         }
     }
 
+    /// For the thief: whether what its stack is running has been cancelled.
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.suspension.lock().is_cancelled
+        let innermost = self.suspension.lock().innermost.clone();
+        let mut lineage = innermost.as_deref().unwrap_or(self).lineage();
+        lineage.any(|theft| theft.suspension.lock().is_cancelled)
     }
 
     /// For the owner, once the closure has suspended.
     pub(crate) fn poll_done(&self, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
         let mut suspension = self.suspension.lock();
         suspension.owner = Some(cx.waker().clone());
-        let is_news = cancel && !std::mem::replace(&mut suspension.is_cancelled, true);
-        let thief = suspension.thief.clone().filter(|_| is_news);
-        drop(suspension);
-        thief.into_iter().for_each(Waker::wake);
+        if cancel && !std::mem::replace(&mut suspension.is_cancelled, true) {
+            let thieves = suspension.thieves.clone();
+            drop(suspension);
+            thieves.into_iter().for_each(Waker::wake);
+        }
         match self.is_done() {
             true => Poll::Ready(()),
             false => Poll::Pending,
