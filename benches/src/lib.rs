@@ -10,6 +10,7 @@ mod green;
 pub mod harness;
 #[cfg(feature = "http")]
 mod http;
+mod parallel;
 mod reactor;
 mod runtimes;
 mod scheduler;
@@ -25,6 +26,7 @@ pub fn comparisons() -> Vec<Comparison> {
         reactor::comparisons,
         stalls::comparisons,
         fork::comparisons,
+        parallel::comparisons,
         frames::comparisons,
         compile_time::comparisons,
         green::comparisons,

@@ -8,7 +8,8 @@
 //! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | |
 //! | [`tls`] | Thread-locals that stay right after a move | |
 //! | `runtime`, `task` | The executor, with tokio's names | `runtime` (default) |
-//! | `fork` | Dividing a computation over the workers | `runtime` (default) |
+//! | `fork` | Dividing an async computation over the workers | `runtime` (default) |
+//! | `parallel` | The same for closures that borrow, and for rayon's iterators | `runtime` (default), `rayon` |
 //! | `green` | Blocking-style code that can wait on any future | `green` (default) |
 //! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` |
 //!
@@ -59,6 +60,8 @@ pub mod fork;
 pub mod green;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+#[cfg(feature = "runtime")]
+pub mod parallel;
 #[cfg(feature = "runtime")]
 pub mod task;
 

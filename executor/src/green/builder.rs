@@ -7,7 +7,7 @@ use super::fiber::Fiber;
 use super::stack::DEFAULT_SIZE;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
-use crate::job::{JoinHandle, Origin};
+use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime::{self, Handle};
 
 /// Starts a green thread that stays on the worker where it first runs.
@@ -122,6 +122,7 @@ pub(super) fn or_panic<H>(spawned: io::Result<H>) -> H {
 pub struct Builder {
     name: Option<Box<str>>,
     stack_size: usize,
+    priority: Option<Priority>,
 }
 
 impl Builder {
@@ -131,6 +132,7 @@ impl Builder {
         Self {
             name: None,
             stack_size: DEFAULT_SIZE,
+            priority: None,
         }
     }
 
@@ -144,6 +146,12 @@ impl Builder {
     /// the pages that are touched take memory.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = bytes;
+        self
+    }
+
+    /// Sets the priority, which the green thread would otherwise inherit from the work that spawns it.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
         self
     }
 
@@ -204,6 +212,7 @@ impl Builder {
             name: self.name,
             spawned_at: Location::caller(),
             stack_size: self.stack_size,
+            priority: self.priority,
         }
     }
 }
@@ -226,6 +235,7 @@ where
     T: Send + 'static,
 {
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
-    let fiber = Fiber::new(f, label, tether)?;
-    Ok(runtime.spawn_work(GreenThread(fiber), origin))
+    let priority = label.priority;
+    let work = GreenThread(Fiber::new(f, label, tether)?);
+    Ok(runtime.scheduler().spawn_with(work, origin, priority))
 }

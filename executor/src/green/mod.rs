@@ -24,6 +24,7 @@
 //! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
 
 mod blocking;
+mod branch;
 mod builder;
 mod cancel;
 mod family;
@@ -37,6 +38,7 @@ mod thread;
 mod turn;
 
 pub use blocking::Blocking;
+pub(crate) use branch::suspender;
 pub use builder::{Builder, spawn, spawn_migrating};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use suspend::{pinned, sleep, wait, yield_now};

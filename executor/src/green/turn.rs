@@ -26,6 +26,7 @@ pub(super) struct Label {
     pub(super) name: Option<Box<str>>,
     pub(super) spawned_at: &'static Location<'static>,
     pub(super) stack_size: usize,
+    pub(super) priority: Option<crate::job::Priority>,
 }
 
 /// What the scheduler has been told about where a green thread may resume.

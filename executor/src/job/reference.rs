@@ -32,6 +32,11 @@ impl Sighted<'_> {
         unsafe { self.0.route() }.is(Kind::Blocking)
     }
 
+    pub(crate) fn seems_background(&self) -> bool {
+        // SAFETY: the route's word is atomic, and valid in a vacant slot too.
+        unsafe { self.0.route() }.is_background()
+    }
+
     /// The result must not be dropped during the scan: vacating a slot may need the heap's lock.
     pub(crate) fn upgrade(self) -> Option<JobRef> {
         // SAFETY: rule 6.

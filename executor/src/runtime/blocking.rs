@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
 use super::{Handle, context};
-use crate::job::{Job, JoinHandle, Kind, Origin, Running, Work};
+use crate::job::{Job, JoinHandle, Kind, Origin, Priority, Running, Work};
 use crate::reactor::budget;
 use crate::scheduler::current;
 use crate::scheduler::threads::no_thread;
@@ -58,12 +58,14 @@ impl Handle {
         &self,
         function: F,
         origin: Origin,
+        priority: Option<Priority>,
     ) -> io::Result<JoinHandle<R>>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let (job, handle) = self.scheduler().create(Function(Some(function)), origin);
+        let (mut job, handle) = self.scheduler().create(Function(Some(function)), origin);
+        self.scheduler().prioritise(&mut job, priority);
         // tokio keeps a job that it had no thread for.
         self.send_to_thread(job).inspect_err(|_| handle.abort())?;
         Ok(handle)

@@ -80,7 +80,7 @@ fn in_scope<R>(handle: &Handle, is_block_on: bool, call: impl FnOnce() -> R) -> 
     call()
 }
 
-pub(super) fn is_in_block_on() -> bool {
+pub(crate) fn is_in_block_on() -> bool {
     CONTEXT.with(|context| context.scope.get().is_block_on)
 }
 

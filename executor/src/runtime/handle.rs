@@ -8,7 +8,7 @@ use std::pin::pin;
 use super::context::{self, EnterGuard, TryCurrentError};
 use super::start::Shared;
 use super::{Dump, RuntimeMetrics};
-use crate::job::{JoinHandle, Origin, Task, Work, is_bulky};
+use crate::job::{JoinHandle, Origin, Priority, Task, Work, is_bulky};
 use crate::scheduler::{Scheduler, current};
 use crate::sync::Arc;
 
@@ -109,7 +109,7 @@ impl Handle {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        match self.spawn_function(function, Origin::new(None, Location::caller())) {
+        match self.spawn_function(function, Origin::new(None, Location::caller()), None) {
             Ok(handle) => handle,
             Err(error) => panic!("{error}"),
         }
@@ -144,11 +144,25 @@ impl Handle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        self.spawn_future_with(future, origin, None)
+    }
+
+    #[inline(always)]
+    pub(crate) fn spawn_future_with<F>(
+        &self,
+        future: F,
+        origin: Origin,
+        priority: Option<Priority>,
+    ) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let scheduler = self.scheduler();
         if const { is_bulky::<F>() } {
             let future = Box::pin(future);
-            self.spawn_work(Task { future }, origin)
+            scheduler.spawn_with(Task { future }, origin, priority)
         } else {
-            self.spawn_work(Task { future }, origin)
+            scheduler.spawn_with(Task { future }, origin, priority)
         }
     }
 

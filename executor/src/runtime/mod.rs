@@ -24,7 +24,7 @@ pub use builder::Builder;
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
-pub(crate) use context::{current, try_current};
+pub(crate) use context::{current, is_in_block_on, try_current};
 pub use dump::Dump;
 pub use handle::Handle;
 pub use metrics::{RuntimeMetrics, WorkerMetrics};

@@ -10,16 +10,20 @@
 //! | pinned queue | its worker | its worker |
 //! | inbox | any thread, with jobs for this worker | its worker |
 //! | shared queue | other threads, and rings that overflow | every worker |
+//! | background queues | any thread, with background jobs | its worker and thieves, when they have no other job |
 //!
 //! A worker's own spawns, wakes and yields write only to that worker's memory. While it is stalled,
 //! others serve its queues: see `backup`.
 
+mod background;
 mod backup;
 mod clock;
 pub(crate) mod current;
 mod fork;
+mod heavy_fence;
 mod lifecycle;
 mod offers;
+mod parallel;
 mod park;
 #[cfg(dunlin_loom)]
 pub(crate) mod parts;
@@ -39,16 +43,20 @@ use std::collections::HashMap;
 
 pub(crate) use backup::Duty;
 pub(crate) use clock::{Clock, SystemClock};
-pub(crate) use fork::{Forker, Opening};
+pub(crate) use fork::{Forker, Opening, Stealable};
 pub(crate) use lifecycle::Stage;
-pub(crate) use offers::Stealable;
+#[allow(unused_imports, reason = "only some features suspend")]
+pub(crate) use parallel::Theft;
+pub(crate) use parallel::{Branch, CurrentStrand, Lineage, Suspender, in_turn, join_on_new_strand};
 pub(crate) use park::{reactor_parks, reactor_wakes};
 pub(crate) use queues::WorkerShared;
 pub(crate) use runner::RunnerShared;
 pub(crate) use vitals::{Phase, Tally, Vitals, Wait};
 pub(crate) use worker::WorkerInit;
 
+use self::background::Priorities;
 use self::lifecycle::Lifecycle;
+use self::parallel::Computations;
 use self::queue::Queue;
 use self::ring::Producer;
 use self::sleepers::Sleepers;
@@ -88,6 +96,8 @@ pub(crate) struct Scheduler {
     backups: Mutex<Vec<Arc<RunnerShared>>>,
     /// The worker whose queues backups serve next, or after the last, the shared queue.
     next_backup_source: CachePadded<Tally>,
+    computations: CachePadded<Computations>,
+    priorities: Priorities,
 }
 
 impl Scheduler {
@@ -113,6 +123,8 @@ impl Scheduler {
             stalled_workers: Tally::default(),
             backups: Mutex::default(),
             next_backup_source: CachePadded::default(),
+            computations: CachePadded::default(),
+            priorities: Priorities::default(),
             config,
         });
         *scheduler.outside.lock() = Some(scheduler.new_allocator());

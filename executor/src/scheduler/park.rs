@@ -137,6 +137,15 @@ impl Runner {
         }
     }
 
+    /// For a backup that has queued a job. One that ends its own sleep needs no second thread, as in
+    /// a worker's run-next slot, and `Scheduler::relieve` makes up for it if the backup gets stuck.
+    pub(super) fn unpark_or_notify(&self) {
+        match self.parker.is_sleeper.get() {
+            true => self.unpark(),
+            false => self.scheduler.sleepers.notify(),
+        }
+    }
+
     /// Wakes a sleeper for work that this runner will probably get to first: its run-next job, or a
     /// forked branch. Waking costs more than most such work, so after one hint there are no more
     /// until a thief has got something or a millisecond has passed. Should the runner block in the

@@ -26,6 +26,9 @@ unsafe impl Schedule for Scheduler {
 
     fn schedule_remotely(self: Arc<Self>, job: Job) {
         match self.destination(&job, || 0) {
+            worker if job.route().is_background() => {
+                self.queue_background(worker.or(job.route().worker()).unwrap_or(0), job);
+            }
             Some(worker) => self.workers[worker].send(job),
             None => self.inject([job]),
         }
@@ -39,9 +42,7 @@ impl Scheduler {
         work: W,
         origin: Origin,
     ) -> JoinHandle<W::Output> {
-        let (job, handle) = self.create(work, origin);
-        self.submit(job);
-        handle
+        self.spawn_with(work, origin, None)
     }
 
     /// Makes a job that the caller must queue or run.
@@ -72,7 +73,7 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    fn submit(&self, job: Job) {
+    pub(super) fn submit(&self, job: Job) {
         Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
@@ -108,6 +109,9 @@ impl Scheduler {
 impl Worker {
     #[inline(always)]
     fn queue_woken(&self, job: Job) {
+        if job.route().is_background() {
+            return self.runner.queue_woken_background(job);
+        }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
             None => self.push_next(job),
@@ -117,6 +121,9 @@ impl Worker {
     /// Queues a job that woke during its own poll.
     #[inline(always)]
     pub(super) fn requeue(&self, job: Job) {
+        if job.route().is_background() {
+            return self.runner.requeue_background(job);
+        }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
             None => self.push_last(job),
@@ -137,14 +144,16 @@ impl Runner {
     /// Queues any job behind those of the worker that this thread covers for.
     #[inline(never)]
     pub(super) fn queue_as_backup(&self, job: Job) {
+        if job.route().is_background() {
+            return self.queue_woken_background(job);
+        }
         let worker = self.destination(&job).unwrap_or(self.index);
         self.scheduler.workers[worker].send(job);
-        self.unpark();
-        self.scheduler.sleepers.notify();
+        self.unpark_or_notify();
     }
 
     #[inline(always)]
-    fn destination(&self, job: &Job) -> Option<usize> {
+    pub(super) fn destination(&self, job: &Job) -> Option<usize> {
         self.scheduler.destination(job, || self.random_worker())
     }
 }

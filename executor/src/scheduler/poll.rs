@@ -47,6 +47,12 @@ impl Runner {
     #[inline]
     fn receive(&self, job: &mut Job) {
         let route = job.route();
+        if route.is_background() {
+            self.begin_background_poll();
+            if route.stays_on(self.index) {
+                return;
+            }
+        }
         debug_assert_ne!(route.place(), Place::Pinned);
         if route.worker().is_some() {
             self.shared.vitals.moves.add(1);

@@ -1,12 +1,12 @@
-//! Spawns with a name.
+//! Spawns with a name or a priority.
 
 use std::io;
 use std::panic::Location;
 
-use crate::job::{JoinHandle, Origin};
+use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime::{self, Handle};
 
-/// Names a task, for dumps and stall reports.
+/// Names a task, for dumps and stall reports, or sets its priority.
 ///
 /// Its methods return `io::Result`, as tokio's do. Only a blocking job can fail to start, for want
 /// of a thread.
@@ -20,6 +20,7 @@ use crate::runtime::{self, Handle};
 #[derive(Clone, Debug, Default)]
 pub struct Builder<'a> {
     name: Option<&'a str>,
+    priority: Option<Priority>,
 }
 
 impl<'a> Builder<'a> {
@@ -31,7 +32,21 @@ impl<'a> Builder<'a> {
     /// Sets the name. The task keeps a copy.
     #[must_use]
     pub fn name(&self, name: &'a str) -> Self {
-        Self { name: Some(name) }
+        Self {
+            name: Some(name),
+            ..*self
+        }
+    }
+
+    /// Sets the priority, which the task would otherwise inherit from the work that spawns it.
+    ///
+    /// A blocking job has a thread of its own, so it only passes its priority on.
+    #[must_use]
+    pub fn priority(&self, priority: Priority) -> Self {
+        Self {
+            priority: Some(priority),
+            ..*self
+        }
     }
 
     /// As [`spawn`](super::spawn).
@@ -41,7 +56,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(runtime::current().spawn_future(future, self.origin()))
+        Ok(runtime::current().spawn_future_with(future, self.origin(), self.priority))
     }
 
     /// As [`Handle::spawn`].
@@ -51,7 +66,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(handle.spawn_future(future, self.origin()))
+        Ok(handle.spawn_future_with(future, self.origin(), self.priority))
     }
 
     /// As [`spawn_blocking`](super::spawn_blocking).
@@ -71,7 +86,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        handle.spawn_function(function, self.origin())
+        handle.spawn_function(function, self.origin(), self.priority)
     }
 
     #[track_caller]

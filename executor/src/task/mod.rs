@@ -19,4 +19,4 @@ pub use pinned::spawn_pinned;
 pub use spawn::{block_in_place, id, spawn, spawn_blocking, try_id};
 pub use suspend::{migrate_to, yield_now};
 
-pub use crate::job::{AbortHandle, Id, JoinError, JoinHandle};
+pub use crate::job::{AbortHandle, Id, JoinError, JoinHandle, Priority};

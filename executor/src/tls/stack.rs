@@ -53,6 +53,8 @@ pub(crate) struct StackState {
     mobility: Cell<Mobility>,
     /// The innermost scope that is open on the stack, or null. It is opaque here.
     pub(crate) innermost_scope: Cell<*const ()>,
+    /// The part of a parallel computation that the stack is in, or null. It is opaque here.
+    pub(crate) strand: Cell<*const ()>,
 }
 
 crate::thread_local! {
@@ -65,6 +67,7 @@ impl StackState {
         Self {
             mobility: Cell::new(Mobility::FREE),
             innermost_scope: Cell::new(ptr::null()),
+            strand: Cell::new(ptr::null()),
         }
     }
 
@@ -77,6 +80,7 @@ impl StackState {
                 crate::sync::cold_path();
                 self.mobility.swap(&running.mobility);
                 self.innermost_scope.swap(&running.innermost_scope);
+                self.strand.swap(&running.strand);
             }
         });
     }

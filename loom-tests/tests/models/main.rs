@@ -12,6 +12,8 @@ mod state;
 mod fork;
 mod green;
 mod migration;
+mod parallel;
+mod priority;
 mod rescue;
 mod shutdown;
 mod sleep;
