@@ -8,7 +8,7 @@ use super::isolated::{self, Isolation};
 use super::stack::DEFAULT_SIZE;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
-use crate::job::{JoinHandle, Origin};
+use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime::{self, Handle};
 
 /// Starts a green thread that has thread-locals of its own, and takes them along when it moves.
@@ -163,6 +163,7 @@ pub struct Builder {
     name: Option<Box<str>>,
     stack_size: usize,
     pub(super) isolation: Option<Isolation>,
+    priority: Option<Priority>,
 }
 
 impl Builder {
@@ -173,6 +174,7 @@ impl Builder {
             name: None,
             stack_size: DEFAULT_SIZE,
             isolation: None,
+            priority: None,
         }
     }
 
@@ -186,6 +188,12 @@ impl Builder {
     /// the pages that are touched take memory.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = bytes;
+        self
+    }
+
+    /// Sets the priority, which the green thread would otherwise inherit from the work that spawns it.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
         self
     }
 
@@ -272,6 +280,7 @@ impl Builder {
             name: self.name,
             spawned_at: Location::caller(),
             stack_size: self.stack_size,
+            priority: self.priority,
         }
     }
 }
@@ -295,6 +304,7 @@ where
     T: Send + 'static,
 {
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
-    let fiber = Fiber::new(f, label, tether)?.with_contract();
-    Ok(runtime.spawn_work(GreenThread(fiber), origin))
+    let priority = label.priority;
+    let work = GreenThread(Fiber::new(f, label, tether)?.with_contract());
+    Ok(runtime.scheduler().spawn_with(work, origin, priority))
 }

@@ -26,6 +26,7 @@
 //! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
 
 mod blocking;
+mod branch;
 mod builder;
 mod cancel;
 mod family;
@@ -40,6 +41,7 @@ mod thread;
 mod turn;
 
 pub use blocking::Blocking;
+pub(crate) use branch::suspender;
 pub use builder::{Builder, spawn, spawn_isolated, spawn_migrating};
 pub use isolated::{Isolation, isolation, on_own_thread};
 pub use scope::{Scope, ScopedJoinHandle, scope};

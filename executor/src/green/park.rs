@@ -21,12 +21,9 @@ impl Wake for Sleeper {
 pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     let sleeper = Arc::new(Sleeper::default());
     let waker = Waker::from(Arc::clone(&sleeper));
-    loop {
-        // Only the worker can refill tokio's budget, and the worker is what is being blocked.
-        if let Poll::Ready(output) = budget::unlimited(|| poll(&mut Context::from_waker(&waker))) {
-            return output;
-        }
-        // What the future waits for may be this worker's own timer, socket or task.
-        current::while_blocked(|| sleeper.0.wait(None));
-    }
+    // Only the worker can refill tokio's budget, and the worker is what is being blocked.
+    let poll = |cx: &mut Context<'_>| budget::unlimited(|| poll(cx));
+    current::wait_in_place(&mut Context::from_waker(&waker), poll, || {
+        sleeper.0.wait(None)
+    })
 }

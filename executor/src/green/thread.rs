@@ -46,6 +46,7 @@ where
     type Output = T;
 
     const KIND: Kind = Kind::Green;
+    const NEEDS_WORKER: bool = true;
 
     #[inline]
     fn resume(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {

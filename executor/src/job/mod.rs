@@ -34,6 +34,7 @@ mod id;
 mod join;
 mod origin;
 mod page;
+mod priority;
 mod reference;
 mod route;
 mod run;
@@ -51,6 +52,7 @@ pub(crate) use host::{Host, PanicHook, Schedule};
 pub use id::Id;
 pub use join::{AbortHandle, JoinHandle};
 pub(crate) use origin::Origin;
+pub use priority::Priority;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
@@ -64,6 +66,8 @@ pub(crate) trait Work: Send + 'static {
     type Output: 'static;
 
     const KIND: Kind;
+    /// Whether no backup can resume it, even while it is not pinned.
+    const NEEDS_WORKER: bool = false;
 
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output>;
 

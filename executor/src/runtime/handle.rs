@@ -8,7 +8,7 @@ use std::pin::pin;
 use super::context::{self, EnterGuard, TryCurrentError};
 use super::start::Shared;
 use super::{Dump, Id, RuntimeFlavor, RuntimeMetrics, carrier};
-use crate::job::{JoinHandle, Origin, Task, Work, is_bulky};
+use crate::job::{JoinHandle, Origin, Priority, Task, Work, is_bulky};
 use crate::scheduler::{Scheduler, current};
 use crate::sync::Arc;
 
@@ -123,7 +123,7 @@ impl Handle {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        match self.spawn_function(function, Origin::new(None, Location::caller())) {
+        match self.spawn_function(function, Origin::new(None, Location::caller()), None) {
             Ok(handle) => handle,
             Err(error) => panic!("{error}"),
         }
@@ -176,11 +176,25 @@ impl Handle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        self.spawn_future_with(future, origin, None)
+    }
+
+    #[inline(always)]
+    pub(crate) fn spawn_future_with<F>(
+        &self,
+        future: F,
+        origin: Origin,
+        priority: Option<Priority>,
+    ) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let scheduler = self.scheduler();
         if const { is_bulky::<F>() } {
             let future = Box::pin(future);
-            self.spawn_work(Task { future }, origin)
+            scheduler.spawn_with(Task { future }, origin, priority)
         } else {
-            self.spawn_work(Task { future }, origin)
+            scheduler.spawn_with(Task { future }, origin, priority)
         }
     }
 
@@ -206,12 +220,16 @@ impl Handle {
 /// Spawns on the current runtime, or else on the current tokio runtime.
 #[inline(always)]
 #[track_caller]
-pub(crate) fn spawn_future<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
+pub(crate) fn spawn_future<F>(
+    future: F,
+    origin: Origin,
+    priority: Option<Priority>,
+) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
     match context::try_current() {
-        Some(runtime) => runtime.spawn_future(future, origin),
+        Some(runtime) => runtime.spawn_future_with(future, origin, priority),
         None if const { is_bulky::<F>() } => carrier::spawn(Box::pin(future), origin),
         None => carrier::spawn(future, origin),
     }

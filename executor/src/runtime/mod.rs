@@ -32,7 +32,7 @@ pub(crate) use carrier::spawn_local;
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
-pub(crate) use context::{current, try_current};
+pub(crate) use context::{current, is_in_block_on, try_current};
 pub use dump::Dump;
 #[cfg(feature = "green")]
 pub(crate) use extension::Extension;

@@ -4,15 +4,17 @@
 //! polls it at once. A backup also queues jobs where the worker would have, at the back of its
 //! queues. So the jobs keep their order, whichever thread serves them and however often that changes.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use super::background::BACKGROUND_EVERY;
 use super::clock::Pacer;
 use super::queues::in_turn;
 use super::role::Role;
 use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
 use super::{Phase, RunnerShared, Scheduler, Stage, WorkerShared};
-use crate::job::Job;
+use crate::job::{Job, Place};
 use crate::reactor::Chooser;
 use crate::sync::Arc;
 
@@ -25,6 +27,8 @@ pub(crate) enum Duty {
     Reactor,
     /// Drive the reactor, and run jobs.
     Jobs,
+    /// Steal the closures of parallel computations, in place of a worker that must stay free.
+    Closures,
 }
 
 impl Scheduler {
@@ -53,14 +57,23 @@ impl Scheduler {
         if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
             self.sleepers.notify();
         }
+        self.notify_rescuer(worker);
+    }
+
+    /// Wakes a worker for the jobs of `worker` that no backup would run. An ordinary notification
+    /// could go to a backup, or be left to one that searches.
+    fn notify_rescuer(&self, worker: usize) {
+        if self.workers[worker].has_job_for_workers() {
+            self.notify_worker(|other| other != worker);
+        }
     }
 
     /// Makes a task of the oldest branch that a stalled runner offers, for threads that do not steal.
     pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
         // A shutdown sees the new task, for the runner cannot rest before the theft is over.
-        if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.offers.steal(it, self)) {
+        if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.steal_branch(it, self)) {
             let worker = &self.workers[worker];
-            worker.branches.edit(|jobs| jobs.push_front(job));
+            worker.branches_for(&job).insert(job, usize::MAX);
             worker.runner.signal.notify();
             self.sleepers.notify();
         }
@@ -130,11 +143,15 @@ impl Backup {
             runner.shared.begin_maintenance();
             self.maintain(duty())?;
         }
-        let Some(job) = self.take() else {
+        let Some(job) = self.take_by_priority() else {
             return ControlFlow::Break(Pause::Park);
         };
         if let Some(job) = runner.poll(job, tokio) {
+            let needs_worker = job.route().place() == Place::Preferably;
             runner.queue_as_backup(job);
+            if needs_worker {
+                runner.scheduler.notify_rescuer(runner.index);
+            }
         }
         ControlFlow::Continue(())
     }
@@ -155,6 +172,32 @@ impl Backup {
         ControlFlow::Continue(())
     }
 
+    fn take_by_priority(&self) -> Option<Job> {
+        if !self.runner.scheduler.uses_priorities() {
+            return self.take();
+        }
+        let passed_over = &self.runner.worker.background.passed_over;
+        let is_due = passed_over.advance() + 1 >= BACKGROUND_EVERY;
+        (is_due.then(|| self.take_background(true)).flatten())
+            .or_else(|| self.take())
+            .or_else(|| self.take_background(false))
+    }
+
+    /// A background job of a stalled worker.
+    fn take_background(&self, is_due: bool) -> Option<Job> {
+        let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
+        let (own, is_cancelling) = (&runner.worker.background, runner.is_cancelling.get());
+        own.passed_over.set(0);
+        in_turn(&own.next_rescued, workers.len(), |worker| {
+            let queues = &workers[worker].background;
+            let may_take = is_due || is_cancelling || queues.has_job_for_idle_backup();
+            let job = (may_take && workers[worker].is_stalled())
+                .then(|| queues.take_in_place(is_cancelling))??;
+            queues.spend_ration();
+            Some(job)
+        })
+    }
+
     /// A job of a stalled worker or of the shared queue, or else one that any thief could take.
     fn take(&self) -> Option<Job> {
         let scheduler = &self.runner.scheduler;
@@ -171,7 +214,7 @@ impl Backup {
                 .ring
                 .steal_up_to(1)
                 .next()
-                .or_else(|| worker.branches.pop())
+                .or_else(|| worker.branches.steal())
         };
         in_turn(
             &scheduler.next_backup_source,
@@ -188,7 +231,22 @@ impl Backup {
                 self.runner.end_search();
                 self.sleep();
             }
+            Duty::Closures => self.steal_closure_or_sleep(),
         }
+    }
+
+    /// The monitor wakes it while closures are on offer.
+    fn steal_closure_or_sleep(&self) {
+        let runner = &self.runner;
+        runner.end_search();
+        let Some(thief) = runner.search_for_closure() else {
+            return runner.sleep(None);
+        };
+        let thief = Cell::new(Some(thief));
+        runner.run_steps(|tokio| {
+            let _ended = thief.take().map(|thief| runner.poll(thief, tokio));
+            ControlFlow::Break(Pause::Park)
+        });
     }
 
     fn sleep(&self) {

@@ -195,6 +195,29 @@ pub(crate) fn keep_thread_alive() {
     });
 }
 
+/// Blocks in `sleep` until `poll` is ready. `sleep` returns once `cx` has been woken.
+pub(crate) fn wait_in_place<T>(
+    cx: &mut Context<'_>,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    sleep: impl Fn(),
+) -> T {
+    let hold = on_runner(|runner| Some(runner.scheduler.as_serial()?.hold_clock())).flatten();
+    loop {
+        let polled = match &hold {
+            Some(hold) => hold.poll(cx, &mut poll),
+            None => poll(cx),
+        };
+        if let Poll::Ready(output) = polled {
+            return output;
+        }
+        // What the future waits for may be this worker's own timer, socket or task.
+        while_blocked(|| {
+            hold.as_ref().inspect(|hold| hold.await_wake());
+            sleep();
+        });
+    }
+}
+
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
 /// and it may be covered for at once. `block` must not suspend the stack.
 pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {

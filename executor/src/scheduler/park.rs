@@ -85,7 +85,7 @@ impl Runner {
     /// Sleeps in `sleep` until there may be a job. That must return once the signal is notified.
     pub(super) fn park(&self, sleep: impl FnOnce()) -> Instant {
         let (scheduler, parker) = (&self.scheduler, &self.parker);
-        scheduler.add_sleeper(&self.shared, parker.is_searching.take());
+        scheduler.add_sleeper(&self.shared, parker.is_searching.take(), self.is_backup());
         parker.is_sleeper.set(true);
         self.shared.vitals.parks.add(1);
         // It is near enough to the present, and saves reading the clock.
@@ -134,6 +134,15 @@ impl Runner {
             self.parker.is_sleeper.set(false);
             self.scheduler.excuse_sleeper(&self.shared);
             self.shared.signal.notify();
+        }
+    }
+
+    /// For a backup that has queued a job. One that ends its own sleep needs no second thread, as in
+    /// a worker's run-next slot, and `Scheduler::relieve` makes up for it if the backup gets stuck.
+    pub(super) fn unpark_or_notify(&self) {
+        match self.parker.is_sleeper.get() {
+            true => self.unpark(),
+            false => self.scheduler.sleepers.notify(),
         }
     }
 

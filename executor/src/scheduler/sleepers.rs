@@ -17,7 +17,7 @@
 use super::{RunnerShared, Scheduler};
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU64, fence};
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Mutex, MutexGuard};
 
 const SLEEPING: u64 = 1;
 const SEARCHING: u64 = 1 << 32;
@@ -29,7 +29,8 @@ pub(super) struct Sleepers {
 }
 
 struct Lists {
-    /// The last to fall asleep has the warmest cache, and is notified first.
+    /// The last to fall asleep has the warmest cache, and is notified first. Backups come after
+    /// all workers, which can do more, and at less cost.
     asleep: Vec<Arc<RunnerShared>>,
     /// They count as searching, and have yet to learn that.
     notified: Vec<Arc<RunnerShared>>,
@@ -69,15 +70,20 @@ impl Sleepers {
 
     #[cold]
     fn notify_sleeper(&self) {
-        let mut lists = self.lists.lock();
+        let lists = self.lists.lock();
         if self.lack_searcher()
-            && let Some(sleeper) = lists.asleep.pop()
+            && let Some(last) = lists.asleep.len().checked_sub(1)
         {
-            lists.notified.push(sleeper.clone());
-            self.counts.fetch_add(SEARCHING - SLEEPING, Relaxed);
-            drop(lists);
-            sleeper.signal.notify();
+            self.wake(lists, last);
         }
+    }
+
+    fn wake(&self, mut lists: MutexGuard<'_, Lists>, position: usize) {
+        let sleeper = lists.asleep.remove(position);
+        lists.notified.push(sleeper.clone());
+        self.counts.fetch_add(SEARCHING - SLEEPING, Relaxed);
+        drop(lists);
+        sleeper.signal.notify();
     }
 
     /// Refuses when half of the workers search already. The limit need not be exact.
@@ -107,10 +113,16 @@ impl Sleepers {
 
 /// The runner's side.
 impl Scheduler {
-    pub(super) fn add_sleeper(&self, runner: &Arc<RunnerShared>, was_searching: bool) {
+    pub(super) fn add_sleeper(
+        &self,
+        runner: &Arc<RunnerShared>,
+        was_searching: bool,
+        is_backup: bool,
+    ) {
         let change = SLEEPING.wrapping_sub(u64::from(was_searching) * SEARCHING);
         let mut lists = self.sleepers.lists.lock();
-        lists.asleep.push(runner.clone());
+        let position = if is_backup { 0 } else { lists.asleep.len() };
+        lists.asleep.insert(position, runner.clone());
         self.sleepers.counts.fetch_add(change, Relaxed);
         drop(lists);
         fence(SeqCst);
@@ -124,6 +136,24 @@ impl Scheduler {
         self.look_again();
     }
 
+    /// Wakes a sleeper for work that only some workers can do, whoever searches already. Returns
+    /// whether there was one.
+    pub(super) fn notify_worker(&self, can_do_it: impl Fn(usize) -> bool) -> bool {
+        let sleepers = &self.sleepers;
+        let mut able = (0..self.workers.len())
+            .filter(|&worker| can_do_it(worker))
+            .peekable();
+        if sleepers.counts.load(Relaxed).is_multiple_of(SEARCHING) || able.peek().is_none() {
+            return false;
+        }
+        let lists = sleepers.lists.lock();
+        let position = able.find_map(|worker| {
+            let runner = &self.workers[worker].runner;
+            lists.asleep.iter().rposition(|it| Arc::ptr_eq(it, runner))
+        });
+        position.map(|it| sleepers.wake(lists, it)).is_some()
+    }
+
     /// Takes a runner that will not search off the lists, and passes on its notification.
     #[cold]
     pub(super) fn excuse_sleeper(&self, runner: &RunnerShared) {
@@ -133,8 +163,13 @@ impl Scheduler {
     }
 
     fn look_again(&self) {
-        if self.sleepers.lack_searcher() && self.work_waits() {
+        if !self.sleepers.lack_searcher() {
+            return;
+        }
+        if self.work_waits() {
             self.sleepers.notify();
+        } else if self.background_waits() {
+            self.notify_worker(|_| true);
         }
     }
 }

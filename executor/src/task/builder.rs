@@ -1,13 +1,13 @@
-//! Spawns with a name.
+//! Spawns with a name or a priority.
 
 use std::io;
 use std::panic::Location;
 
 use super::LocalSet;
-use crate::job::{JoinHandle, Origin};
+use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime::{self, Handle};
 
-/// Names a task, for dumps and stall reports.
+/// Names a task, for dumps and stall reports, or sets its priority.
 ///
 /// Its methods return `io::Result`, as tokio's do. Only a blocking job can fail to start, for want
 /// of a thread.
@@ -21,6 +21,7 @@ use crate::runtime::{self, Handle};
 #[derive(Clone, Debug, Default)]
 pub struct Builder<'a> {
     name: Option<&'a str>,
+    priority: Option<Priority>,
 }
 
 impl<'a> Builder<'a> {
@@ -32,7 +33,22 @@ impl<'a> Builder<'a> {
     /// Sets the name. The task keeps a copy.
     #[must_use]
     pub fn name(&self, name: &'a str) -> Self {
-        Self { name: Some(name) }
+        Self {
+            name: Some(name),
+            ..*self
+        }
+    }
+
+    /// Sets the priority, which the task would otherwise inherit from the work that spawns it.
+    ///
+    /// A blocking job has a thread of its own, so it only passes its priority on. A task that tokio
+    /// schedules has none: a local one, or one under plain tokio.
+    #[must_use]
+    pub fn priority(&self, priority: Priority) -> Self {
+        Self {
+            priority: Some(priority),
+            ..*self
+        }
     }
 
     /// As [`spawn`](super::spawn).
@@ -42,7 +58,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(runtime::spawn_future(future, self.origin()))
+        Ok(runtime::spawn_future(future, self.origin(), self.priority))
     }
 
     /// As [`Handle::spawn`].
@@ -52,7 +68,7 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(handle.spawn_future(future, self.origin()))
+        Ok(handle.spawn_future_with(future, self.origin(), self.priority))
     }
 
     /// As [`spawn_local`](super::spawn_local).
@@ -86,7 +102,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        runtime::spawn_function(function, self.origin())
+        runtime::spawn_function(function, self.origin(), self.priority)
     }
 
     /// As [`Handle::spawn_blocking`].
@@ -96,7 +112,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        handle.spawn_function(function, self.origin())
+        handle.spawn_function(function, self.origin(), self.priority)
     }
 
     #[track_caller]

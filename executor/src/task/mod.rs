@@ -25,7 +25,7 @@ pub use tokio::task::LocalEnterGuard;
 #[doc(no_inline)]
 pub use tokio::task::coop::{self, Unconstrained, consume_budget, unconstrained};
 
-pub use crate::job::{AbortHandle, Id, JoinError, JoinHandle};
+pub use crate::job::{AbortHandle, Id, JoinError, JoinHandle, Priority};
 
 /// The futures that this module's types return, where tokio has them.
 pub mod futures {

@@ -187,3 +187,40 @@ fn a_green_thread_keeps_its_thread_when_the_runtime_changes_callers() {
     runtime.block_on(green.unwrap()).unwrap();
     assert_eq!(drops.count(), 1);
 }
+
+#[test]
+fn background_tasks_wait_for_others_but_get_one_poll_in_32() {
+    let log = Log::new();
+    let work = |name, polls, log: Log<char>| async move {
+        for _ in 0..polls {
+            log.push(name);
+            yield_now().await;
+        }
+    };
+    current_thread().block_on(async {
+        let builder = dunlin::task::Builder::new().priority(dunlin::task::Priority::Background);
+        let child = work('b', 10, log.clone());
+        let background = builder.spawn(async { dunlin::spawn(child).await });
+        dunlin::spawn(work('f', 100, log.clone()));
+        background.unwrap().await.unwrap().unwrap();
+    });
+    let order = String::from_iter(log.take());
+    let runs = Vec::from_iter(order.split('b').map(str::len));
+    assert_eq!(runs[..4], [62, 31, 7, 0]);
+}
+
+#[test]
+fn a_join_of_closures_runs_them_in_turn() {
+    for runtime in [current_thread(), crate::seeded(0)] {
+        let log = Log::new();
+        let task = runtime.spawn(async move {
+            let step = |name| log.push((name, thread::current().id()));
+            dunlin::parallel::join(|| step('a'), || step('b'));
+            assert_eq!(
+                log.take(),
+                ['a', 'b'].map(|it| (it, thread::current().id()))
+            );
+        });
+        runtime.block_on(task).unwrap();
+    }
+}

@@ -53,7 +53,9 @@ fn a_park_hook_can_spawn() {
                 dunlin::spawn(async { sender.send(7) });
             }
         });
-        assert_eq!(builder.build().unwrap().block_on(receiver), Ok(7));
+        let runtime = builder.build().unwrap();
+        assert_eq!(runtime.block_on(receiver), Ok(7));
+        assert!(runtime.metrics().worker_park_count(0) > 0);
         assert!(unparks.load(SeqCst) > 0);
     }
 }

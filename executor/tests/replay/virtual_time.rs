@@ -6,6 +6,7 @@ use dunlin::task::{block_in_place, spawn_blocking, spawn_pinned, yield_now};
 use tokio::sync::oneshot;
 use tokio::time::{self, Instant, sleep, timeout};
 
+use crate::support::OnDrop;
 use crate::{Log, current_thread, millis, paused, secs, seeded};
 
 #[test]
@@ -99,6 +100,29 @@ fn a_second_block_on_holds_the_clock_while_it_can_run() {
             has_started.recv().unwrap();
             timeout(secs(2), is_done).await.unwrap().unwrap();
             thread.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_cancelled_green_threads_destructor_waits_in_virtual_time() {
+    for runtime in paused() {
+        runtime.block_on(async {
+            let body = || {
+                let _clean_up = OnDrop(|| {
+                    green::wait(async { sleep(secs(1000)).await });
+                    std::thread::sleep(millis(5));
+                });
+                green::wait(std::future::pending::<()>());
+            };
+            // SAFETY: it lends nothing to a thread-local.
+            let thread = unsafe { green::spawn(body) };
+            sleep(secs(1)).await;
+            let start = Instant::now();
+            thread.abort();
+            let ended = timeout(secs(1001), thread).await.unwrap();
+            assert!(ended.unwrap_err().is_cancelled());
+            assert_eq!(start.elapsed(), secs(1000));
         });
     }
 }

@@ -13,6 +13,8 @@ mod fork;
 mod green;
 mod isolated;
 mod migration;
+mod parallel;
+mod priority;
 mod rescue;
 mod serial;
 mod shutdown;

@@ -70,8 +70,9 @@ where
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {
             let is_serial = runtime.scheduler().is_serial();
+            let priority = label.priority;
             let work = Isolated::new(f, label, isolation, donor, stack, is_serial);
-            runtime.spawn_work(work, origin)
+            runtime.scheduler().spawn_with(work, origin, priority)
         }
         // The runtime is shutting down, and cancels this as it does any task that comes too late.
         None => {

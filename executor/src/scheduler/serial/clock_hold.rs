@@ -54,13 +54,18 @@ impl ClockHold {
         inner.change(|_| Status::Polling);
         let result = poll(&mut Context::from_waker(&Waker::from(inner.clone())));
         if result.is_pending() {
-            inner.set_thread_awaiting(true);
+            self.await_wake();
             inner.change(|status| match status {
                 Status::Polling => Status::Waiting,
                 _ => status,
             });
         }
         result
+    }
+
+    /// For a thread that blocks until the future's next wake.
+    pub(crate) fn await_wake(&self) {
+        self.0.as_ref().inspect(|it| it.set_thread_awaiting(true));
     }
 }
 

@@ -91,7 +91,6 @@ pub(crate) struct AsSerial<'a> {
 }
 
 impl Scheduler {
-    #[allow(dead_code, reason = "only some features ask")]
     pub(crate) fn is_serial(&self) -> bool {
         self.serial.is_some()
     }

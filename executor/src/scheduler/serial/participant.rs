@@ -84,7 +84,10 @@ impl Participant {
                         After::Nothing
                     }
                     Step::PollReactor => self.visit_reactor(|| _ = runner.poll_reactor()),
-                    Step::Park => self.visit_reactor(|| runner.sleep_in_reactor(Some(NAP))),
+                    Step::Park => self.visit_reactor(|| {
+                        runner.shared.vitals.parks.add(1);
+                        runner.sleep_in_reactor(Some(NAP));
+                    }),
                     Step::Nap => self.visit_reactor(|| {
                         runner.sleep(Some(NAP));
                         runner.poll_reactor();
@@ -278,7 +281,7 @@ impl Participant {
         let (owner, me) = (self.owner(), self.number);
         self.is_blocked.set(false);
         let is_overtaken = owner.edit(|state| {
-            state.members[me].wait = None;
+            (state.members[me].wait, state.members[me].is_awaiting) = (None, false);
             let is_overtaken = state.members[me].is_overtaken;
             if is_overtaken {
                 state.push(owner, Entry::Unblocked(me));

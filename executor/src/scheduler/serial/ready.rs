@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use crate::job::Job;
+use crate::scheduler::background::BACKGROUND_EVERY;
 
 /// In half of the seeded runs, one task in four is passed over all but once in this many times.
 /// Some races need one task to lag for many steps, which an even choice hardly ever gives.
@@ -50,6 +51,10 @@ pub(super) struct Twist {
 
 pub(super) struct Ready {
     queue: VecDeque<Entry>,
+    /// Empty in a seeded run, where a background job is merely slow.
+    background: VecDeque<Job>,
+    /// The polls since a background job's.
+    passed_over: u64,
     yielded: Vec<Job>,
     is_main_woken: bool,
     interval: u32,
@@ -74,6 +79,8 @@ impl Ready {
         });
         Self {
             queue: VecDeque::new(),
+            background: VecDeque::new(),
+            passed_over: 0,
             yielded: Vec::new(),
             is_main_woken: false,
             interval,
@@ -85,13 +92,16 @@ impl Ready {
     /// The number of ready jobs.
     pub(super) fn len(&self) -> usize {
         let is_job = |entry: &&Entry| matches!(entry, Entry::Job(_));
-        self.queue.iter().filter(is_job).count() + self.yielded.len()
+        self.queue.iter().filter(is_job).count() + self.background.len() + self.yielded.len()
     }
 
     #[inline]
     pub(super) fn push(&mut self, entry: Entry) {
         match entry {
             Entry::Main => self.is_main_woken = true,
+            Entry::Job(job) if job.route().is_background() && self.seeded.is_none() => {
+                self.background.push_back(job);
+            }
             _ => self.queue.push_back(entry),
         }
     }
@@ -108,7 +118,9 @@ impl Ready {
 
     pub(super) fn reactor_polled(&mut self) {
         self.polls_left = self.interval;
-        self.queue.extend(self.yielded.drain(..).map(Entry::Job));
+        let mut yielded = std::mem::take(&mut self.yielded);
+        yielded.drain(..).for_each(|job| self.push(Entry::Job(job)));
+        self.yielded = yielded;
         if std::mem::take(&mut self.is_main_woken) {
             match self.seeded {
                 None => self.queue.push_front(Entry::Main),
@@ -120,6 +132,7 @@ impl Ready {
     /// Puts the entries for which `is_late` holds behind the others.
     pub(super) fn postpone(&mut self, is_late: impl Fn(&Job) -> bool) {
         self.reactor_polled();
+        self.queue.extend(self.background.drain(..).map(Entry::Job));
         let is_late = |entry: &Entry| matches!(entry, Entry::Job(job) if is_late(job));
         self.queue.make_contiguous().sort_by_key(is_late);
         self.seeded = None;
@@ -127,13 +140,30 @@ impl Ready {
 
     #[inline]
     pub(super) fn choose(&mut self) -> Choice {
-        if self.queue.is_empty() && self.yielded.is_empty() && !self.is_main_woken {
-            return Choice::Nothing;
+        let is_idle = self.queue.is_empty() && self.yielded.is_empty() && !self.is_main_woken;
+        if is_idle || self.passed_over + 1 >= BACKGROUND_EVERY {
+            match self.background.pop_front() {
+                // The reactor may have other work to give, before the poll and after it.
+                Some(job) if is_idle && self.polls_left < self.interval => {
+                    self.background.push_front(job);
+                    return Choice::PollReactor;
+                }
+                Some(job) => {
+                    (self.passed_over, self.polls_left) = (0, 0);
+                    return Choice::Run(Entry::Job(job));
+                }
+                None if is_idle => return Choice::Nothing,
+                None => {}
+            }
         }
         let entry = match &mut self.seeded {
             _ if self.polls_left == 0 => None,
             None => self.queue.pop_front(),
             Some(seeded) => seeded.take(&mut self.queue),
+        };
+        self.passed_over = match self.background.is_empty() {
+            true => 0,
+            false => self.passed_over + u64::from(entry.is_some()),
         };
         match entry {
             Some(Entry::Main) => Choice::Run(Entry::Main),
@@ -189,7 +219,8 @@ impl Seeded {
     fn is_slow(&self, entry: &Entry) -> bool {
         let (kind, number) = entry.rank();
         let mix = |salt| Rng::with_seed(salt ^ number << 2 ^ u64::from(kind)).u8(..4);
-        self.slow.is_some_and(|salt| mix(salt) == 0)
+        matches!(entry, Entry::Job(job) if job.route().is_background())
+            || self.slow.is_some_and(|salt| mix(salt) == 0)
     }
 }
 

@@ -1,0 +1,151 @@
+//! What the owner of a stolen closure shares with its thief.
+
+use std::iter::successors;
+use std::task::{Context, Poll, Waker};
+
+use crate::reactor::Signal;
+use crate::scheduler::Tally;
+use crate::sync::atomic::AtomicBool;
+use crate::sync::atomic::Ordering::{Acquire, Release};
+use crate::sync::{Arc, Mutex};
+
+/// What a computation needs if its closures may suspend the stack that began it.
+pub(crate) trait Suspender: Sync {
+    /// For a thief: calls `branch` where it may suspend, and blocks meanwhile. It may also not call it.
+    fn run(&self, theft: &Theft, branch: &mut dyn FnMut());
+
+    /// For the owner: suspends until the closure has ended, unless it cannot suspend here.
+    fn wait(&self, theft: &Theft);
+}
+
+pub(crate) struct Theft {
+    /// The theft of the closure that forked this one, directly or not.
+    parent: Option<Arc<Theft>>,
+    ancestors: usize,
+    is_done: AtomicBool,
+    /// The owner blocks on this, and is woken for the end and for offers that it may take.
+    signal: Signal,
+    is_awaited: Tally,
+    suspension: Mutex<Suspension>,
+}
+
+#[derive(Default)]
+struct Suspension {
+    /// Those of the thieves on which the closure, or one that it has forked, has suspended.
+    thieves: Vec<Waker>,
+    /// The closure that its thief is helping with, on the same stack.
+    innermost: Option<Arc<Theft>>,
+    owner: Option<Waker>,
+    is_cancelled: bool,
+}
+
+impl Theft {
+    pub(super) fn new(parent: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self {
+            ancestors: parent.as_ref().map_or(0, |parent| parent.ancestors + 1),
+            parent,
+            is_done: AtomicBool::new(false),
+            signal: Signal::default(),
+            is_awaited: Tally::default(),
+            suspension: Mutex::default(),
+        })
+    }
+
+    /// Whether the outcome is there for the owner to take.
+    pub(super) fn is_done(&self) -> bool {
+        self.is_done.load(Acquire)
+    }
+
+    pub(super) fn finish(&self) {
+        self.is_done.store(true, Release);
+        self.signal.notify();
+        let owner = self.suspension.lock().owner.take();
+        owner.into_iter().for_each(Waker::wake);
+    }
+
+    /// For the owner: has it woken for offers from now on.
+    pub(super) fn ask_for_offers(&self) {
+        self.is_awaited.set(1);
+    }
+
+    pub(super) fn block(&self) {
+        self.signal.wait(None);
+    }
+
+    /// Wakes the owners that may take what this closure forks.
+    pub(super) fn wake_owners(&self) {
+        for theft in self.lineage().filter(|it| it.is_awaited.get() != 0) {
+            theft.is_awaited.set(0);
+            theft.signal.notify();
+        }
+    }
+
+    pub(super) fn is_within(&self, other: &Self) -> bool {
+        let peer = self.lineage().find(|it| it.ancestors <= other.ancestors);
+        peer.is_some_and(|peer| std::ptr::eq(peer, other))
+    }
+
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        successors(Some(self), |theft| theft.parent.as_deref())
+    }
+
+    /// If it has, the owner would have suspended with it but for the theft, and so may do that.
+    pub(super) fn has_suspended(&self) -> bool {
+        !self.suspension.lock().thieves.is_empty()
+    }
+
+    /// For the thief: calls `help`, which runs the closure of `part` on top of this one.
+    pub(super) fn while_helping<R>(&self, part: &Arc<Self>, help: impl FnOnce() -> R) -> R {
+        let outer = self.suspension.lock().innermost.replace(part.clone());
+        let result = help();
+        self.suspension.lock().innermost = outer;
+        result
+    }
+}
+
+#[allow(dead_code, reason = "only some features suspend")]
+impl Theft {
+    /// For the thief, when its stack has suspended: has `waker` woken for a cancellation.
+    ///
+    /// Every closure that has forked the suspended one waits for it, on whichever thread, and any of
+    /// their owners may be the one that a cancellation reaches.
+    pub(crate) fn note_suspension(&self, waker: &Waker) {
+        let innermost = self.suspension.lock().innermost.clone();
+        for theft in innermost.as_deref().unwrap_or(self).lineage() {
+            let mut suspension = theft.suspension.lock();
+            if suspension.thieves.iter().any(|it| it.will_wake(waker)) {
+                // So it is with the rest.
+                return;
+            }
+            suspension.thieves.push(waker.clone());
+            let is_cancelled = suspension.is_cancelled;
+            drop(suspension);
+            theft.signal.notify();
+            if is_cancelled {
+                waker.wake_by_ref();
+            }
+        }
+    }
+
+    /// For the thief: whether what its stack is running has been cancelled.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        let innermost = self.suspension.lock().innermost.clone();
+        let mut lineage = innermost.as_deref().unwrap_or(self).lineage();
+        lineage.any(|theft| theft.suspension.lock().is_cancelled)
+    }
+
+    /// For the owner, once the closure has suspended.
+    pub(crate) fn poll_done(&self, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
+        let mut suspension = self.suspension.lock();
+        suspension.owner = Some(cx.waker().clone());
+        if cancel && !std::mem::replace(&mut suspension.is_cancelled, true) {
+            let thieves = suspension.thieves.clone();
+            drop(suspension);
+            thieves.into_iter().for_each(Waker::wake);
+        }
+        match self.is_done() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    }
+}
