@@ -23,10 +23,13 @@ use serde_json::{Value, json};
 use std::io::{self, Read};
 use std::time::Duration;
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 
 /// How long the requests in flight get to finish after a signal.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+/// How long a new instance waits for the address, which the last one may still have.
+const RETRY_LIMIT: Duration = Duration::from_secs(30);
 /// The most that one upload may unpack to.
 const UNPACKED_LIMIT: usize = 1 << 30;
 
@@ -48,9 +51,11 @@ pub(crate) async fn main() -> io::Result<()> {
 
     let signal = stop_signal()?.shared();
     let address = std::env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
-    let listener = TcpListener::bind(&address).await.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-    })?;
+    let listener = retry_while_in_use(|| TcpListener::bind(&address))
+        .await
+        .map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+        })?;
     tracing::info!("listening on {}", listener.local_addr()?);
 
     let server = dunlin::hyper::serve(listener, app).with_graceful_shutdown(signal.clone());
@@ -62,6 +67,22 @@ pub(crate) async fn main() -> io::Result<()> {
     tokio::select! {
         drained = server => drained,
         () = out_of_patience => Err(io::Error::other("requests were still running at the drain limit")),
+    }
+}
+
+async fn retry_while_in_use<T, F>(mut attempt: impl FnMut() -> F) -> io::Result<T>
+where
+    F: Future<Output = io::Result<T>>,
+{
+    let deadline = Instant::now() + RETRY_LIMIT;
+    loop {
+        match attempt().await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                tracing::warn!("{error}; trying again");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 
@@ -193,4 +214,29 @@ async fn metrics() -> String {
     // The format wants the lines of one metric together.
     lines.sort();
     lines.join("\n") + "\n"
+}
+
+/// In virtual time, these take milliseconds.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[dunlin::test(start_paused = true)]
+    async fn the_retry_gives_up_after_thirty_seconds() {
+        let taken = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, start) = (taken.local_addr().unwrap(), Instant::now());
+        let outcome = retry_while_in_use(|| TcpListener::bind(address)).await;
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::AddrInUse);
+        assert_eq!(start.elapsed(), Duration::from_secs(30));
+    }
+
+    #[dunlin::test(seeds = 20)]
+    async fn the_retry_outlasts_a_drain() -> io::Result<()> {
+        let last_instance = dunlin::spawn(tokio::time::sleep(DRAIN_LIMIT));
+        let bind = async || match last_instance.is_finished() {
+            true => Ok(()),
+            false => Err(io::ErrorKind::AddrInUse.into()),
+        };
+        retry_while_in_use(bind).await
+    }
 }

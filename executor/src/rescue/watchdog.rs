@@ -14,9 +14,9 @@ use crate::reactor::has_sources;
 use crate::scheduler::{Activity, AsSerial, Scheduler};
 use crate::sync::{Arc, Mutex};
 
-const TICK: Duration = Duration::from_millis(100);
-/// How long a poll keeps the others waiting: in `block_in_place`, in the kernel, and at all.
-const ANNOUNCED: Duration = Duration::from_millis(20);
+const TICK: Duration = Duration::from_millis(20);
+/// How long a poll keeps the others waiting: one that may block, any other in the kernel, and at all.
+const MAY_BLOCK: Duration = Duration::from_millis(20);
 const BLOCKED: Duration = Duration::from_secs(1);
 const COMPUTING: Duration = Duration::from_secs(10);
 /// How long a seeded run waits for threads that the runtime does not know, before it is a deadlock.
@@ -50,7 +50,7 @@ impl Watchdog {
         self.probes.lock().insert(number, probe);
     }
 
-    /// Returns when all that is left of the shutdown is to stop tokio. `dump` lists the tasks.
+    /// Returns at the end of the shutdown. `dump` lists the tasks.
     pub(crate) fn run(&self, scheduler: &Arc<Scheduler>, dump: impl Fn() -> String) {
         let serial = scheduler.as_serial().expect("only those have a watchdog");
         let begin = |activity| Spell {
@@ -67,18 +67,24 @@ impl Watchdog {
                 spell = begin(activity);
             }
             let look_again = match activity {
-                Activity::Finished => return,
+                // Its caller drops tokio's tasks, on the thread that ran them.
+                Activity::Drained if serial.config().is_current_thread => return,
+                Activity::Drained => return serial.stop_tokio(None),
+                Activity::Stuck => {
+                    serial.stop_tokio(None);
+                    None
+                }
                 Activity::Resting => None,
                 Activity::Busy { .. } => Some(TICK),
                 Activity::Running {
                     step,
-                    is_announced: true,
+                    may_block: true,
                     ..
                 } => {
-                    if spell.since.elapsed() >= ANNOUNCED {
+                    if spell.since.elapsed() >= MAY_BLOCK {
                         serial.overtake(step);
                     }
-                    Some(ANNOUNCED)
+                    Some(TICK)
                 }
                 Activity::Running { step, thread, .. } => {
                     if self.is_stuck(thread, &mut spell) {

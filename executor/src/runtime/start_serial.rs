@@ -12,7 +12,7 @@ use crate::reactor::Reactors;
 use crate::rescue::Watchdog;
 use crate::scheduler::threads::{Afterwards, Body};
 use crate::scheduler::{Participants, SerialConfig};
-use crate::sync::{Arc, LOOM};
+use crate::sync::{Arc, LOOM, Mutex};
 
 /// tokio's default.
 const EVENT_INTERVAL: u32 = 61;
@@ -57,42 +57,57 @@ pub(super) fn start_tokio(
 
 struct Threads {
     handle: Handle,
-    watchdog: Option<Arc<Watchdog>>,
+    config: SerialConfig,
+    watchdog: Arc<Watchdog>,
+    is_watched: Mutex<bool>,
+}
+
+impl Threads {
+    fn start_watchdog(&self) -> io::Result<()> {
+        let mut is_watched = self.is_watched.lock();
+        if *is_watched || LOOM {
+            return Ok(());
+        }
+        let (handle, watchdog) = (self.handle.clone(), self.watchdog.clone());
+        let watch = move || {
+            handle.scheduler().adopt_thread();
+            watchdog.run(handle.scheduler(), || handle.dump().to_string());
+            Afterwards::Exit
+        };
+        // It may drop tokio's tasks, so it needs the stack of a thread that runs them.
+        let scheduler = self.handle.scheduler();
+        (scheduler.threads).spawn("dunlin-watchdog", scheduler.stack_size(), watch)?;
+        *is_watched = true;
+        Ok(())
+    }
 }
 
 impl Participants for Threads {
     fn start(&self, worker: Option<usize>, body: Body) -> io::Result<()> {
+        self.start_watchdog()?;
         self.handle.spawn_thread(worker, body)
     }
 
     fn attach(&self, number: usize) {
-        self.watchdog.as_ref().inspect(|it| it.attach(number));
+        // The caller of a current-thread runtime is never overtaken, and comes here often.
+        if number > 0 || !self.config.is_current_thread {
+            self.watchdog.attach(number);
+        }
     }
 }
 
-/// The workers start at their first steps.
+/// The workers start at their first steps, and with them the watchdog, unless it is needed sooner.
 pub(super) fn open(handle: &Handle, watchdog: Arc<Watchdog>) -> io::Result<()> {
-    let scheduler = handle.scheduler();
-    let serial = scheduler.as_serial().expect("it has a `SerialConfig`");
-    let config = serial.config();
-    let watchdog =
-        Some(watchdog).filter(|_| !LOOM && (config.is_seeded || !config.is_current_thread));
-    serial.open(Arc::new(Threads {
+    let serial = (handle.scheduler().as_serial()).expect("it has a `SerialConfig`");
+    let threads = Arc::new(Threads {
         handle: handle.clone(),
-        watchdog: watchdog.clone(),
-    }));
-    let (Some(watchdog), handle) = (watchdog, handle.clone()) else {
-        return Ok(());
-    };
-    let watch = move || {
-        let scheduler = handle.scheduler();
-        scheduler.adopt_thread();
-        watchdog.run(scheduler, || handle.dump().to_string());
-        if let Some(serial) = scheduler.as_serial().filter(|_| !config.is_current_thread) {
-            serial.stop_tokio(None);
-        }
-        Afterwards::Exit
-    };
-    // It drops tokio's tasks, so it needs the stack of a thread that runs them.
-    (scheduler.threads).spawn("dunlin-watchdog", scheduler.stack_size(), watch)
+        config: serial.config(),
+        watchdog,
+        is_watched: Mutex::new(false),
+    });
+    serial.open(threads.clone());
+    match threads.config.is_seeded || !threads.config.is_current_thread {
+        true => threads.start_watchdog(),
+        false => Ok(()),
+    }
 }

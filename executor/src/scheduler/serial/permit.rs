@@ -50,6 +50,7 @@ pub(super) struct State {
     pub(super) holder: Option<usize>,
     /// The holder waits in the reactor, and has not been told to stop.
     pub(super) is_parked: bool,
+    pub(super) is_green_step: bool,
     /// How many steps have been given out.
     pub(super) steps: u64,
     /// How many of those were naps.
@@ -94,6 +95,7 @@ impl State {
             members: Vec::new(),
             holder: None,
             is_parked: false,
+            is_green_step: false,
             steps: 0,
             naps: 0,
             stage: Stage::Polling,
@@ -162,6 +164,7 @@ impl State {
         };
         self.holder = Some(thread);
         self.is_parked = matches!(step, Step::Park | Step::Nap);
+        self.is_green_step = matches!(&step, Step::Poll(job, _) if job.route().is(Kind::Green));
         self.steps += 1;
         self.naps += u64::from(matches!(step, Step::Nap));
         self.members[thread].step = Some(step);
@@ -268,7 +271,8 @@ impl State {
         let route = job.route();
         if owner.config().is_current_thread {
             return match route.is(Kind::Green) || !self.has_caller {
-                true => self.only(owner, 1),
+                true if route.place() != Place::Anywhere => self.only(owner, 1),
+                true => (self.only(owner, 1)).or_else(|_| self.any_backup(owner).ok_or(1)),
                 false => Ok(CALLER),
             };
         }

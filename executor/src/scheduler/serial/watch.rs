@@ -14,31 +14,39 @@ pub(crate) enum Activity {
     Running {
         step: u64,
         thread: usize,
-        is_announced: bool,
+        /// It has said that it blocks, or it is a green thread with no seed to keep to.
+        may_block: bool,
     },
     /// As `Running`, but nobody could.
-    Busy { step: u64 },
+    Busy {
+        step: u64,
+    },
     /// Nothing is ready, not even one of tokio's tasks, and no poll is in progress.
-    Parked { step: u64, progress: u64 },
+    Parked {
+        step: u64,
+        progress: u64,
+    },
     /// Nothing is ready, and a paused clock waits for work that runs without the permit.
-    Held { step: u64 },
-    /// All that is left of a shutdown is to stop tokio, on which blocked polls may be waiting.
-    Finished,
+    Held {
+        step: u64,
+    },
+    /// All that is left of a shutdown is polls that block, and may be waiting on tokio.
+    Stuck,
+    Drained,
 }
 
 impl AsSerial<'_> {
     pub(crate) fn activity(self) -> Activity {
         self.edit(|state| {
-            let (step, is_open) = (state.steps, state.stage == Stage::Polling);
+            let step = state.steps;
             let Some(thread) = state.holder else {
                 let mut overtaken = state.members.iter().filter(|it| it.is_overtaken).peekable();
                 let only_waits = overtaken.peek().is_some()
                     && overtaken.all(|it| it.wait != Some(Wait::CleanUp));
-                return match state.stage == Stage::Drained
-                    || !is_open && !state.is_sweeping && only_waits
-                {
-                    true => Activity::Finished,
-                    false => Activity::Resting,
+                return match state.stage {
+                    Stage::Drained => Activity::Drained,
+                    Stage::Cancelling if !state.is_sweeping && only_waits => Activity::Stuck,
+                    _ => Activity::Resting,
                 };
             };
             let (member, is_current_thread) =
@@ -58,7 +66,8 @@ impl AsSerial<'_> {
                 false => Activity::Running {
                     step,
                     thread,
-                    is_announced: member.wait.is_some(),
+                    may_block: member.wait.is_some()
+                        || state.is_green_step && !self.config().is_seeded,
                 },
             }
         })

@@ -80,6 +80,31 @@ fn others_go_on_while_it_blocks_in_place() {
 }
 
 #[test]
+fn a_std_lock_may_be_held_across_a_suspension() {
+    isolated(|| {
+        let flavours = [
+            Builder::new_current_thread(),
+            Builder::new_current_thread().start_paused(true).clone(),
+            Builder::new().worker_threads(1).start_paused(true).clone(),
+        ];
+        for mut flavour in flavours {
+            let (runtime, count) = (flavour.build().unwrap(), Arc::new(Mutex::new(0)));
+            let add = |count: Arc<Mutex<u32>>| {
+                spawn(&runtime, move || {
+                    let mut count = count.lock().unwrap();
+                    green::wait(dunlin::spawn(task::yield_now())).unwrap();
+                    *count += 1;
+                })
+            };
+            for adder in [(); 4].map(|()| add(count.clone())) {
+                runtime.block_on(adder).unwrap();
+            }
+            assert_eq!(*count.lock().unwrap(), 4);
+        }
+    });
+}
+
+#[test]
 fn a_shutdown_unwinds_it() {
     isolated(|| {
         for mut flavour in [Builder::new(), Builder::new_current_thread()] {
