@@ -156,7 +156,10 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         let mut enter_depth = usize::MAX;
         if !ISOLATED {
             overflow::watch_this_thread(barrier);
-            enter_depth = runtime::enter_depth(barrier);
+            // Without a contract, no other work gets the thread, and so none could see a guard.
+            if self.control.has_contract {
+                enter_depth = runtime::enter_depth(barrier);
+            }
             self.parked_state.exchange(barrier);
         }
         let turn = Turn {

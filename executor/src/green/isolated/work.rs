@@ -230,6 +230,9 @@ where
     type Output = T;
 
     const KIND: Kind = Kind::Green;
+    // A backup can resume it. But the thief of one of its closures blocks while that waits, perhaps
+    // for pinned work, so no worker may be that thief.
+    const NEEDS_WORKER: bool = true;
 
     #[inline]
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {

@@ -1,6 +1,7 @@
 //! What holds however a green thread is isolated. The module's name says which way this copy tests.
 
 mod cancellation;
+mod closures;
 #[cfg(target_os = "linux")]
 mod limits;
 mod locks;
