@@ -10,6 +10,7 @@ use super::role::Role;
 use super::runner::Runner;
 use super::threads::Afterwards;
 use crate::job::{Kind, Place, Running};
+use crate::tls::stack::{self, NoSuspending};
 
 /// The index of the worker that this thread is, or covers for.
 pub(crate) fn worker_index() -> Option<usize> {
@@ -153,13 +154,15 @@ pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), 
             Role::Serial(thread) => !thread.is_backup() && thread.runner.index == target,
             _ => false,
         };
-        (role.active_runner().is_some(), is_there)
+        // To a caller that only polls its own future, the running job is another runtime's.
+        let is_caller = matches!(role, Role::Serial(thread) if thread.worker_index().is_none());
+        (role.active_runner().is_some() && !is_caller, is_there)
     });
     let moves = Running::with(|running| {
         let is_green = running.is_some_and(|it| it.route().is(Kind::Green));
         if !takes_jobs
             && is_green
-            && let Some(proxy) = Proxy::current()
+            && let Some(proxy) = Proxy::current().filter(|proxy| !proxy.is_blocked)
         {
             return Ok(proxy.move_to(target));
         }
@@ -219,8 +222,13 @@ pub(crate) fn wait_in_place<T>(
 }
 
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
-/// and it may be covered for at once. `block` must not suspend the stack.
+/// and it may be covered for at once. The stack cannot suspend meanwhile.
 pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
+    let reason = &NoSuspending("inside a call that blocks its worker");
+    stack::forbidding(reason, || announce_block(block))
+}
+
+fn announce_block<R>(block: impl FnOnce() -> R) -> R {
     struct Announced<'a>(&'a Runner, Option<Wait>);
 
     impl Drop for Announced<'_> {
@@ -231,7 +239,7 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
 
     Role::with(|role| {
         let Some(runner) = role.runner() else {
-            return block();
+            return Proxy::while_blocked(block);
         };
         let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
         let _announced = Announced(runner, vitals.wait());

@@ -25,6 +25,8 @@ enum Lent {
 pub(super) struct Proxy {
     pub(super) worker: usize,
     pub(super) workers: usize,
+    /// It is in a call that cannot suspend, so no poll would take the job anywhere.
+    pub(super) is_blocked: bool,
     /// Where the job is to be polled next.
     destination: Option<usize>,
 }
@@ -47,6 +49,7 @@ impl LentRole {
         Self(Lent::Proxy(Proxy {
             worker: super::current::worker_index().unwrap_or(0),
             workers: super::current::worker_count().unwrap_or(1),
+            is_blocked: false,
             destination: None,
         }))
     }
@@ -92,6 +95,26 @@ impl Role<'_> {
 impl Proxy {
     pub(super) fn current() -> Option<Self> {
         PROXY.try_with(Cell::get).ok().flatten()
+    }
+
+    /// Runs `block`, during which this thread, if it is a proxy, takes no request to move.
+    pub(super) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
+        struct Restore(Proxy);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                PROXY.set(Some(self.0));
+            }
+        }
+
+        let _restore = Self::current().map(|proxy| {
+            PROXY.set(Some(Self {
+                is_blocked: true,
+                ..proxy
+            }));
+            Restore(proxy)
+        });
+        block()
     }
 
     /// Returns whether the job must be polled again to get to `target`.
