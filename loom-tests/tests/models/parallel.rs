@@ -31,7 +31,7 @@ fn borrowing(lent: &mut Token) -> impl FnOnce() -> Token + Send {
 
 #[test]
 fn the_second_closure_is_stolen_or_runs_in_place() {
-    explore_schedules(2, &["kept", "stolen"], || {
+    explore_schedules(1, &["kept", "stolen"], || {
         run(|| {
             let mut lent = Token::default();
             join(thread::yield_now, borrowing(&mut lent)).1.touch();

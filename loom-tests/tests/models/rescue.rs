@@ -101,9 +101,12 @@ fn a_spawn_reaches_a_backup_that_is_falling_asleep() {
 #[test]
 fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
     explore_schedules(2, &["begun by the worker", "begun by the backup"], || {
+        let gate = Gate::default();
         let (runtime, backup) = parked(|| {
             let runtime = runtime(1);
             let monitor = Monitor(runtime.handle().clone());
+            // A worker that slept would get the notification instead.
+            stall(&runtime, &gate, 0);
             loom::thread::yield_now();
             let backup = monitor.appoint(0);
             (runtime, backup)
@@ -117,6 +120,7 @@ fn a_dismissed_backup_leaves_no_job_and_no_notification_behind() {
             yield_now().await;
             token.touch();
         });
+        gate.open();
         backup.dismiss();
         runtime.block_on(task).unwrap();
         finish(runtime);
