@@ -215,18 +215,16 @@ async fn accept_all<L: Listener, Kind>(
     let mut turn = 0;
     loop {
         let (stream, peer) = accept(&mut listener, &runtime, turn).await?;
-        turn = (turn + 1) % runtime.worker_count();
         match app.connect(peer).await {
             Ok(service) => {
                 let stream = Liveness::new(stream, header_timeout);
                 let future = connection(stream, service, protocols.clone(), draining.clone());
-                runtime.spawn_work(
-                    Task { future },
-                    Origin::new(Some("http connection"), caller),
-                );
+                let origin = Origin::new(Some("http connection"), caller);
+                (runtime.scheduler()).spawn_for_socket(turn, Task { future }, origin);
             }
             Err(error) => tracing::warn!("no service for a connection: {error}"),
         }
+        turn = (turn + 1) % runtime.worker_count();
     }
 }
 
@@ -236,6 +234,7 @@ async fn connection(
     protocols: Protocols,
     draining: watch::Receiver<()>,
 ) {
+    current::keep_reactor();
     let (stream, service) = (
         TokioIo::new(Gathering(stream)),
         TowerToHyperService::new(service),

@@ -4,6 +4,8 @@ use std::mem::ManuallyDrop;
 
 use tokio::runtime::{EnterGuard, Handle};
 
+use super::shown::last_number;
+
 /// tokio's guard, without its borrow.
 ///
 /// Neither making nor dropping it is inlined: a stack may move between two guards, and must not
@@ -27,6 +29,14 @@ impl Entered {
         let is_too_late =
             Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
         (!is_too_late).then(|| Self::new(handle))
+    }
+
+    /// Whether no later guard is alive, so that this one may be dropped.
+    #[inline(never)]
+    pub(super) fn is_on_top(&self) -> bool {
+        let next = Handle::try_current().map(|current| last_number(&current.enter()));
+        let depths = last_number(&*self.0).zip(next.ok().flatten());
+        depths.is_some_and(|(own, next)| own + 1 == next)
     }
 }
 

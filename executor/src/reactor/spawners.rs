@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::runtime::Handle;
 
 use super::census::Mark;
-use super::{Entered, Reactor, Reactors};
+use super::{Entered, Reactor, Reactors, Rotation};
 use crate::job::ignore_panic;
 use crate::sync::Mutex;
 
-type Line = &'static Location<'static>;
+pub(super) type Line = &'static Location<'static>;
 
 fn key(line: Line) -> usize {
     std::ptr::from_ref(line).addr()
@@ -30,7 +30,7 @@ pub(super) struct Spawners {
 
 impl Reactors {
     #[cold]
-    fn note_spawner(&self, line: Line) {
+    pub(super) fn note_spawner(&self, line: Line) {
         let mut lines = self.spawners.lines.lock();
         if let Err(position) = lines.binary_search(&key(line)) {
             lines.insert(position, key(line));
@@ -77,19 +77,26 @@ impl Reactors {
             return pool.block_on(future);
         }
         usual.block_on(async {
-            // The guard stays between polls, because the future may hold one of its own on top.
-            let mut pool = None;
+            // The guards stay between polls, because the future may hold one of its own on top.
+            let (mut pool, mut rotation) = (None, Rotation::new(self, 0, line));
             std::future::poll_fn(|cx| {
                 if pool.is_none()
                     && let Some(handle) = self.pool_for(line)
                     && may_switch()
-                    && super::is_current(usual)
+                    && (rotation.as_ref()).map_or_else(|| super::is_current(usual), Rotation::is_on_top)
                 {
+                    rotation = None;
                     pool = Some(Entered::new(handle));
                 }
-                match pool {
-                    Some(_) => future.as_mut().poll(cx),
-                    None => self.watch(line, || future.as_mut().poll(cx)),
+                let mut poll = || future.as_mut().poll(cx);
+                match rotation.take().map(|it| it.begin_poll(self)) {
+                    Some(polling) => {
+                        let result = poll();
+                        rotation = polling.end();
+                        result
+                    }
+                    None if pool.is_some() => poll(),
+                    None => self.watch(line, poll),
                 }
             })
             .await
@@ -151,6 +158,12 @@ impl<'a> Chooser<'a> {
             (Err(_), Some(_)) => ignore_panic(|| *pool = None),
             _ => {}
         }
+    }
+
+    /// For a poll that has been prepared. `None` if it is to see the pool.
+    pub(crate) fn rotation(&self, reactor: usize, line: Line) -> Option<Rotation> {
+        let is_on_reactor = self.pool.borrow().is_none() && !self.reactor?.hold.is_on();
+        is_on_reactor.then(|| Rotation::new(self.reactors, reactor, line))?
     }
 
     /// A reactor's tasks do not run during a poll, so any new one is that poll's.

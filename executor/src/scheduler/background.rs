@@ -164,7 +164,7 @@ impl Scheduler {
 
     #[cold]
     #[inline(never)]
-    fn submit_with(self: &Arc<Self>, mut job: Job, priority: Option<Priority>) {
+    pub(super) fn submit_with(self: &Arc<Self>, mut job: Job, priority: Option<Priority>) {
         self.prioritise(&mut job, priority);
         if !job.route().is_background() || self.is_serial() {
             return self.submit(job);

@@ -54,6 +54,7 @@ impl Scheduler {
             self.excuse_sleeper(runner);
             runner.signal.notify();
         }
+        self.workers[worker].ring.release();
         if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
             self.sleepers.notify();
         }

@@ -9,7 +9,7 @@ use super::lend::Proxy;
 use super::role::Role;
 use super::runner::Runner;
 use super::threads::Afterwards;
-use crate::job::{Kind, Place, Running};
+use crate::job::{Kind, Place, Running, Turn};
 use crate::tls::stack::{self, NoSuspending};
 
 /// The index of the worker that this thread is, or covers for.
@@ -64,6 +64,11 @@ pub(crate) fn yielding() {
             worker.poll_reactor_if_idle();
         }
     });
+}
+
+/// For a running job that accepts no sockets: its spawns need not change its reactor.
+pub(crate) fn keep_reactor() {
+    Running::with(|job| job.map(|job| job.set_route(job.route().with_turn(Turn::Fixed))));
 }
 
 /// Keeps the running job on this worker from now on.

@@ -57,6 +57,20 @@ impl Scheduler {
         self.spawn_with(work, origin, None)
     }
 
+    /// Spawns a task whose first poll sees `reactor`, which has its socket.
+    #[allow(dead_code, reason = "only some features place sockets")]
+    pub(crate) fn spawn_for_socket<W: Work<Output: Send>>(
+        self: &Arc<Self>,
+        reactor: usize,
+        work: W,
+        origin: Origin,
+    ) -> JoinHandle<W::Output> {
+        let (mut job, handle) = self.create(work, origin);
+        job.set_route(job.route().inheriting(reactor));
+        self.submit_with(job, None);
+        handle
+    }
+
     /// Makes a job that the caller must queue or run.
     #[inline(always)]
     pub(crate) fn create<W: Work<Output: Send>>(
@@ -85,8 +99,14 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    pub(super) fn submit(self: &Arc<Self>, job: Job) {
-        Role::with_plain(barrier(), |role| match role {
+    pub(super) fn submit(self: &Arc<Self>, mut job: Job) {
+        let barrier = barrier();
+        if let Some(reactor) = self.reactors.note_spawn(barrier)
+            && !job.route().has_event()
+        {
+            job.set_route(job.route().inheriting(reactor));
+        }
+        Role::with_plain(barrier, |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
             _ => self.submit_from_outside(job),
@@ -126,6 +146,7 @@ impl Worker {
         }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
+            None if self.runner.parker.in_reactor() => self.push_event(job),
             None => self.push_next(job),
         }
     }

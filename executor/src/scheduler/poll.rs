@@ -2,14 +2,26 @@
 
 use super::runner::Runner;
 use crate::frame::trace::Chain;
-use crate::job::{Id, Job, Place, Ran};
+use crate::job::{Id, Job, Place, Ran, Running};
 use crate::reactor::Chooser;
 use crate::tls::Barrier;
 
 impl Runner {
     /// Polls the job once, and returns it if it is ready again.
     #[inline(always)]
-    pub(super) fn poll(&self, mut job: Job, tokio: &Chooser<'_>) -> Option<Job> {
+    pub(super) fn poll(&self, job: Job, tokio: &Chooser<'_>) -> Option<Job> {
+        self.poll_between(job, tokio, |_| (), |(), _| ())
+    }
+
+    /// As `poll`. `before` and `after` run in the poll's tokio context, and must not unwind.
+    #[inline(always)]
+    pub(super) fn poll_between<T>(
+        &self,
+        mut job: Job,
+        tokio: &Chooser<'_>,
+        before: impl FnOnce(&Job) -> T,
+        after: impl FnOnce(T, Running<'_>),
+    ) -> Option<Job> {
         self.end_search();
         let vitals = &self.shared.vitals;
         vitals.polls.add(1);
@@ -17,6 +29,7 @@ impl Runner {
             self.receive(&mut job);
         }
         tokio.before_poll(|| job.origin().location());
+        let prepared = before(&job);
         // SAFETY: a runner polls on its thread's own stack. Only this scheduler's jobs reach its
         // queues, and `run` calls the closure before it gives the job up.
         let barrier = unsafe {
@@ -29,6 +42,7 @@ impl Runner {
             #[inline(always)]
             |running, chains| {
                 vitals.polled.clear();
+                after(prepared, running);
                 tokio.after_poll(|| running.origin().location());
                 if let Some(chains) = chains {
                     self.record_trace(running.id(), chains);

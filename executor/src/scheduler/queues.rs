@@ -152,7 +152,8 @@ impl WorkerShared {
 
     /// Whether any runner that looked would find a job here.
     pub(super) fn has_free_job(&self) -> bool {
-        self.ring.len() + self.branches.len() > 0
+        self.ring.has_free_job()
+            || self.branches.len() > 0
             || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
             || self.is_stalled() && self.background.has_job_for_idle_backup()
     }

@@ -2,7 +2,8 @@
 //!
 //! A runner is *running*, *searching* for something to steal, or *asleep*. The invariant:
 //!
-//! > While a job waits in a ring or in the shared queue and a runner sleeps, some runner searches.
+//! > While a job waits in the shared queue, or in a ring that is not kept, and a runner sleeps,
+//! > some runner searches.
 //!
 //! Two sides keep it, each with a write, a `SeqCst` fence and a read:
 //!
@@ -14,7 +15,8 @@
 //! One of the two fences comes first, so either the producer sees the new counts or the runner sees
 //! the job. While nobody sleeps, producers only read.
 
-use super::{RunnerShared, Scheduler};
+use super::{Phase, RunnerShared, Scheduler};
+use crate::job::Job;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU64, fence};
 use crate::sync::{Arc, Mutex, MutexGuard};
@@ -152,6 +154,29 @@ impl Scheduler {
             lists.asleep.iter().rposition(|it| Arc::ptr_eq(it, runner))
         });
         position.map(|it| sleepers.wake(lists, it)).is_some()
+    }
+
+    /// Wakes a worker other than `this` to run `job`, if one sleeps.
+    pub(super) fn hand_to_sleeper(&self, this: usize, job: Job) -> Result<(), Job> {
+        let sleepers = &self.sleepers;
+        if sleepers.counts.load(Relaxed).is_multiple_of(SEARCHING) {
+            return Err(job);
+        }
+        let lists = sleepers.lists.lock();
+        let others = (this + 1..self.workers.len()).chain(0..this);
+        // One that is on the list may be running its reactor's tasks.
+        let found = (others.map(|it| &self.workers[it]))
+            .filter(|worker| worker.runner.vitals.phase() == Phase::Asleep)
+            .find_map(|worker| {
+                let is_it = |it| Arc::ptr_eq(it, &worker.runner);
+                Some((worker, lists.asleep.iter().rposition(is_it)?))
+            });
+        let Some((worker, position)) = found else {
+            return Err(job);
+        };
+        worker.inbox.push(job);
+        sleepers.wake(lists, position);
+        Ok(())
     }
 
     /// Takes a runner that will not search off the lists, and passes on its notification.

@@ -1,6 +1,7 @@
 //! A worker: a runner with queues of its own, and the loop that its thread spends its life in.
 
 mod background;
+mod events;
 mod run_queue;
 mod steal;
 mod step;
@@ -10,6 +11,7 @@ mod tests;
 use std::cell::{Cell, RefCell};
 
 use self::background::BackgroundTurns;
+use self::events::Events;
 use self::run_queue::RunQueue;
 pub(super) use self::steal::GAP;
 use self::steal::Thief;
@@ -34,6 +36,7 @@ pub(super) struct Worker {
     pub(super) allocator: RefCell<Allocator>,
     pub(super) afterwards: Cell<Afterwards>,
     queue: RunQueue,
+    events: Events,
     thief: Thief,
     maintenance: Maintenance,
     background: BackgroundTurns,
@@ -57,6 +60,7 @@ impl Worker {
             allocator: runner.scheduler.new_allocator().into(),
             afterwards: Cell::new(Afterwards::Exit),
             queue: RunQueue::new(init.ring),
+            events: Events::new(runner.now()),
             thief: Thief::default(),
             maintenance: Maintenance::new(runner.now()),
             background: BackgroundTurns::default(),
@@ -69,7 +73,10 @@ impl Worker {
         runner.wake_up(Phase::Jobs);
         loop {
             match runner.run_steps(|tokio| self.step(tokio)) {
-                Pause::PollReactor => self.maintenance.resume_at(runner.poll_reactor()),
+                Pause::PollReactor => {
+                    self.events.begin_batch();
+                    self.maintenance.resume_at(runner.poll_reactor());
+                }
                 Pause::Park => {
                     if runner.rest(|| self.park()).is_break() {
                         break;
@@ -84,6 +91,7 @@ impl Worker {
     fn park(&self) {
         let runner = &self.runner;
         self.thief.forget_thefts();
+        self.events.begin_batch();
         // A backup that has the reactor wakes this thread as it lets go of it.
         let now = runner.park(|| match runner.is_cancelling.get() {
             false => {

@@ -13,7 +13,7 @@ use crate::scheduler::ring::{BATCH, Producer};
 const MAX_STREAK: u32 = 8;
 
 pub(super) struct RunQueue {
-    ring: Producer,
+    pub(super) ring: Producer,
     pinned: RefCell<VecDeque<Job>>,
     streak: Cell<u32>,
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use crate::job::Job;
 use crate::scheduler::queues::in_turn;
+use crate::scheduler::ring::BATCH;
 use crate::scheduler::{Tally, WorkerShared};
 use crate::sync::LOOM;
 
@@ -136,7 +137,8 @@ impl Worker {
     }
 
     fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {
-        let mut batch = victim.ring.steal();
+        let limit = if victim.ring.has_free_job() { BATCH } else { 0 };
+        let mut batch = victim.ring.steal_up_to(limit);
         let job = batch.next().or_else(|| victim.branches.steal())?;
         self.runner.shared.vitals.steals.add(1 + batch.len() as i64);
         batch.for_each(|job| self.push_ring(job));

@@ -42,13 +42,25 @@ impl Worker {
         if self.maintenance.pacer.step() || self.runner.shared.needs_maintenance() {
             job = self.maintain()?;
         }
-        let Some(job) = job.or_else(|| self.pop()).or_else(|| self.search()) else {
-            return ControlFlow::Break(Pause::Park);
+        let job = match job.or_else(|| self.pop()) {
+            Some(job) => job,
+            None => self.look_further()?,
         };
-        if let Some(job) = self.runner.poll(job, tokio) {
+        if job.route().has_event() {
+            self.poll_for_event(job, tokio);
+        } else if let Some(job) = self.runner.poll(job, tokio) {
             self.requeue(job);
         }
         ControlFlow::Continue(())
+    }
+
+    /// For a worker whose own queues are empty.
+    #[inline(never)]
+    fn look_further(&self) -> ControlFlow<Pause, Job> {
+        if self.expects_events() {
+            return ControlFlow::Break(Pause::PollReactor);
+        }
+        (self.search()).map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
     }
 
     pub(in crate::scheduler) fn maintain_before_next_poll(&self) {
@@ -74,6 +86,7 @@ impl Worker {
         let (runner, now) = (&self.runner, self.runner.now());
         self.maintenance.pacer.adjust(now);
         self.queue.end_streak();
+        self.release_late_events(now);
         runner.shared.begin_maintenance();
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);

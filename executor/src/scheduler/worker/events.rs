@@ -1,0 +1,169 @@
+//! The jobs that a worker's own reactor wakes. They run on that worker, beside their sockets, unless
+//! they would wait there for longer than a theft costs.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use crate::job::{Id, Job, Kind, Running, Turn};
+use crate::reactor::{Chooser, Rotation, budget};
+
+/// About what it costs to wake another worker, and to move a task and its socket to that core.
+const THEFT: Duration = Duration::from_micros(50);
+/// A batch that comes this long after the last shared one is shared too: what a worker has measured
+/// says little of jobs that it seldom sees, and so few thefts cost nothing.
+const SHARE_GAP: Duration = Duration::from_millis(1);
+/// How many batches pass, after a look at the reactor has found nothing, until the next such look.
+const BATCHES_AFTER_MISS: u8 = 16;
+
+/// A *batch* is what one drive of the reactor wakes.
+pub(super) struct Events {
+    /// The mean length of a poll for an event, with long ones counted as `THEFT`.
+    mean_poll: Cell<Duration>,
+    /// What the batch is expected to take. It is zero if the batch is empty.
+    expected: Cell<Duration>,
+    /// When the ring's kept jobs will have waited for too long.
+    kept_until: Cell<Option<Instant>>,
+    share_due: Cell<Instant>,
+    last_long_job: Cell<Option<Id>>,
+    /// Whether the batch came from a look that `expects_events` asked for.
+    has_looked: Cell<bool>,
+    batches_until_look: Cell<u8>,
+}
+
+impl Events {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            mean_poll: Cell::new(THEFT),
+            expected: Cell::default(),
+            kept_until: Cell::new(None),
+            share_due: Cell::new(now),
+            last_long_job: Cell::new(None),
+            has_looked: Cell::new(false),
+            batches_until_look: Cell::new(0),
+        }
+    }
+
+    pub(super) fn begin_batch(&self) {
+        self.expected.take();
+    }
+}
+
+impl Worker {
+    /// Queues a job that this thread has woken from inside its reactor.
+    #[inline(never)]
+    pub(in crate::scheduler) fn push_event(&self, mut job: Job) {
+        let (runner, events, route) = (&self.runner, &self.events, job.route());
+        job.set_route(route.with_event(true));
+        // Nobody watches the reactor during a poll, so two long jobs here would take turns on one core.
+        if route.is_long() && events.last_long_job.replace(Some(job.id())) != Some(job.id()) {
+            match runner.scheduler.hand_to_sleeper(runner.index, job) {
+                Ok(()) => return,
+                Err(kept) => job = kept,
+            }
+        }
+        runner.unpark();
+        let length = match route.is_long() {
+            true => THEFT,
+            false => events.mean_poll.get().max(Duration::from_nanos(1)),
+        };
+        let wait = events.expected.replace(events.expected.get() + length);
+        let kept = (runner.worker.next.fill(job)).or_else(|job| match wait < THEFT {
+            true => self.keep(job),
+            false => Err(job),
+        });
+        if let Err(job) = kept {
+            events.kept_until.set(None);
+            self.push_ring(job);
+            runner.scheduler.sleepers.notify();
+        }
+    }
+
+    fn keep(&self, job: Job) -> Result<(), Job> {
+        let events = &self.events;
+        if self.queue.ring.len() == 0 {
+            let now = self.runner.now();
+            if now >= events.share_due.get() {
+                events.share_due.set(now + SHARE_GAP);
+                return Err(job);
+            }
+            events.kept_until.set(Some(now + 2 * THEFT));
+        }
+        self.queue.ring.push_kept(job)
+    }
+
+    /// Lets thieves have the kept jobs, if the polls before them have taken longer than expected.
+    pub(super) fn release_late_events(&self, now: Instant) {
+        let kept_until = &self.events.kept_until;
+        if kept_until.get().is_some_and(|until| now >= until) {
+            kept_until.set(None);
+            if self.queue.ring.len() > 0 {
+                self.runner.worker.ring.release();
+                self.runner.scheduler.sleepers.notify();
+            }
+        }
+    }
+
+    /// For a worker that has run out of jobs: whether to look at its reactor once, before it looks
+    /// at other workers or sleeps. Its own events are cheaper than theirs, and than a sleep.
+    pub(super) fn expects_events(&self) -> bool {
+        let (runner, events) = (&self.runner, &self.events);
+        let (had_events, has_looked) = (!events.expected.take().is_zero(), events.has_looked.take());
+        let left = match had_events {
+            true => events.batches_until_look.get().saturating_sub(1),
+            false if has_looked => BATCHES_AFTER_MISS,
+            false => return false,
+        };
+        events.batches_until_look.set(left);
+        let looks = had_events
+            && runner.scheduler.shared.len() == 0
+            && (left == 0 || runner.scheduler.work_waits());
+        events.has_looked.set(looks);
+        looks
+    }
+
+    #[inline(never)]
+    pub(super) fn poll_for_event(&self, mut job: Job, tokio: &Chooser<'_>) {
+        let (runner, events, route) = (&self.runner, &self.events, job.route());
+        job.set_route(route.with_event(false));
+        let start = runner.now();
+        let before = |job: &Job| {
+            let reactor = match route.turn() {
+                _ if !route.is(Kind::Task) => return None,
+                Turn::Fixed => return None,
+                Turn::Unused | Turn::UsedOnce => runner.index,
+                Turn::Inherited(it) | Turn::Next(it) | Turn::Rotating(it) => it,
+            };
+            let rotation = tokio.rotation(reactor, job.origin().location())?;
+            Some(rotation.begin_poll(&runner.scheduler.reactors))
+        };
+        let woken = runner.poll_between(job, tokio, before, |polling, running: Running<'_>| {
+            let rotation = polling.and_then(|it| it.end());
+            let turned_to = rotation.as_ref().and_then(Rotation::turned_to);
+            let now = runner.now();
+            let length = THEFT.min(now - start);
+            events.mean_poll.set((7 * events.mean_poll.get() + length) / 8);
+            self.release_late_events(now);
+            // An accept loop that has spent its budget goes on in its next poll.
+            let is_cut_short = turned_to.is_some() && budget::is_spent();
+            let route = running.route().with_long(length == THEFT);
+            let route = route.with_turn(next_turn(route.turn(), turned_to));
+            running.set_route(route.with_event(is_cut_short));
+        });
+        if let Some(job) = woken {
+            self.requeue(job);
+        }
+    }
+}
+
+/// A task that spawns only once, say the writer for its socket, gets its worker's reactor back.
+fn next_turn(turn: Turn, turned_to: Option<usize>) -> Turn {
+    match (turn, turned_to) {
+        (Turn::Fixed, _) => Turn::Fixed,
+        (Turn::Unused | Turn::Inherited(_), Some(reactor)) => Turn::Next(reactor),
+        (_, Some(reactor)) => Turn::Rotating(reactor),
+        (Turn::Inherited(_), None) => Turn::Unused,
+        (Turn::Next(_), None) => Turn::UsedOnce,
+        (unchanged, None) => unchanged,
+    }
+}
