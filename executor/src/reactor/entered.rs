@@ -30,13 +30,20 @@ impl Entered {
             Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
         (!is_too_late).then(|| Self::new(handle))
     }
+}
 
-    /// Whether no later guard is alive, so that this one may be dropped.
+/// How many of tokio's guards a thread holds. They panic unless they end in reverse order.
+#[derive(Clone, Copy)]
+pub(crate) struct Depth(usize);
+
+impl Depth {
     #[inline(never)]
-    pub(super) fn is_on_top(&self) -> bool {
-        let next = Handle::try_current().map(|current| last_number(&current.enter()));
-        let depths = last_number(&*self.0).zip(next.ok().flatten());
-        depths.is_some_and(|(own, next)| own + 1 == next)
+    pub(crate) fn current() -> Option<Self> {
+        last_number(&Handle::try_current().ok()?.enter()).map(Self)
+    }
+
+    pub(super) fn is_current_with(self, more_guards: usize) -> bool {
+        Self::current().is_some_and(|now| now.0 == self.0 + more_guards)
     }
 }
 

@@ -19,17 +19,18 @@ mod shown;
 mod signal;
 mod sources;
 mod spawners;
+mod timer;
 
 use std::ops::ControlFlow;
 use std::task::Waker;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-pub(crate) use alarm::Alarm;
+pub(crate) use alarm::{Alarm, Snooze};
 #[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use carried::CarriedBudget;
 pub(crate) use drivers::Reactor;
-pub(crate) use entered::Entered;
+pub(crate) use entered::{Depth, Entered};
 pub(crate) use pool::{Pool, PoolSample};
 pub(crate) use rotation::Rotation;
 pub(crate) use signal::Signal;
@@ -130,9 +131,10 @@ impl Reactors {
         is_shutdown: bool,
         mut step: impl FnMut(&Chooser<'_>) -> ControlFlow<B>,
     ) -> B {
+        let substitute = self.substitute(worker);
         let mut steps = || {
             let whole = budget::Snapshot::take().expect("a new poll has a budget");
-            let chooser = Chooser::new(self, worker);
+            let chooser = Chooser::new(self, worker, substitute.is_some());
             loop {
                 if let ControlFlow::Break(reason) = step(&chooser) {
                     return reason;
@@ -146,7 +148,7 @@ impl Reactors {
             true => budget::unlimited(&mut *steps),
             false => steps(),
         };
-        match self.substitute(worker).or(self.usual(worker)) {
+        match substitute.or(self.usual(worker)) {
             Some(handle) => handle.block_on(async { steps() }),
             None => steps(),
         }

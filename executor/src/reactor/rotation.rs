@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use super::census::Mark;
+use super::entered::Depth;
 use super::spawners::Line;
 use super::{Entered, Reactors, budget};
 use crate::job::{Route, ignore_panic};
@@ -19,12 +20,12 @@ const MAX_PLAIN_SPAWNS: u8 = 4;
 
 crate::thread_local! {
     static POLL: Poll = const {
-        Poll { is_watched: Cell::new(false), rotation: Cell::new(None) }
+        Poll { spawns_to_watch: Cell::new(0), rotation: Cell::new(None) }
     };
 }
 
 struct Poll {
-    is_watched: Cell<bool>,
+    spawns_to_watch: Cell<u8>,
     /// `Polling` takes it back, so the thread-local needs no destructor.
     rotation: Cell<Option<ManuallyDrop<Rotation>>>,
 }
@@ -34,91 +35,115 @@ pub(crate) struct Rotation {
     /// The address of the `Reactors`.
     owner: usize,
     line: Line,
+    /// That of the work's context, without `visit`.
+    depth: Depth,
     reactor: usize,
-    /// It is `None` only while it is being replaced.
+    /// `None` until the work leaves the reactor that it began with.
+    visit: Option<Visit>,
+    /// What was left of the budget at this poll's last turn, if it has had one.
+    budget_at_turn: Option<u8>,
+}
+
+struct Visit {
     current: Option<Entered>,
-    /// The reactor's tasks when it became current, to show calls of `tokio::spawn`.
+    /// The reactor's tasks at the last look, to show calls of `tokio::spawn`.
     mark: Mark,
-    /// What was left of the budget at the last turn.
-    budget: u8,
-    plain_spawns: u8,
-    has_turned: bool,
 }
 
-impl Rotation {
-    /// Begins at `reactor`, for work that comes from `line`. `None` if there is no choice of reactors.
-    pub(crate) fn new(reactors: &Reactors, reactor: usize, line: Line) -> Option<Self> {
-        let first = reactors.watched(reactor).filter(|it| !it.hold.is_on())?;
-        Some(Self {
-            owner: std::ptr::from_ref(reactors).addr(),
-            line,
-            reactor,
-            current: Some(Entered::new(&first.handle)),
-            mark: first.census.mark(),
-            budget: budget::WHOLE,
-            plain_spawns: 0,
-            has_turned: false,
-        })
-    }
-
-    /// The reactor that is current, if a spawn in the last poll has made it so.
-    pub(crate) fn turned_to(&self) -> Option<usize> {
-        self.has_turned.then_some(self.reactor)
-    }
-
-    /// Whether the work holds no guard of its own on top of this one's.
-    pub(super) fn is_on_top(&self) -> bool {
-        self.current.as_ref().is_some_and(Entered::is_on_top)
-    }
-
-    /// Has the spawns on this thread count from now on, for a poll that has its whole budget.
-    pub(crate) fn begin_poll(mut self, reactors: &Reactors) -> Polling<'_> {
-        self.mark = reactors.reactors[self.reactor].census.mark();
-        (self.budget, self.plain_spawns, self.has_turned) = (budget::WHOLE, 0, false);
-        let outer = POLL.with(|poll| poll.exchange(true, Some(ManuallyDrop::new(self))));
-        Polling { reactors, outer }
-    }
-
-    /// Returns the reactor that was current, if this spawn ends its turn.
-    fn note_spawn(&mut self, reactors: &Reactors) -> Option<usize> {
-        self.plain_spawns += 1;
-        let left = budget::left().filter(|&left| left != self.budget)?;
-        let count = reactors.reactors.len().min(Route::MAX_REACTORS);
-        let next = (1..=count)
-            .map(|step| (self.reactor + step) % count)
-            .find(|&it| !reactors.reactors[it].hold.is_on())?;
-        if !self.is_on_top() {
-            return None;
-        }
-        self.look_for_tokio_tasks(reactors);
-        self.current = None;
-        self.current = Some(Entered::new(&reactors.reactors[next].handle));
-        self.mark = reactors.reactors[next].census.mark();
-        (self.budget, self.plain_spawns, self.has_turned) = (left, 0, true);
-        Some(std::mem::replace(&mut self.reactor, next))
-    }
-
-    fn look_for_tokio_tasks(&self, reactors: &Reactors) {
-        let mark = reactors.reactors[self.reactor].census.mark();
-        if mark.shows_spawn_since(self.mark) {
-            reactors.note_spawner(self.line);
-        }
-    }
-}
-
-impl Drop for Rotation {
+impl Drop for Visit {
     fn drop(&mut self) {
         // It panics if the work has kept a guard of its own on top.
         ignore_panic(|| self.current = None);
     }
 }
 
-type Stored = (bool, Option<ManuallyDrop<Rotation>>);
+impl Rotation {
+    /// For work from `line`, in a context of `depth` where the reactor of `worker` is current.
+    #[inline]
+    pub(super) fn new(reactors: &Reactors, worker: usize, depth: Depth, line: Line) -> Self {
+        Self {
+            owner: std::ptr::from_ref(reactors).addr(),
+            line,
+            depth,
+            reactor: worker,
+            visit: None,
+            budget_at_turn: None,
+        }
+    }
+
+    /// Makes the reactor of `worker` current, unless it is held. The work must have no guard.
+    pub(crate) fn go_to(&mut self, reactors: &Reactors, worker: usize) {
+        let reactor = &reactors.reactors[worker];
+        if worker != self.reactor && !reactor.hold.is_on() {
+            self.visit = None;
+            self.visit = Some(Visit {
+                current: Some(Entered::new(&reactor.handle)),
+                mark: reactor.census.mark(),
+            });
+            self.reactor = worker;
+        }
+    }
+
+    /// The reactor that is current, if a spawn in the last poll has made it so.
+    pub(crate) fn turned_to(&self) -> Option<usize> {
+        self.budget_at_turn.map(|_| self.reactor)
+    }
+
+    /// Whether the work holds a guard of tokio's, and so has chosen a runtime for itself.
+    pub(super) fn is_overridden(&self) -> bool {
+        !self.depth.is_current_with(self.visit.is_some().into())
+    }
+
+    /// Has the spawns on this thread count from now on, for a poll that has its whole budget.
+    #[inline]
+    pub(crate) fn begin_poll(mut self, reactors: &Reactors) -> Polling<'_> {
+        self.budget_at_turn = None;
+        self.has_new_tokio_task(reactors);
+        let own = Some(ManuallyDrop::new(self));
+        let outer = POLL.with(|poll| poll.exchange(MAX_PLAIN_SPAWNS, own));
+        Polling { reactors, outer }
+    }
+
+    /// Returns the reactor that was current, if this spawn ends its turn.
+    fn turn(&mut self, reactors: &Reactors) -> Option<usize> {
+        let before = self.budget_at_turn.unwrap_or(budget::WHOLE);
+        let left = budget::left().filter(|&left| left != before && !self.is_overridden())?;
+        let (last, count) = (
+            self.reactor,
+            reactors.reactors.len().min(Route::MAX_REACTORS),
+        );
+        let mut candidates = (1..=count).map(|step| (last + step) % count);
+        let next = candidates.find(|&it| !reactors.reactors[it].hold.is_on())?;
+        self.look_for_tokio_tasks(reactors);
+        self.go_to(reactors, next);
+        self.budget_at_turn = Some(left);
+        Some(last)
+    }
+
+    /// The first reactor is watched by whoever made it current.
+    #[inline]
+    fn look_for_tokio_tasks(&mut self, reactors: &Reactors) {
+        if self.has_new_tokio_task(reactors) {
+            reactors.note_spawner(self.line);
+        }
+    }
+
+    #[inline]
+    fn has_new_tokio_task(&mut self, reactors: &Reactors) -> bool {
+        self.visit.as_mut().is_some_and(|visit| {
+            let mark = reactors.reactors[self.reactor].census.mark();
+            mark.shows_spawn_since(std::mem::replace(&mut visit.mark, mark))
+        })
+    }
+}
+
+type Stored = (u8, Option<ManuallyDrop<Rotation>>);
 
 impl Poll {
-    fn exchange(&self, is_watched: bool, rotation: Option<ManuallyDrop<Rotation>>) -> Stored {
+    #[inline]
+    fn exchange(&self, spawns_to_watch: u8, rotation: Option<ManuallyDrop<Rotation>>) -> Stored {
         (
-            self.is_watched.replace(is_watched),
+            self.spawns_to_watch.replace(spawns_to_watch),
             self.rotation.replace(rotation),
         )
     }
@@ -132,14 +157,17 @@ pub(crate) struct Polling<'a> {
 }
 
 impl Polling<'_> {
+    #[inline]
     pub(crate) fn end(self) -> Option<Rotation> {
         ManuallyDrop::new(self).take_back()
     }
 
+    #[inline]
     fn take_back(&mut self) -> Option<Rotation> {
-        let own = POLL.with(|poll| poll.exchange(self.outer.0, self.outer.1.take()));
-        let own = own.1.map(ManuallyDrop::into_inner);
-        own.inspect(|it| it.look_for_tokio_tasks(self.reactors))
+        let (_, own) = POLL.with(|poll| poll.exchange(self.outer.0, self.outer.1.take()));
+        let mut own = ManuallyDrop::into_inner(own?);
+        own.look_for_tokio_tasks(self.reactors);
+        Some(own)
     }
 }
 
@@ -153,20 +181,20 @@ impl Reactors {
     /// For each spawn. Returns the reactor that has the child's socket, if it may have been given one.
     #[inline(always)]
     pub(crate) fn note_spawn(&self, barrier: Barrier) -> Option<usize> {
-        let is_watched = POLL.try_with_plain(barrier, |poll| poll.is_watched.get());
-        is_watched.unwrap_or(false).then(|| self.rotate())?
+        let to_watch = POLL.try_with_plain(barrier, |poll| poll.spawns_to_watch.get());
+        (to_watch.unwrap_or(0) > 0).then(|| self.rotate())?
     }
 
     #[cold]
     #[inline(never)]
     fn rotate(&self) -> Option<usize> {
         // It is out of the thread-local meanwhile, for starting the pool calls the application.
-        let (_, rotation) = POLL.with(|poll| poll.exchange(false, None));
+        let (to_watch, rotation) = POLL.with(|poll| poll.exchange(0, None));
         let mut rotation = rotation?;
         let is_own = rotation.owner == std::ptr::from_ref(self).addr();
-        let last = is_own.then(|| rotation.note_spawn(self)).flatten();
-        let is_watched = rotation.plain_spawns < MAX_PLAIN_SPAWNS;
-        POLL.with(|poll| poll.exchange(is_watched, Some(rotation)));
+        let last = is_own.then(|| rotation.turn(self)).flatten();
+        let to_watch = last.map_or(to_watch - 1, |_| MAX_PLAIN_SPAWNS);
+        POLL.with(|poll| poll.exchange(to_watch, Some(rotation)));
         last
     }
 }

@@ -48,6 +48,11 @@ impl Signal {
         state.notified = false;
     }
 
+    /// Takes the notification, if there is one.
+    pub(super) fn take(&self) -> bool {
+        std::mem::take(&mut self.state.lock().notified)
+    }
+
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.notified) {

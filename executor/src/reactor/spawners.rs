@@ -3,14 +3,14 @@
 //! Work is known by the line that spawned it. So when one of many like tasks is seen, say one for
 //! each connection, the rest follow.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::Location;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 
 use super::census::Mark;
-use super::{Entered, Reactor, Reactors, Rotation};
+use super::{Depth, Entered, Reactor, Reactors, Rotation};
 use crate::job::ignore_panic;
 use crate::sync::Mutex;
 
@@ -78,26 +78,25 @@ impl Reactors {
         }
         usual.block_on(async {
             // The guards stay between polls, because the future may hold one of its own on top.
-            let (mut pool, mut rotation) = (None, Rotation::new(self, 0, line));
+            let depth = self.watched(0).and_then(|_| Depth::current());
+            let (mut pool, mut rotation) = (None, depth.map(|it| Rotation::new(self, 0, it, line)));
             std::future::poll_fn(|cx| {
                 if pool.is_none()
                     && let Some(handle) = self.pool_for(line)
                     && may_switch()
-                    && (rotation.as_ref()).map_or_else(|| super::is_current(usual), Rotation::is_on_top)
+                    && (rotation.as_ref())
+                        .map_or_else(|| super::is_current(usual), |it| !it.is_overridden())
                 {
                     rotation = None;
                     pool = Some(Entered::new(handle));
                 }
-                let mut poll = || future.as_mut().poll(cx);
-                match rotation.take().map(|it| it.begin_poll(self)) {
-                    Some(polling) => {
-                        let result = poll();
-                        rotation = polling.end();
-                        result
-                    }
-                    None if pool.is_some() => poll(),
-                    None => self.watch(line, poll),
+                if pool.is_some() {
+                    return future.as_mut().poll(cx);
                 }
+                let polling = rotation.take().map(|it| it.begin_poll(self));
+                let poll = self.watch(line, || future.as_mut().poll(cx));
+                rotation = polling.and_then(|it| it.end());
+                poll
             })
             .await
         })
@@ -119,6 +118,8 @@ pub(crate) struct Chooser<'a> {
     reactors: &'a Reactors,
     /// `None` if there is no choice.
     reactor: Option<&'a Reactor>,
+    /// The worker, if there is a choice and its reactor is current between polls.
+    current_reactor: Option<usize>,
     mark: Cell<Mark>,
     /// A copy, so that a poll takes no lock.
     lines: RefCell<Vec<usize>>,
@@ -127,11 +128,12 @@ pub(crate) struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    pub(crate) fn new(reactors: &'a Reactors, worker: usize) -> Self {
+    pub(crate) fn new(reactors: &'a Reactors, worker: usize, is_substituted: bool) -> Self {
         let reactor = reactors.watched(worker);
         Self {
             reactors,
             reactor,
+            current_reactor: (reactor.is_some() && !is_substituted).then_some(worker),
             mark: Cell::new(reactor.map(|it| it.census.mark()).unwrap_or_default()),
             lines: RefCell::default(),
             pool: RefCell::default(),
@@ -160,10 +162,13 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// For a poll that has been prepared. `None` if it is to see the pool.
-    pub(crate) fn rotation(&self, reactor: usize, line: Line) -> Option<Rotation> {
-        let is_on_reactor = self.pool.borrow().is_none() && !self.reactor?.hold.is_on();
-        is_on_reactor.then(|| Rotation::new(self.reactors, reactor, line))?
+    /// For a poll that has been prepared, on the thread whose `depth` it is. `None` if the poll does
+    /// not see its worker's reactor, or there is no other.
+    #[inline]
+    pub(crate) fn rotation(&self, depth: &OnceCell<Option<Depth>>, line: Line) -> Option<Rotation> {
+        let worker = (self.current_reactor).filter(|_| self.pool.borrow().is_none())?;
+        let depth = (*depth.get_or_init(Depth::current))?;
+        Some(Rotation::new(self.reactors, worker, depth, line))
     }
 
     /// A reactor's tasks do not run during a poll, so any new one is that poll's.

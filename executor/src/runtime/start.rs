@@ -37,7 +37,6 @@ pub(super) type Link = Arc<OnceLock<Weak<Shared>>>;
 /// Never inlined, because it uses foreign thread-locals for a stack that may move.
 #[inline(never)]
 pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Result<Runtime> {
-    let (link, alarm) = (Link::default(), Arc::<Alarm>::default());
     let config = Config {
         workers,
         stack_size: settings.stack_size,
@@ -50,6 +49,12 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         serial: start_serial::config(settings),
         on_unjoined_panic: settings.on_unjoined_panic.clone(),
     };
+    // A watchdog must hear of every wake, however brief.
+    let alarm = Arc::new(match LOOM || config.serial.is_some() {
+        true => Alarm::default(),
+        false => Alarm::with_timer(),
+    });
+    let link = Link::default();
     let watchdog = config.serial.map(|_| Arc::default());
     let reactors = match &watchdog {
         _ if LOOM => Reactors::default(),

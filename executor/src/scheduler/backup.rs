@@ -135,7 +135,7 @@ impl Backup {
             }
         }
         runner.end_search();
-        runner.shared.vitals.set_phase(Phase::Asleep);
+        runner.fall_asleep();
     }
 
     fn step(&self, duty: impl Fn() -> Option<Duty>, tokio: &Chooser<'_>) -> ControlFlow<Pause> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Phase;
 use super::role::Role;
 use super::runner::Runner;
-use crate::reactor::Signal;
+use crate::reactor::{Signal, Snooze};
 use crate::sync::LOOM;
 
 /// How often a busy runner polls for I/O and timers.
@@ -25,6 +25,7 @@ pub(super) struct Parker {
     reactor_due: Cell<Option<Instant>>,
     hint_due: Cell<Instant>,
     trim_due: Cell<Instant>,
+    snooze: Cell<Option<Snooze>>,
 }
 
 impl Parker {
@@ -36,6 +37,7 @@ impl Parker {
             reactor_due: Cell::new(Some(now + REACTOR_GAP)),
             hint_due: Cell::new(now),
             trim_due: Cell::new(now + TRIM_GAP),
+            snooze: Cell::new(None),
         }
     }
 
@@ -117,14 +119,26 @@ impl Runner {
     }
 
     pub(super) fn while_asleep(&self, wait: impl FnOnce()) {
-        self.shared.vitals.set_phase(Phase::Asleep);
+        self.fall_asleep();
         wait();
         self.wake_up(Phase::Jobs);
     }
 
     pub(super) fn wake_up(&self, phase: Phase) {
         self.shared.vitals.set_phase(phase);
-        self.scheduler.alarm.end_doze();
+        let snooze = &self.parker.snooze;
+        match self.scheduler.is_closed() {
+            // The monitor has a part in each step of a shutdown.
+            true => self.scheduler.alarm.end_doze(),
+            false => snooze.set(snooze.take().or_else(|| self.scheduler.alarm.snooze())),
+        }
+    }
+
+    pub(super) fn fall_asleep(&self) {
+        if let Some(snooze) = self.parker.snooze.take() {
+            self.scheduler.alarm.back_to_sleep(snooze);
+        }
+        self.shared.vitals.set_phase(Phase::Asleep);
     }
 
     /// Ends the runner's sleep, if what it does inside its reactor has just given it a job.
@@ -193,7 +207,7 @@ impl Runner {
 /// For tokio to call when the reactor on this thread has nothing left to do.
 pub(crate) fn reactor_parks() {
     with_runner(|runner| {
-        runner.shared.vitals.set_phase(Phase::Asleep);
+        runner.fall_asleep();
         if runner.scheduler.reactors.on_park(runner.index) {
             runner.shared.signal.notify();
         }

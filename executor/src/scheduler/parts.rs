@@ -99,22 +99,30 @@ impl Offers {
     }
 }
 
-/// An alarm, and the one worker that it watches.
-#[derive(Default)]
-pub struct Alarm(reactor::Alarm, Vitals);
+/// An alarm, and the two workers that it watches.
+pub struct Alarm(reactor::Alarm, [Vitals; 2]);
+
+/// A worker that is awake.
+pub struct Awake(usize, Option<reactor::Snooze>);
 
 impl Alarm {
-    pub fn worker_wakes(&self) {
-        self.1.set_phase(Phase::Jobs);
-        self.0.end_doze();
+    pub fn new(has_timer: bool) -> Self {
+        let alarm = has_timer.then(reactor::Alarm::with_timer);
+        Self(alarm.unwrap_or_default(), Default::default())
     }
 
-    pub fn worker_sleeps(&self) {
-        self.1.set_phase(Phase::Asleep);
+    pub fn worker_wakes(&self, worker: usize) -> Awake {
+        self.1[worker].set_phase(Phase::Jobs);
+        Awake(worker, self.0.snooze())
+    }
+
+    pub fn worker_sleeps(&self, Awake(worker, snooze): Awake) {
+        snooze.into_iter().for_each(|it| self.0.back_to_sleep(it));
+        self.1[worker].set_phase(Phase::Asleep);
     }
 
     pub fn doze(&self) {
-        self.0.doze(|| self.1.phase() == Phase::Asleep);
+        (self.0).doze(|| self.1.iter().all(|it| it.phase() == Phase::Asleep));
     }
 
     pub fn ring(&self) {

@@ -81,7 +81,7 @@ impl Vitals {
         [Phase::Asleep, Phase::Jobs, Phase::Reactor][usize::from(self.phase.load(Relaxed))]
     }
 
-    /// A change from `Asleep` must be followed by `Alarm::end_doze`.
+    /// A change from `Asleep` must be followed by `Alarm::end_doze` or `Alarm::snooze`.
     pub(super) fn set_phase(&self, phase: Phase) {
         self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);

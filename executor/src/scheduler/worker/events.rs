@@ -1,12 +1,12 @@
 //! The jobs that a worker's own reactor wakes. They run on that worker, beside their sockets, unless
 //! they would wait there for longer than a theft costs.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::{Id, Job, Kind, Running, Turn};
-use crate::reactor::{Chooser, Rotation, budget};
+use crate::reactor::{Chooser, Depth, Rotation, budget};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
 const THEFT: Duration = Duration::from_micros(50);
@@ -18,8 +18,12 @@ const BATCHES_AFTER_MISS: u8 = 16;
 
 /// A *batch* is what one drive of the reactor wakes.
 pub(super) struct Events {
-    /// The mean length of a poll for an event, with long ones counted as `THEFT`.
-    mean_poll: Cell<Duration>,
+    /// The mean nanoseconds of a poll for an event, with long ones counted as `THEFT`.
+    mean_poll: Cell<u32>,
+    /// The count of polls when the clock was last read, unless the worker has idled since.
+    last_reading: Cell<(u64, Instant)>,
+    /// That of the context in which this thread polls jobs.
+    depth: OnceCell<Option<Depth>>,
     /// What the batch is expected to take. It is zero if the batch is empty.
     expected: Cell<Duration>,
     /// When the ring's kept jobs will have waited for too long.
@@ -34,7 +38,9 @@ pub(super) struct Events {
 impl Events {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            mean_poll: Cell::new(THEFT),
+            mean_poll: Cell::new(THEFT.subsec_nanos()),
+            last_reading: Cell::new((u64::MAX, now)),
+            depth: OnceCell::new(),
             expected: Cell::default(),
             kept_until: Cell::new(None),
             share_due: Cell::new(now),
@@ -43,13 +49,17 @@ impl Events {
             batches_until_look: Cell::new(0),
         }
     }
-
-    pub(super) fn begin_batch(&self) {
-        self.expected.take();
-    }
 }
 
 impl Worker {
+    /// Begins a batch with `drive`, which returns the time at its end.
+    pub(super) fn take_batch(&self, drive: impl FnOnce() -> Instant) -> Instant {
+        self.events.expected.take();
+        let (now, polls) = (drive(), self.runner.shared.vitals.polls.get());
+        self.events.last_reading.set((polls, now));
+        now
+    }
+
     /// Queues a job that this thread has woken from inside its reactor.
     #[inline(never)]
     pub(in crate::scheduler) fn push_event(&self, mut job: Job) {
@@ -65,7 +75,7 @@ impl Worker {
         runner.unpark();
         let length = match route.is_long() {
             true => THEFT,
-            false => events.mean_poll.get().max(Duration::from_nanos(1)),
+            false => Duration::from_nanos(events.mean_poll.get().into()),
         };
         let wait = events.expected.replace(events.expected.get() + length);
         let kept = (runner.worker.next.fill(job)).or_else(|job| match wait < THEFT {
@@ -108,7 +118,9 @@ impl Worker {
     /// at other workers or sleeps. Its own events are cheaper than theirs, and than a sleep.
     pub(super) fn expects_events(&self) -> bool {
         let (runner, events) = (&self.runner, &self.events);
-        let (had_events, has_looked) = (!events.expected.take().is_zero(), events.has_looked.take());
+        let (had_events, has_looked) =
+            (!events.expected.take().is_zero(), events.has_looked.take());
+        events.last_reading.update(|(_, then)| (u64::MAX, then));
         let left = match had_events {
             true => events.batches_until_look.get().saturating_sub(1),
             false if has_looked => BATCHES_AFTER_MISS,
@@ -126,23 +138,33 @@ impl Worker {
     pub(super) fn poll_for_event(&self, mut job: Job, tokio: &Chooser<'_>) {
         let (runner, events, route) = (&self.runner, &self.events, job.route());
         job.set_route(route.with_event(false));
-        let start = runner.now();
+        let polls = runner.shared.vitals.polls.get();
+        let (polls_then, then) = events.last_reading.get();
+        let start = if polls_then == polls {
+            then
+        } else {
+            runner.now()
+        };
         let before = |job: &Job| {
-            let reactor = match route.turn() {
-                _ if !route.is(Kind::Task) => return None,
-                Turn::Fixed => return None,
-                Turn::Unused | Turn::UsedOnce => runner.index,
-                Turn::Inherited(it) | Turn::Next(it) | Turn::Rotating(it) => it,
-            };
-            let rotation = tokio.rotation(reactor, job.origin().location())?;
-            Some(rotation.begin_poll(&runner.scheduler.reactors))
+            let (reactors, turn) = (&runner.scheduler.reactors, route.turn());
+            // A green thread has guards, or even thread-locals, of its own.
+            if turn == Turn::Fixed || !route.is(Kind::Task) {
+                return None;
+            }
+            let mut rotation = tokio.rotation(&events.depth, job.origin().location())?;
+            if let Turn::Inherited(reactor) | Turn::Next(reactor) | Turn::Rotating(reactor) = turn {
+                rotation.go_to(reactors, reactor);
+            }
+            Some(rotation.begin_poll(reactors))
         };
         let woken = runner.poll_between(job, tokio, before, |polling, running: Running<'_>| {
             let rotation = polling.and_then(|it| it.end());
             let turned_to = rotation.as_ref().and_then(Rotation::turned_to);
             let now = runner.now();
             let length = THEFT.min(now - start);
-            events.mean_poll.set((7 * events.mean_poll.get() + length) / 8);
+            let (mean, newest) = (events.mean_poll.get(), length.subsec_nanos());
+            events.mean_poll.set((7 * mean + newest).div_ceil(8));
+            events.last_reading.set((polls + 1, now));
             self.release_late_events(now);
             // An accept loop that has spent its budget goes on in its next poll.
             let is_cut_short = turned_to.is_some() && budget::is_spent();

@@ -74,8 +74,8 @@ impl Worker {
         loop {
             match runner.run_steps(|tokio| self.step(tokio)) {
                 Pause::PollReactor => {
-                    self.events.begin_batch();
-                    self.maintenance.resume_at(runner.poll_reactor());
+                    let now = self.take_batch(|| runner.poll_reactor());
+                    self.maintenance.resume_at(now);
                 }
                 Pause::Park => {
                     if runner.rest(|| self.park()).is_break() {
@@ -85,21 +85,21 @@ impl Worker {
                 Pause::Close => runner.close(),
             }
         }
-        runner.shared.vitals.set_phase(Phase::Asleep);
+        runner.fall_asleep();
     }
 
     fn park(&self) {
         let runner = &self.runner;
         self.thief.forget_thefts();
-        self.events.begin_batch();
         // A backup that has the reactor wakes this thread as it lets go of it.
-        let now = runner.park(|| match runner.is_cancelling.get() {
+        let sleep = || match runner.is_cancelling.get() {
             false => {
                 runner.ask_for_closures();
                 runner.sleep_in_reactor(None);
             }
             true => runner.sleep(None),
-        });
+        };
+        let now = self.take_batch(|| runner.park(sleep));
         self.maintenance.resume_at(now);
     }
 }
