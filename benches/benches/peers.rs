@@ -16,14 +16,14 @@ fn main() {
         for contender in comparison
             .contenders()
             .iter()
-            .filter(|each| each.is_timed())
+            .filter(|each| each.is_timed() && each.allocator().is_none())
         {
             // Set up on first use, so that a contender that is filtered out starts no threads.
             let mut workload = None;
             group.bench_function(contender.name(), |bencher| {
                 let workload = workload.get_or_insert_with(|| {
                     contender
-                        .workload(Params::default())
+                        .workload(comparison.params(Params::default()))
                         .expect("the contender is timed")
                 });
                 bencher.iter(|| workload.run());

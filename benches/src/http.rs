@@ -1,7 +1,7 @@
 //! An axum application under load: through `dunlin::hyper::serve`, and through `axum::serve` on
 //! dunlin, on dunlin with `tokio_pool(true)`, and on tokio.
 
-use crate::harness::process::thread_cpu_time;
+use crate::harness::process::{cpu_time, thread_cpu_time};
 use crate::harness::{Comparison, Figure, Params};
 use crate::parallel::{OnDunlin, OnRayon, fib};
 use crate::runtimes::{Dunlin, Runtime, Tokio};
@@ -21,6 +21,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
 const GREETING: &str = "Hello, world!";
+const SECONDS: u32 = 2;
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
     let bars = |figure: Figure, for_own_server, for_axums| {
@@ -29,12 +30,18 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .bar_for("axum::serve", "tokio", for_axums)
             .bar_for("tokio_pool", "tokio", for_axums)
     };
-    let plain = Comparison::new(
-        "http/plain",
-        "axum under `wrk`, 64 connections, 5 times 2 seconds",
-    )
-    .figure(bars(Figure::higher("requests", "/s"), 1.0, 0.95))
-    .figure(bars(Figure::lower("p99 latency", "ns"), 1.0, 0.95));
+    let plain = |name, title, bar| {
+        Comparison::new(name, title)
+            .figure(bars(Figure::higher("requests", "/s"), bar, 0.95))
+            .figure(bars(Figure::lower("p99 latency", "ns"), 1.0, 0.95))
+            .figure(Figure::lower("CPU per request", "ns"))
+    };
+    let few = plain(
+        "http/plain-8",
+        "axum under `wrk`, 8 connections, 5 times 2 seconds",
+        1.0,
+    );
+    let many = plain("http/plain-64", "the same with 64 connections", 1.2);
     let blocking = Comparison::new(
         "http/blocking",
         "the same, while one request in 1,000 blocks for 50 ms",
@@ -47,7 +54,8 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     )
     .figure(bars(Figure::higher("requests", "/s"), 0.9, 0.9));
     vec![
-        contenders(plain, plain_load),
+        contenders(few, |server| plain_load(server, 8)),
+        contenders(many, |server| plain_load(server, 64)),
         contenders(blocking, blocking_load),
         contenders(streams, streams_load),
         Comparison::new(
@@ -160,8 +168,28 @@ fn listen() -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-fn plain_load(server: Server) -> [f64; 2] {
-    wrk(server(greeter()))
+/// `dunlin::hyper::serve` and tokio, for a point of a sweep.
+pub(crate) fn rate_contenders(comparison: Comparison, connections: usize) -> Comparison {
+    let rate = move |address| [wrk(address, connections, 1)[0]];
+    comparison
+        .figure(Figure::higher("requests", "/s"))
+        .probe("dunlin::hyper", move |params| {
+            rate(start(
+                Dunlin::start(params),
+                greeter(),
+                dunlin::hyper::serve,
+            ))
+        })
+        .probe("tokio", move |params| {
+            rate(start(Tokio::start(params), greeter(), axum::serve))
+        })
+}
+
+fn plain_load(server: Server, connections: usize) -> [f64; 3] {
+    let (address, before) = (server(greeter()), cpu_time());
+    let [rate, p99] = wrk(address, connections, SECONDS);
+    let used = (cpu_time() - before) / SECONDS;
+    [rate, p99, used.as_nanos() as f64 / rate]
 }
 
 /// `wrk` cannot leave requests out of its percentiles, so it sends only the ordinary ones. Every
@@ -195,7 +223,7 @@ fn blocking_load(server: Server) -> [f64; 2] {
         thread::spawn(move || side_client(address, prompted).expect("the server answers"));
     }
 
-    let figures = wrk(address);
+    let figures = wrk(address, 64, SECONDS);
     let (due, sent) = (ORDINARY.load(Relaxed) / 999, BLOCKING.load(Relaxed));
     assert!(
         sent + SIDE_CLIENTS >= due,
@@ -260,14 +288,11 @@ async fn request_over_http2(address: SocketAddr) -> Result<f64, Box<dyn Error>> 
 }
 
 /// Requests a second, and the 99th percentile of their latency in nanoseconds.
-fn wrk(address: SocketAddr) -> [f64; 2] {
+fn wrk(address: SocketAddr, connections: usize, seconds: u32) -> [f64; 2] {
     let output = Command::new("wrk")
-        .args([
-            "--threads=2",
-            "--connections=64",
-            "--duration=2s",
-            "--latency",
-        ])
+        .args(["--threads=1", "--latency"])
+        .arg(format!("--connections={connections}"))
+        .arg(format!("--duration={seconds}s"))
         .arg(format!("http://{address}/"))
         .output()
         .expect("the HTTP rows need `wrk` on the PATH");

@@ -16,6 +16,7 @@ mod runtimes;
 mod scheduler;
 mod serial;
 mod stalls;
+mod sweeps;
 mod thread_local;
 
 use harness::Comparison;
@@ -35,6 +36,7 @@ pub fn comparisons() -> Vec<Comparison> {
         thread_local::comparisons,
         #[cfg(feature = "http")]
         http::comparisons,
+        sweeps::comparisons,
     ];
     areas.iter().flat_map(|area| area()).collect()
 }

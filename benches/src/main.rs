@@ -18,7 +18,7 @@ Runs the comparisons whose names contain a FILTER, or all of them.
   --rounds N        Samples of each contender [default: set by the comparison]
   --only CONTENDER  Take one sample in this process, and print its bare figures
   --repeat N        With --only: run a timed workload exactly N times, for a profiler
-  --write-docs      Run everything, and rewrite docs/performance.md and its chart";
+  --write-docs      Run everything, and rewrite docs/performance.md and its charts";
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -92,11 +92,12 @@ fn try_main() -> Result<()> {
         .flat_map(|comparison| run::compare(comparison, params, rounds))
         .inspect(|row| println!("{}", report::line(row)))
         .collect();
+    let has_failed = rows.iter().any(Row::failed);
     if write_docs {
         let docs = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("docs");
-        report::write_manual(&docs, &rows, params)?;
+        report::write_manual(&docs, rows, params)?;
     }
-    if rows.iter().any(Row::failed) {
+    if has_failed {
         return Err("some of dunlin's workloads failed".into());
     }
     Ok(())
@@ -139,6 +140,7 @@ fn run_alone(
             comparison.name()
         )
     })?;
+    let params = comparison.params(params);
     let values = match repeat {
         None => contender.sample(params),
         Some(times) => {

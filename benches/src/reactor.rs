@@ -3,6 +3,7 @@
 use crate::harness::{Comparison, Figure, Params, Workload};
 use crate::runtimes::{Dunlin, Runtime, Tokio, wake_self};
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -10,40 +11,59 @@ use tokio::net::{TcpListener, TcpStream};
 const MESSAGE: [u8; 64] = [7; 64];
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let echo_row = |name, title, connections: usize, round_trips: usize| {
-        Comparison::new(name, title)
-            .figure(Figure::time_per("round trip").bar("tokio", 0.95))
-            .timed("dunlin", move |params| {
-                echo::<Dunlin>(params, connections, round_trips)
-            })
-            .timed("tokio", move |params| {
-                echo::<Tokio>(params, connections, round_trips)
-            })
+    let echo_row = |name, title, connections, bar| {
+        let figure = Figure::time_per("round trip").bar("tokio", bar);
+        echo_contenders(Comparison::new(name, title).figure(figure), connections)
     };
     vec![
         echo_row(
             "reactor/echo-1",
             "TCP echo of 64 bytes, both ends in one runtime",
             1,
-            1000,
+            0.98,
         ),
-        echo_row("reactor/echo-64", "the same over 64 connections", 64, 50),
+        echo_row("reactor/echo-4", "the same over 4 connections", 4, 1.0),
+        echo_row("reactor/echo-8", "over 8", 8, 1.1),
+        echo_row("reactor/echo-64", "over 64", 64, 1.15),
+        Comparison::new(
+            "reactor/echo-apart",
+            "over 8, whose clients connect from their own tasks",
+        )
+        .figure(Figure::time_per("round trip"))
+        .timed("dunlin", |params| {
+            echo::<Dunlin>(params, connect_apart::<Dunlin>(8))
+        })
+        .timed("tokio", |params| {
+            echo::<Tokio>(params, connect_apart::<Tokio>(8))
+        }),
         Comparison::new(
             "reactor/timeouts",
             "200 tasks set timeouts, yield, and cancel them",
         )
-        .figure(Figure::time_per("timeout").bar("tokio", 4.0))
+        .figure(Figure::time_per("timeout").bar("tokio", 6.0))
         .timed("dunlin", timeouts::<Dunlin>)
         .timed("tokio", timeouts::<Tokio>),
     ]
 }
 
-fn echo<R: Runtime>(params: Params, connections: usize, round_trips: usize) -> Workload {
-    let round_trips = params.scaled(round_trips);
+pub(crate) fn echo_contenders(comparison: Comparison, connections: usize) -> Comparison {
+    comparison
+        .timed("dunlin", move |params| {
+            echo::<Dunlin>(params, connect::<Dunlin>(connections))
+        })
+        .timed("tokio", move |params| {
+            echo::<Tokio>(params, connect::<Tokio>(connections))
+        })
+}
+
+fn echo<R: Runtime>(
+    params: Params,
+    connect: impl Future<Output = io::Result<Vec<TcpStream>>> + Send + 'static,
+) -> Workload {
     let runtime = R::start(params);
-    let mut clients = runtime
-        .run(connect::<R>(connections))
-        .expect("loopback connects");
+    let mut clients = runtime.run(connect).expect("loopback connects");
+    let connections = clients.len();
+    let round_trips = params.scaled((3200 / connections).clamp(25, 1000));
     Workload::new(connections * round_trips, move || {
         let idle = std::mem::take(&mut clients);
         clients = runtime.run(async move {
@@ -61,27 +81,45 @@ fn echo<R: Runtime>(params: Params, connections: usize, round_trips: usize) -> W
     })
 }
 
-/// Returns the client ends. Each server end has a task that echoes until its client hangs up.
+/// Returns the client ends.
 async fn connect<R: Runtime>(connections: usize) -> io::Result<Vec<TcpStream>> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let mut clients = Vec::new();
     for _ in 0..connections {
-        let client = TcpStream::connect(listener.local_addr()?).await?;
-        let (mut server, _) = listener.accept().await?;
-        client.set_nodelay(true)?;
-        server.set_nodelay(true)?;
-        clients.push(client);
-        drop(R::spawn(async move {
-            let mut buffer = [0; 1024];
-            while let Ok(length @ 1..) = server.read(&mut buffer).await {
-                server
-                    .write_all(&buffer[..length])
-                    .await
-                    .expect("the client listens");
-            }
-        }));
+        clients.push(client(listener.local_addr()?).await?);
+        drop(R::spawn(serve(listener.accept().await?.0)));
     }
     Ok(clients)
+}
+
+/// As `connect`, with a task for each client.
+async fn connect_apart<R: Runtime>(connections: usize) -> io::Result<Vec<TcpStream>> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?;
+    let tasks = Vec::from_iter((0..connections).map(|_| R::spawn(client(address))));
+    for _ in 0..connections {
+        drop(R::spawn(serve(listener.accept().await?.0)));
+    }
+    let mut clients = Vec::new();
+    for task in tasks {
+        clients.push(R::output::<io::Result<TcpStream>>(task.await)?);
+    }
+    Ok(clients)
+}
+
+async fn client(address: SocketAddr) -> io::Result<TcpStream> {
+    let client = TcpStream::connect(address).await?;
+    client.set_nodelay(true)?;
+    Ok(client)
+}
+
+/// Echoes until the client hangs up.
+async fn serve(mut server: TcpStream) {
+    server.set_nodelay(true).expect("the socket is open");
+    let mut buffer = [0; 1024];
+    while let Ok(length @ 1..) = server.read(&mut buffer).await {
+        (server.write_all(&buffer[..length]).await).expect("the client listens");
+    }
 }
 
 async fn converse(mut client: TcpStream, round_trips: usize) -> io::Result<TcpStream> {

@@ -14,15 +14,17 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             "scheduler/spawn",
             "a task spawns 10,000 empty tasks and joins them",
         )
-        .figure(Figure::time_per("task").bar("tokio", 4.0).bar("smol", 1.2))
+        .figure(Figure::time_per("task").bar("tokio", 10.0).bar("smol", 1.2))
         .timed("dunlin", spawn::<Dunlin>)
         .timed("tokio", spawn::<Tokio>)
+        .timed("tokio+mimalloc", spawn::<Tokio>)
+        .with_allocator("libmimalloc.so")
         .timed("smol", spawn::<Smol>),
         Comparison::new(
             "scheduler/yield",
             "200 tasks wake themselves and return `Pending`",
         )
-        .figure(Figure::time_per("yield").bar("tokio", 2.0).bar("smol", 1.2))
+        .figure(Figure::time_per("yield").bar("tokio", 3.0).bar("smol", 1.2))
         .timed("dunlin", yields::<Dunlin>)
         .timed("tokio", yields::<Tokio>)
         .timed("smol", yields::<Smol>),
@@ -52,11 +54,22 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .figure(Figure::lower("processor time", "ns").at_most(250_000.0))
             .rounds(3)
             .probe("dunlin", idle_cpu::<Dunlin>),
+        Comparison::new(
+            "scheduler/ticker-cpu",
+            "nothing to do but a tick every 10 ms",
+        )
+        .figure(Figure::lower("CPU per tick", "ns").bar("tokio", 1.0 / 1.5))
+        .probe("dunlin", ticker_cpu::<Dunlin>)
+        .probe("tokio", ticker_cpu::<Tokio>),
     ]
 }
 
 pub(crate) fn spawn<R: Runtime>(params: Params) -> Workload {
-    let tasks = params.scaled(10_000);
+    spawn_among::<R>(params, 10_000)
+}
+
+pub(crate) fn spawn_among<R: Runtime>(params: Params, tasks: usize) -> Workload {
+    let tasks = params.scaled(tasks);
     R::workload(params, tasks, move || async move {
         let handles: Vec<_> = (0..tasks).map(|_| R::spawn(async {})).collect();
         let mut joined = 0;
@@ -69,23 +82,29 @@ pub(crate) fn spawn<R: Runtime>(params: Params) -> Workload {
 }
 
 pub(crate) fn yields<R: Runtime>(params: Params) -> Workload {
-    const YIELDS: usize = 1000;
-    let tasks = params.scaled(200);
-    let task = |_| async {
-        for _ in 0..YIELDS {
+    yields_among::<R>(params, 200)
+}
+
+pub(crate) fn yields_among<R: Runtime>(params: Params, tasks: usize) -> Workload {
+    let (tasks, yields) = (params.scaled(tasks), (200_000 / tasks).max(20));
+    let task = move |_| async move {
+        for _ in 0..yields {
             wake_self().await;
         }
-        YIELDS
+        yields
     };
-    R::workload(params, tasks * YIELDS, move || async move {
+    R::workload(params, tasks * yields, move || async move {
         R::spawn_and_sum((0..tasks).map(task)).await
     })
 }
 
 pub(crate) fn ping_pong<R: Runtime>(params: Params) -> Workload {
-    const ROUND_TRIPS: usize = 500;
-    let pairs = params.scaled(100);
-    let pair = |_| async {
+    ping_pong_among::<R>(params, 200)
+}
+
+pub(crate) fn ping_pong_among<R: Runtime>(params: Params, tasks: usize) -> Workload {
+    let (pairs, round_trips) = (params.scaled(tasks / 2), (100_000 / tasks).max(10));
+    let pair = move |_| async move {
         let (ping, mut pings) = mpsc::channel(1);
         let (pong, mut pongs) = mpsc::channel(1);
         let partner = R::spawn(async move {
@@ -94,7 +113,7 @@ pub(crate) fn ping_pong<R: Runtime>(params: Params) -> Workload {
             }
         });
         let mut count: usize = 0;
-        for _ in 0..ROUND_TRIPS {
+        for _ in 0..round_trips {
             ping.send(count).await.expect("the partner listens");
             count = pongs.recv().await.expect("the partner answers");
         }
@@ -102,7 +121,7 @@ pub(crate) fn ping_pong<R: Runtime>(params: Params) -> Workload {
         R::output::<()>(partner.await);
         count
     };
-    R::workload(params, pairs * ROUND_TRIPS, move || async move {
+    R::workload(params, pairs * round_trips, move || async move {
         R::spawn_and_sum((0..pairs).map(pair)).await
     })
 }
@@ -136,4 +155,19 @@ fn idle_cpu<R: Runtime>(params: Params) -> [f64; 1] {
     let before = process::cpu_time();
     thread::sleep(Duration::from_millis(500));
     [(process::cpu_time() - before).as_nanos() as f64]
+}
+
+fn ticker_cpu<R: Runtime>(params: Params) -> [f64; 1] {
+    const TICKS: u32 = 100;
+    let used = R::start(params).run(async {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let mut interval = tokio::time::interval(Duration::from_millis(10));
+        interval.tick().await;
+        let before = process::cpu_time();
+        for _ in 0..TICKS {
+            interval.tick().await;
+        }
+        process::cpu_time() - before
+    });
+    [(used / TICKS).as_nanos() as f64]
 }

@@ -16,12 +16,17 @@ fn x(ratio: f64) -> f64 {
     (PLOT_LEFT + (ratio.log2().clamp(low, high) - low) / (high - low) * PLOT_WIDTH).round()
 }
 
-fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
+pub(super) fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
     let content = content.replace('&', "&amp;").replace('<', "&lt;");
     format!(r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{content}</text>"#)
 }
 
-fn stroke((x1, y1): (f64, f64), (x2, y2): (f64, f64), colour: &str, width: u8) -> String {
+pub(super) fn stroke(
+    (x1, y1): (f64, f64),
+    (x2, y2): (f64, f64),
+    colour: &str,
+    width: u8,
+) -> String {
     format!(r#"<path d="M{x1} {y1}L{x2} {y2}" stroke="{colour}" stroke-width="{width}"/>"#)
 }
 
@@ -32,13 +37,7 @@ pub(super) fn draw(rows: &[Row]) -> String {
         .collect();
     let height = TOP + LINE * (bars.len() + 1) as f64;
     let legend = "Times as good as the peer. Thin line: spread. Upright mark: the bar.";
-    let mut svg = vec![
-        format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">"#
-        ),
-        r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        text(PLOT_LEFT + PLOT_WIDTH / 2.0, 18.0, "middle", legend),
-    ];
+    let mut svg = vec![text(PLOT_LEFT + PLOT_WIDTH / 2.0, 18.0, "middle", legend)];
     for tick in (AXIS.0..=AXIS.1).map(|power| 2f64.powi(power)) {
         let colour = if tick == 1.0 { "#555" } else { "#ddd" };
         svg.push(stroke(
@@ -74,5 +73,16 @@ pub(super) fn draw(rows: &[Row]) -> String {
         );
         svg.push(text(WIDTH - 10.0, y + 4.0, "end", &number(ratio.median)));
     }
-    svg.join("\n") + "\n</svg>\n"
+    image(WIDTH, height, &svg)
+}
+
+pub(super) fn image(width: f64, height: f64, elements: &[String]) -> String {
+    format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
+<rect width="100%" height="100%" fill="white"/>
+{}
+</svg>
+"#,
+        elements.join("\n")
+    )
 }

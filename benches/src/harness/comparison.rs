@@ -1,5 +1,6 @@
 //! What a comparison is made of: contenders, figures and bars.
 
+use super::process;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
@@ -54,16 +55,18 @@ impl Workload {
         (self.run)();
     }
 
-    /// Repeats the work until `duration` has passed, and returns nanoseconds for each operation.
-    pub fn time(&mut self, duration: Duration) -> f64 {
-        let start = Instant::now();
+    /// Repeats the work until `duration` has passed. Returns the nanoseconds for each operation: by
+    /// the clock, and of all threads' processor time.
+    pub fn time(&mut self, duration: Duration) -> [f64; 2] {
+        let (start, cpu_before) = (Instant::now(), process::cpu_time());
         let mut operations = 0;
         loop {
             self.run();
             operations += self.operations;
             let elapsed = start.elapsed();
             if elapsed >= duration {
-                return elapsed.as_nanos() as f64 / operations as f64;
+                let times = [elapsed, process::cpu_time() - cpu_before];
+                return times.map(|time| time.as_nanos() as f64 / operations as f64);
             }
         }
     }
@@ -143,6 +146,7 @@ impl Figure {
 pub struct Contender {
     name: &'static str,
     method: Method,
+    allocator: Option<&'static str>,
 }
 
 enum Method {
@@ -172,17 +176,39 @@ impl Contender {
         matches!(self.method, Method::Timed(_))
     }
 
-    /// Takes one sample in this process: a value for each figure.
+    /// The library that must be preloaded, if the contender does not use the system's allocator.
+    pub fn allocator(&self) -> Option<&'static str> {
+        self.allocator
+    }
+
+    /// Takes one sample in this process: a value for each figure, and then, for a timed contender,
+    /// the processor time of an operation.
     pub fn sample(&self, params: Params) -> Vec<f64> {
+        if let Some(library) = self.allocator {
+            assert!(process::has_loaded(library), "LD_PRELOAD lacks {library}");
+        }
         match &self.method {
             Method::Timed(set_up) => {
                 let mut workload = set_up(params);
                 workload.time(Self::WARM_UP);
-                vec![workload.time(Self::SAMPLE)]
+                workload.time(Self::SAMPLE).into()
             }
             Method::Probe(probe) => probe(params),
         }
     }
+}
+
+/// Where a comparison lies in a sweep.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    /// The name of the plot.
+    pub sweep: &'static str,
+    /// What `size` counts.
+    pub axis: &'static str,
+    /// The place on the horizontal axis.
+    pub size: usize,
+    /// Each count of workers has a curve. It replaces that of the run.
+    pub workers: usize,
 }
 
 /// The same work, done by dunlin and by its peers.
@@ -192,6 +218,7 @@ pub struct Comparison {
     pub(super) figures: Vec<Figure>,
     pub(super) subjects: usize,
     pub(super) rounds: usize,
+    pub(super) point: Option<Point>,
     contenders: Vec<Contender>,
 }
 
@@ -204,8 +231,25 @@ impl Comparison {
             figures: Vec::new(),
             subjects: 1,
             rounds: 7,
+            point: None,
             contenders: Vec::new(),
         }
+    }
+
+    /// One point of a sweep. Only its first figure is plotted.
+    pub fn at(point: Point, title: &'static str) -> Self {
+        let name = format!("sweep/{}-w{}-{}", point.sweep, point.workers, point.size);
+        Self {
+            rounds: 5,
+            point: Some(point),
+            ..Self::new(name.leak(), title)
+        }
+    }
+
+    /// The settings of this comparison, in a run that has `params`.
+    pub fn params(&self, params: Params) -> Params {
+        let workers = self.point.map_or(params.workers, |point| point.workers);
+        Params { workers, ..params }
     }
 
     /// Adds a figure. Timed contenders have exactly one, [`Figure::time_per`].
@@ -232,7 +276,18 @@ impl Comparison {
     }
 
     fn contender(mut self, name: &'static str, method: Method) -> Self {
-        self.contenders.push(Contender { name, method });
+        self.contenders.push(Contender {
+            name,
+            method,
+            allocator: None,
+        });
+        self
+    }
+
+    /// Has the contender that was added last use the allocator in the shared `library`.
+    pub fn with_allocator(mut self, library: &'static str) -> Self {
+        let last = self.contenders.last_mut();
+        last.expect("a contender comes first").allocator = Some(library);
         self
     }
 

@@ -24,10 +24,11 @@
 
 mod chart;
 mod comparison;
+mod curves;
 pub mod process;
 pub mod report;
 mod row;
 pub mod run;
 
-pub use comparison::{Comparison, Contender, Figure, Params, Workload};
+pub use comparison::{Comparison, Contender, Figure, Params, Point, Workload};
 pub use row::Row;

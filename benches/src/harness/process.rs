@@ -17,6 +17,11 @@ pub fn page_table_bytes() -> f64 {
     status_bytes("VmPTE:")
 }
 
+/// Whether a shared library of this name is in memory.
+pub fn has_loaded(library: &str) -> bool {
+    std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains(library))
+}
+
 fn status_bytes(key: &str) -> f64 {
     let status =
         std::fs::read_to_string("/proc/self/status").expect("memory figures need Linux's /proc");

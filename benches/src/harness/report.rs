@@ -1,13 +1,13 @@
 //! Rows as text: the terminal's table, and the manual's page.
 
 use super::row::Side;
-use super::{Contender, Params, Row, chart};
+use super::{Contender, Params, Row, chart, curves};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io, thread};
 
-const COLUMNS: [&str; 8] = [
-    "Work", "Figure", "Subject", "Peer", "Ratio", "Spread", "Bar", "Verdict",
+const COLUMNS: [&str; 9] = [
+    "Work", "Figure", "Subject", "Peer", "Ratio", "Spread", "CPU", "Bar", "Verdict",
 ];
 
 /// The heading of the terminal's table.
@@ -20,14 +20,25 @@ pub fn line(row: &Row) -> String {
     aligned(cells(row, row.comparison))
 }
 
-fn aligned([work, figure, subject, peer, ratio, spread, bar, verdict]: [String; 8]) -> String {
+fn aligned(cells: [String; 9]) -> String {
+    let [
+        work,
+        figure,
+        subject,
+        peer,
+        ratio,
+        spread,
+        cpu,
+        bar,
+        verdict,
+    ] = cells;
     let line = format!(
-        "{work:<24} {figure:<20} {subject:<26} {peer:<26} {ratio:>6}  {spread:<12} {bar:<10} {verdict}"
+        "{work:<24} {figure:<20} {subject:<26} {peer:<26} {ratio:>6}  {spread:<12} {cpu:>5}  {bar:<10} {verdict}"
     );
     line.trim_end().into()
 }
 
-fn cells(row: &Row, work: &str) -> [String; 8] {
+fn cells(row: &Row, work: &str) -> [String; 9] {
     let side = |side: &Side| match side.median {
         Some(median) => format!("{} {}", side.name, quantity(median, row.unit)),
         None => format!("{} failed", side.name),
@@ -54,6 +65,7 @@ fn cells(row: &Row, work: &str) -> [String; 8] {
         row.ratio
             .map(|ratio| format!("{}–{}", number(ratio.lowest), number(ratio.highest)))
             .unwrap_or_default(),
+        row.cpu_ratio.map(number).unwrap_or_default(),
         bar.into_iter().chain(limit).collect::<Vec<_>>().join(", "),
         verdict.into(),
     ]
@@ -83,12 +95,15 @@ fn quantity(mut value: f64, unit: &str) -> String {
     format!("{} {}", number(value), units[index])
 }
 
-/// Writes `performance.md` and its chart into the folder `docs`.
-pub fn write_manual(docs: &Path, rows: &[Row], params: Params) -> io::Result<()> {
+/// Writes `performance.md` and its charts into the folder `docs`.
+pub fn write_manual(docs: &Path, rows: Vec<Row>, params: Params) -> io::Result<()> {
+    let (points, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.point.is_some());
+    let rows = &rows;
     let page = format!(
         include_str!("performance.template.md"),
         shortfalls = shortfalls(rows),
         tables = tables(rows),
+        sweeps = curves::tables(&points),
         machine = machine(),
         workers = params.workers,
         size = params.size,
@@ -97,6 +112,7 @@ pub fn write_manual(docs: &Path, rows: &[Row], params: Params) -> io::Result<()>
     );
     fs::create_dir_all(docs)?;
     fs::write(docs.join("performance.svg"), chart::draw(rows))?;
+    fs::write(docs.join("sweeps.svg"), curves::draw(&points))?;
     fs::write(docs.join("performance.md"), page)
 }
 

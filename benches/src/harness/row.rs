@@ -1,6 +1,6 @@
 //! From samples to medians, ratios and verdicts.
 
-use super::Comparison;
+use super::{Comparison, Point};
 
 /// One contender's samples, by round and then by figure; `None` if it failed.
 type Samples = Option<Vec<Vec<f64>>>;
@@ -16,6 +16,10 @@ pub struct Row {
     pub(super) peer: Option<Side>,
     /// Above 1 where the subject is better.
     pub(super) ratio: Option<Spread>,
+    /// The median of the same for processor time, if both sides are timed.
+    pub(super) cpu_ratio: Option<f64>,
+    /// Set for the first figure of a point in a sweep.
+    pub(super) point: Option<Point>,
     pub(super) bar: Option<f64>,
     pub(super) limit: Option<f64>,
 }
@@ -56,23 +60,24 @@ impl Row {
 
         let mut rows = Vec::new();
         for (column, figure) in comparison.figures.iter().enumerate() {
-            let values = |contender: usize| {
+            let values = |contender: usize, column: usize| {
                 samples[contender]
                     .iter()
                     .flatten()
-                    .map(move |sample| sample[column])
+                    .filter_map(move |sample| sample.get(column).copied())
             };
             let side = |contender| Side {
                 name: name(contender),
-                median: Spread::of(values(contender).collect()).map(|spread| spread.median),
+                median: Spread::of(values(contender, column).collect()).map(|spread| spread.median),
             };
-            let ratio = |subject, peer| {
-                let ratios: Vec<f64> = std::iter::zip(values(subject), values(peer))
-                    .map(|(ours, theirs)| match figure.higher_is_better {
-                        true => ours / theirs,
-                        false => theirs / ours,
-                    })
-                    .collect();
+            let ratio = |subject, peer, column| {
+                let ratios: Vec<f64> =
+                    std::iter::zip(values(subject, column), values(peer, column))
+                        .map(|(ours, theirs)| match figure.higher_is_better {
+                            true => ours / theirs,
+                            false => theirs / ours,
+                        })
+                        .collect();
                 // A figure of zero, such as idle processor time, has no meaningful ratio.
                 let meaningful = ratios.iter().all(|ratio| ratio.is_normal() && *ratio > 0.0);
                 Spread::of(ratios).filter(|_| meaningful)
@@ -90,7 +95,11 @@ impl Row {
                         unit: figure.unit,
                         subject: side(subject),
                         peer: peer.map(side),
-                        ratio: peer.and_then(|peer| ratio(subject, peer)),
+                        ratio: peer.and_then(|peer| ratio(subject, peer, column)),
+                        cpu_ratio: peer
+                            .and_then(|peer| ratio(subject, peer, comparison.figures.len()))
+                            .map(|spread| spread.median),
+                        point: comparison.point.filter(|_| column == 0),
                         bar: bar.map(|bar| bar.ratio),
                         limit: figure.limit,
                     }

@@ -50,6 +50,7 @@ fn sample_in_child(
             "--size",
             &params.size.to_string(),
         ])
+        .envs(contender.allocator().map(|library| ("LD_PRELOAD", library)))
         .stdout(Stdio::piped())
         .spawn()?;
     let stdout = child.stdout.take().expect("stdout is piped");
@@ -70,7 +71,7 @@ fn sample_in_child(
         .split_whitespace()
         .map(str::parse)
         .collect::<Result<_, _>>()?;
-    if sample.len() != comparison.figures.len() {
+    if sample.len() != comparison.figures.len() + usize::from(contender.is_timed()) {
         return Err(format!("expected a value for each figure, got {sample:?}").into());
     }
     Ok(sample)

@@ -7,6 +7,7 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
 
 use super::census::Mark;
 use super::entered::Depth;
@@ -17,6 +18,8 @@ use crate::tls::Barrier;
 
 /// After this many spawns in a row with no operation between them, a poll is no longer watched.
 const MAX_PLAIN_SPAWNS: u8 = 4;
+/// No socket is made this fast. A spawn that comes sooner after the last needs no closer look.
+const TOO_SOON: Duration = Duration::from_micros(1);
 
 crate::thread_local! {
     static POLL: Poll = const {
@@ -42,6 +45,7 @@ pub(crate) struct Rotation {
     visit: Option<Visit>,
     /// What was left of the budget at this poll's last turn, if it has had one.
     budget_at_turn: Option<u8>,
+    last_spawn: Option<Instant>,
 }
 
 struct Visit {
@@ -68,6 +72,7 @@ impl Rotation {
             reactor: worker,
             visit: None,
             budget_at_turn: None,
+            last_spawn: None,
         }
     }
 
@@ -192,7 +197,11 @@ impl Reactors {
         let (to_watch, rotation) = POLL.with(|poll| poll.exchange(0, None));
         let mut rotation = rotation?;
         let is_own = rotation.owner == std::ptr::from_ref(self).addr();
-        let last = is_own.then(|| rotation.turn(self)).flatten();
+        let is_too_soon = (rotation.last_spawn).is_some_and(|it| it.elapsed() < TOO_SOON);
+        let last = (is_own && !is_too_soon)
+            .then(|| rotation.turn(self))
+            .flatten();
+        rotation.last_spawn = Some(Instant::now());
         let to_watch = last.map_or(to_watch - 1, |_| MAX_PLAIN_SPAWNS);
         POLL.with(|poll| poll.exchange(to_watch, Some(rotation)));
         last
