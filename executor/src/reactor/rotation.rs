@@ -112,7 +112,10 @@ impl Rotation {
     /// Returns the reactor that was current, if this spawn ends its turn.
     fn turn(&mut self, reactors: &Reactors) -> Option<usize> {
         let before = self.budget_at_turn.unwrap_or(budget::WHOLE);
-        let left = budget::left().filter(|&left| left != before && !self.is_overridden())?;
+        let left = budget::left().filter(|&left| left != before)?;
+        if self.is_overridden() || has_virtual_time() {
+            return None;
+        }
         let (last, count) = (
             self.reactor,
             reactors.reactors.len().min(Route::MAX_REACTORS),
@@ -140,6 +143,12 @@ impl Rotation {
             mark.shows_spawn_since(std::mem::replace(&mut visit.mark, mark))
         })
     }
+}
+
+/// Whether `tokio::time::pause` has parted the current reactor's clock from those of the others.
+fn has_virtual_time() -> bool {
+    let (before, tokios) = (Instant::now(), tokio::time::Instant::now().into_std());
+    !(before..=Instant::now()).contains(&tokios)
 }
 
 type Stored = (u8, Option<ManuallyDrop<Rotation>>);

@@ -32,6 +32,10 @@ impl Producer {
         self.0.push(job.0).map_err(Job)
     }
 
+    pub fn push_kept(&self, job: Job) -> Result<(), Job> {
+        self.0.push_kept(job.0).map_err(Job)
+    }
+
     pub fn pop(&self) -> Option<Job> {
         self.0.pop().map(Job)
     }
@@ -40,6 +44,14 @@ impl Producer {
 impl Ring {
     pub fn steal(&self) -> impl Iterator<Item = Job> {
         self.0.steal().map(Job)
+    }
+
+    pub fn has_free_job(&self) -> bool {
+        self.0.has_free_job()
+    }
+
+    pub fn release(&self) {
+        self.0.release();
     }
 }
 

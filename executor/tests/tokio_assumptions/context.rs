@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::support::OnDrop;
-use crate::{both_flavours, current_thread, multi_thread};
+use crate::{both_flavours, current_thread, last_number, multi_thread};
 
 #[test]
 fn block_in_place_under_handle_block_on_steps_out_of_either_flavour() {
@@ -73,4 +73,13 @@ fn a_late_destructor_of_a_thread_local_either_is_told_so_or_can_enter() {
     };
     thread::spawn(body).join().unwrap();
     assert!(report.recv().unwrap());
+}
+
+#[test]
+fn a_guard_prints_its_depth_as_its_last_number() {
+    for runtime in both_flavours() {
+        let outer = runtime.enter();
+        let inner = runtime.enter();
+        assert_eq!([&outer, &inner].map(last_number), [Some(1), Some(2)]);
+    }
 }
