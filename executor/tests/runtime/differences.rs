@@ -62,20 +62,6 @@ fn a_stored_handle_stays_a_reactor() {
 }
 
 #[test]
-fn a_guard_that_block_on_holds_across_its_first_spawn_panics() {
-    assert_cured_by_tokio_pool(|runtime| {
-        let main = || async {
-            let tokio = tokio::runtime::Handle::current();
-            let _guard = tokio.enter();
-            tokio::spawn(pending::<()>());
-            yield_now().await;
-        };
-        // The panic leaves tokio's context on that thread in disorder.
-        thread::scope(|scope| scope.spawn(|| runtime.block_on(main())).join().is_ok())
-    });
-}
-
-#[test]
 fn each_reactor_has_its_own_limit_on_blocking_threads() {
     let has_one_limit = |tokio_pool| {
         let mut builder = Builder::new();

@@ -183,6 +183,23 @@ fn block_on_may_hold_a_guard_across_polls() {
 }
 
 #[test]
+fn block_on_gets_the_pool_once_it_has_dropped_its_guard() {
+    runtime(2).block_on(async {
+        let chosen = Handle::current();
+        let guard = chosen.enter();
+        tokio::spawn(std::future::pending::<()>());
+        sleep(millis(1)).await;
+        assert_eq!(reactor(), chosen.id());
+        drop(guard);
+        sleep(millis(1)).await;
+        assert_eq!(
+            Handle::current().runtime_flavor(),
+            RuntimeFlavor::MultiThread
+        );
+    });
+}
+
+#[test]
 fn work_that_has_paused_its_reactors_clock_stays_with_it() {
     runtime(2).block_on(async {
         tokio::time::pause();
