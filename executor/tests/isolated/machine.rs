@@ -128,6 +128,25 @@ fn a_child_process_starts_with_no_signal_blocked() {
     assert_eq!(finish(&runtime, masks).unwrap(), [mask(), mask()]);
 }
 
+#[test]
+fn a_donor_ends_with_the_signal_mask_that_it_began_with() {
+    fn mask() -> String {
+        let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+        status.lines().filter(|it| it.contains("SigBlk")).collect()
+    }
+
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let mut builder = dunlin::runtime::Builder::new();
+    builder.on_thread_stop(move || sender.send(mask()).unwrap());
+    let runtime = builder.worker_threads(1).build().unwrap();
+    finish(&runtime, async { green::spawn_isolated(|| ()).await }).unwrap();
+    drop(runtime);
+    assert_eq!(
+        HashSet::from_iter(receiver.try_iter()),
+        HashSet::from([mask()])
+    );
+}
+
 fn threads() -> usize {
     fs::read_dir("/proc/self/task").unwrap().count()
 }

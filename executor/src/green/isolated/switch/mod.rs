@@ -101,6 +101,13 @@ impl Lender {
     }
 }
 
+/// For the hook and the destructors that run as the thread ends, and for what those start.
+impl Drop for Lender {
+    fn drop(&mut self) {
+        set_signal_mask(&self.own_mask.get());
+    }
+}
+
 /// Returns the mask that was there before.
 fn block_signals() -> sigset_t {
     let mut all = MaybeUninit::zeroed();
