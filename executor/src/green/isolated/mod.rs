@@ -24,6 +24,7 @@
 //!    is leaked, and its donor never exits.
 
 mod bell;
+mod bulky;
 mod donor;
 mod guest;
 pub(crate) mod link;
@@ -46,6 +47,7 @@ mod work;
 
 use std::io;
 
+use self::bulky::{Unboxing, boxed, is_bulky};
 pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
 pub use self::own_thread::on_own_thread;
@@ -69,10 +71,15 @@ where
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {
-            let is_serial = runtime.scheduler().is_serial();
-            let priority = label.priority;
-            let work = Isolated::new(f, label, isolation, donor, stack, is_serial);
-            runtime.scheduler().spawn_with(work, origin, priority)
+            let (scheduler, priority) = (runtime.scheduler(), label.priority);
+            let is_serial = scheduler.is_serial();
+            if const { is_bulky::<F, T>() } {
+                let work = Isolated::new(boxed(f), label, isolation, donor, stack, is_serial);
+                scheduler.spawn_with(Unboxing { work }, origin, priority)
+            } else {
+                let work = Isolated::new(f, label, isolation, donor, stack, is_serial);
+                scheduler.spawn_with(work, origin, priority)
+            }
         }
         // The runtime is shutting down, and cancels this as it does any task that comes too late.
         None => {

@@ -120,3 +120,24 @@ fn it_may_suspend_on_a_stack_from_stacker() {
         assert_eq!(super::run_many(&crate::shuffling(), 3, deep), [1001; 3]);
     });
 }
+
+#[test]
+fn a_large_closure_or_result_needs_room_only_on_its_own_stack() {
+    isolated(|| {
+        let runtime = runtime(1);
+        let _entered = runtime.enter();
+        let (roomy, input) = (|| builder().stack_size(16 << 20), [1_u8; 48 << 10]);
+        let reader =
+            roomy().spawn_isolated(move || green::on_own_thread(|| black_box(&input).len()));
+        assert_eq!(finish(&runtime, reader.unwrap()).unwrap(), 48 << 10);
+        let writer = roomy().spawn_isolated(|| green::on_own_thread(|| [1_u8; 24 << 10]));
+        assert_eq!(runtime.block_on(writer.unwrap()).unwrap(), [1; 24 << 10]);
+        let aborted = roomy().spawn_isolated(move || {
+            wait_for_ever();
+            black_box(&input).len()
+        });
+        let aborted = aborted.unwrap();
+        aborted.abort();
+        assert!(finish(&runtime, aborted).unwrap_err().is_cancelled());
+    });
+}
