@@ -236,8 +236,17 @@ where
 
     #[inline]
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let result = ready!(self.advance(cx, false)).expect("only a shutdown leaks a stack");
-        Poll::Ready(result.unwrap_or_else(|panic| resume_unwind(panic)))
+        match ready!(self.advance(cx, false)).expect("only a shutdown leaks a stack") {
+            Ok(output) => Poll::Ready(output),
+            // A shutdown has reached it through its children, in mid-turn. `cancel` reports that.
+            Err(unwind) if cancel::is_payload(&*unwind) && current::is_shutting_down() => {
+                // SAFETY: the last turn is over, so the donor is parked.
+                unsafe { self.with_guest(|guest| guest.result = Some(Err(unwind))) };
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Err(panic) => resume_unwind(panic),
+        }
     }
 
     fn cancel(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {

@@ -9,7 +9,7 @@ use dunlin::green;
 use dunlin::runtime::Handle;
 
 use super::{builder, run, spawn, spawn_until_checkpoint, wait_for_ever};
-use crate::support::{DEADLINE, DropToken, Drops, OnDrop, isolated};
+use crate::support::{DEADLINE, DropToken, Drops, OnDrop, eventually, isolated};
 use crate::{finish, runtime, shuffling};
 
 #[test]
@@ -188,5 +188,27 @@ fn it_may_drop_its_own_runtime() {
         };
         builder().spawn_isolated(body).unwrap();
         assert_eq!(receiver.recv_timeout(DEADLINE), Ok(true));
+    });
+}
+
+#[test]
+fn a_shutdown_that_reaches_its_child_first_cancels_it() {
+    isolated(|| {
+        let doomed = runtime(2);
+        let parent = spawn_until_checkpoint(&doomed, |ready| {
+            let (sender, receiver) = mpsc::channel::<()>();
+            green::scope(|scope| {
+                let child = scope.spawn(|| {
+                    let _sender = sender;
+                    ready();
+                    wait_for_ever();
+                });
+                // One turn, from before the shutdown until the child has ended.
+                receiver.recv().unwrap_err();
+                eventually(|| child.is_finished());
+            });
+        });
+        drop(doomed);
+        assert!(finish(&runtime(1), parent).unwrap_err().is_cancelled());
     });
 }
