@@ -4,39 +4,56 @@
 //! suspended. No other work shares the thread meanwhile, so the closure needs no contract. Its owner
 //! suspends too, as it would have without the theft, and so can pass a cancellation on.
 
+use std::task::{Wake, Waker};
 use std::thread::panicking;
 
 use super::fiber::Fiber;
 use super::turn::{self, Tether};
-use super::{Builder, park, suspend};
+use super::{Builder, suspend};
+use crate::reactor::Signal;
 use crate::runtime;
 use crate::scheduler::{Suspender, Theft};
-use crate::tls::{barrier, stack};
+use crate::sync::Arc;
+use crate::tls::barrier;
 
 /// The closure itself runs on the stack of its strand.
 const STACK_SIZE: usize = 64 << 10;
 
 struct Green;
 
-/// `Some` in a green thread that may suspend.
-pub(crate) fn suspender() -> Option<&'static dyn Suspender> {
-    may_suspend().then_some(&Green)
+/// A thief whose closure has suspended.
+#[derive(Default)]
+struct Sleeper(Signal);
+
+impl Wake for Sleeper {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
+    }
 }
 
+/// `Some` in a green thread that may wait.
+pub(crate) fn suspender() -> Option<&'static dyn Suspender> {
+    may_wait().then_some(&Green)
+}
+
+/// An unwind may wait anywhere: it blocks where it cannot suspend.
 #[inline(never)]
-fn may_suspend() -> bool {
+fn may_wait() -> bool {
     let barrier = barrier();
     // SAFETY: this does not suspend.
     unsafe { turn::current(barrier) }.is_some_and(|turn| {
-        stack::mobility(barrier).refusal().is_none()
-            && runtime::enter_depth(barrier) <= turn.enter_depth
-            && !panicking()
+        panicking()
+            || suspend::may_suspend(barrier) && runtime::enter_depth(barrier) <= turn.enter_depth
     })
 }
 
 impl Suspender for Green {
     #[inline(never)]
     fn run(&self, theft: &Theft, branch: &mut dyn FnMut()) {
+        // A destructor may have forked it, and the cancellation would unwind out of that.
+        if theft.is_cancelled() {
+            return;
+        }
         let barrier = barrier();
         // SAFETY: only the lifetime changes. The fiber has ended, or been dropped unstarted, when
         // this returns, and nothing below unwinds.
@@ -47,19 +64,19 @@ impl Suspender for Green {
         let Ok(mut fiber) = Fiber::new(branch, label, Tether::ForLife) else {
             return;
         };
-        let mut is_cancelled = false;
-        park::block_on(barrier, |cx| {
+        let sleeper = Arc::<Sleeper>::default();
+        let (waker, mut is_cancelled) = (Waker::from(sleeper.clone()), false);
+        while fiber.resume(barrier, &waker, is_cancelled).is_pending() {
+            theft.note_suspension(&waker);
+            // Unannounced, for a thief has cover already. A shutdown would stop tokio to end an
+            // announced wait, though a cancellation ends this one and its destructors need tokio.
+            sleeper.0.wait(None);
             is_cancelled |= theft.is_cancelled();
-            let poll = fiber.resume(barrier, cx.waker(), is_cancelled);
-            if poll.is_pending() {
-                theft.note_suspension(cx.waker());
-            }
-            poll.map(drop)
-        });
+        }
     }
 
     fn wait(&self, theft: &Theft) {
-        if may_suspend() {
+        if may_wait() {
             suspend::wait_regardless(|cx, cancelled| theft.poll_done(cx, cancelled));
         }
     }

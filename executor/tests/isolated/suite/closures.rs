@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use dunlin::runtime::Handle;
 use dunlin::task::{self, Priority};
 use dunlin::{green, parallel};
 
-use super::{builder, run, run_many, spawn_until_checkpoint, wait_for_ever};
-use crate::support::{Drops, isolated};
+use super::{builder, run, run_many, spawn, spawn_until_checkpoint, wait_for_ever};
+use crate::support::{DEADLINE, Drops, OnDrop, eventually, isolated};
 use crate::{finish, runtime, shuffling};
 
 /// A join whose first closure begins once a thief has the second.
@@ -22,7 +23,8 @@ fn join_with_theft<A: Send, B: Send>(
     parallel::join(
         || {
             while !is_stolen.load(SeqCst) {
-                green::sleep(Duration::from_millis(1));
+                // During an unwind `green::sleep` would keep the worker busy, and so thieves away.
+                green::wait(tokio::time::sleep(Duration::from_millis(1)));
             }
             first()
         },
@@ -101,4 +103,76 @@ fn closures_of_a_background_green_thread_may_wait() {
     let background = builder().priority(Priority::Background);
     let joiner = background.spawn_isolated(move || join_with_theft(ask, ask));
     assert_eq!(finish(&runtime, joiner.unwrap()).unwrap(), (7, 7));
+}
+
+#[test]
+fn a_stolen_closure_may_wait_while_its_owner_unwinds() {
+    isolated(|| {
+        let (runtime, drops) = (runtime(1), Drops::new());
+        let mut token = Some(drops.token());
+        let joiner = spawn_until_checkpoint(&runtime, move |ready| {
+            let _flush = OnDrop(|| {
+                let token = token.take();
+                let release = || green::wait(task::spawn_pinned(|| async { drop(token) }));
+                join_with_theft(|| (), release).1.unwrap();
+            });
+            ready();
+            wait_for_ever();
+        });
+        joiner.abort();
+        assert!(finish(&runtime, joiner).unwrap_err().is_cancelled());
+        assert_eq!(drops.count(), 1);
+    });
+}
+
+#[test]
+fn a_shutdown_keeps_timers_for_the_destructors_of_a_stolen_closure() {
+    isolated(|| {
+        let (runtime, drops, (sender, receiver)) = (runtime(2), Drops::new(), mpsc::channel());
+        let token = drops.token();
+        let second = move || {
+            let _token = token;
+            let _flush = OnDrop(|| green::wait(tokio::time::sleep(Duration::from_millis(1))));
+            let has_begun = AtomicBool::new(false);
+            green::scope(|scope| {
+                // This child gets an OS thread, so the runtime sees only the thief's wait for it.
+                let _late = OnDrop(|| {
+                    scope.spawn(|| {
+                        has_begun.store(true, SeqCst);
+                        std::thread::sleep(Duration::from_millis(200));
+                    });
+                    eventually(|| has_begun.load(SeqCst));
+                });
+                sender.send(()).unwrap();
+                wait_for_ever();
+            });
+        };
+        spawn(&runtime, || join_with_theft(|| (), second));
+        receiver.recv_timeout(DEADLINE).unwrap();
+        drop(runtime);
+        assert_eq!(drops.count(), 1);
+    });
+}
+
+#[test]
+fn an_abort_spares_a_join_in_a_destructor_of_a_stolen_closure() {
+    isolated(|| {
+        let (runtime, drops) = (runtime(3), Drops::new());
+        let theirs = drops.clone();
+        let joiner = spawn_until_checkpoint(&runtime, move |ready| {
+            let flush = |millis| {
+                green::sleep(Duration::from_millis(millis));
+                drop(theirs.token());
+            };
+            let second = || {
+                let _flush = OnDrop(|| _ = parallel::join(|| flush(100), || flush(1)));
+                ready();
+                wait_for_ever();
+            };
+            join_with_theft(|| (), second);
+        });
+        joiner.abort();
+        assert!(finish(&runtime, joiner).unwrap_err().is_cancelled());
+        assert_eq!(drops.count(), 2);
+    });
 }

@@ -5,6 +5,7 @@ mod closures;
 #[cfg(target_os = "linux")]
 mod limits;
 mod locks;
+mod mixtures;
 mod nesting;
 #[cfg(feature = "test-util")]
 mod serial;
