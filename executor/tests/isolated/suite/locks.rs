@@ -179,3 +179,23 @@ fn on_its_own_thread_it_may_block_for_a_pinned_task() {
         assert_eq!(answer, Ok(42));
     });
 }
+
+#[test]
+fn tasks_may_wait_in_place_for_a_lock_that_is_held_across_a_suspension() {
+    isolated(|| {
+        let (runtime, count) = (runtime(1), Arc::new(Mutex::new(0)));
+        let held = count.clone();
+        spawn_until_checkpoint(&runtime, move |ready| {
+            let _held = held.lock().unwrap();
+            ready();
+            green::sleep(Duration::from_millis(50));
+        });
+        let add = |count: Arc<Mutex<usize>>| async move {
+            dunlin::task::block_in_place(|| *count.lock().unwrap() += 1);
+        };
+        for adder in [(); MANY].map(|()| runtime.spawn(add(count.clone()))) {
+            finish(&runtime, adder).unwrap();
+        }
+        assert_eq!(*count.lock().unwrap(), MANY);
+    });
+}
