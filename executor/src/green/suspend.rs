@@ -216,7 +216,7 @@ pub(super) fn wait_regardless<T>(mut poll: impl FnMut(&mut Context<'_>, bool) ->
             // SAFETY: this does not suspend.
             let turn = unsafe { turn::current(barrier) }.expect("checked to be a green thread");
             let is_unwinding = panicking();
-            if is_unwinding && !(turn.control.isolated.is_some() && may_suspend(barrier)) {
+            if is_unwinding && !turn.may_suspend_unwinding(barrier) {
                 return Ok(park::block_on(barrier, |cx| poll(cx, false)));
             }
             let cancelled = turn.cancelled && !is_unwinding;

@@ -69,7 +69,8 @@ impl Scheduler {
     /// Shuts down, and waits for that no longer than `patience`.
     pub(crate) fn shut_down(self: &Arc<Self>, patience: Option<Duration>) {
         // A thread cannot wait for its own end.
-        let patience = self.owns_thread().then_some(Duration::ZERO).or(patience);
+        let is_own_thread = self.owns_thread();
+        let patience = is_own_thread.then_some(Duration::ZERO).or(patience);
         let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
         self.close();
         if let Some(serial) = self.as_serial() {
@@ -79,7 +80,8 @@ impl Scheduler {
             // There may be no worker left to find that out.
             self.try_drain();
         }
-        if !self.threads.join(deadline) {
+        // In a thread-local's destructor it is among those that are exiting, and would join itself.
+        if is_own_thread || !self.threads.join(deadline) {
             self.lifecycle.state.lock().is_awaited = false;
         }
     }

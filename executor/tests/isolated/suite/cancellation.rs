@@ -145,6 +145,45 @@ fn destructors_get_their_timers_during_a_shutdown() {
 }
 
 #[test]
+fn a_destructors_children_get_their_timers_during_a_shutdown() {
+    isolated(|| {
+        let (runtime, drops) = (runtime(2), Drops::new());
+        let theirs = drops.clone();
+        spawn_until_checkpoint(&runtime, move |ready| {
+            let flush = || {
+                green::sleep(Duration::from_millis(50));
+                drop(theirs.token());
+            };
+            let _guard = OnDrop(|| green::scope(|scope| _ = scope.spawn(flush)));
+            ready();
+            wait_for_ever();
+        });
+        drop(runtime);
+        assert_eq!(drops.count(), 1);
+    });
+}
+
+#[test]
+fn a_thread_local_of_its_donor_may_own_the_runtime() {
+    use dunlin::runtime::{Builder, Runtime};
+
+    /// Drops the runtime, and then the token.
+    type Owner = (Arc<Runtime>, DropToken);
+    thread_local!(static OWNER: RefCell<Option<Owner>> = const { RefCell::new(None) });
+
+    isolated(|| {
+        let drops = Drops::new();
+        // The donor must be the last of the runtime's threads, which is a matter of timing.
+        for _ in 0..40 {
+            let runtime = Arc::new(Builder::new_current_thread().build().unwrap());
+            let owner = (runtime.clone(), drops.token());
+            finish(&runtime, spawn(&runtime, || OWNER.set(Some(owner)))).unwrap();
+        }
+        eventually(|| drops.count() == 40);
+    });
+}
+
+#[test]
 fn a_shutdown_fails_a_blocking_wait_for_a_socket() {
     isolated(|| {
         let (runtime, (sender, receiver)) = (runtime(1), mpsc::channel());
