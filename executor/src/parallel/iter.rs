@@ -1,5 +1,7 @@
 //! rayon's parallel iterators, divided by dunlin's join.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use rayon::iter::plumbing::{
     Consumer, Folder, Producer, ProducerCallback, Reducer, UnindexedConsumer,
 };
@@ -7,10 +9,6 @@ use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 
 use super::join;
 use crate::runtime;
-
-/// A join costs so little that the division need not adapt to thefts: this many pieces even out
-/// items of unequal cost.
-const PIECES_PER_WORKER: usize = 32;
 
 /// Runs one of rayon's parallel iterators on dunlin's workers, and starts none of rayon's threads.
 ///
@@ -70,23 +68,34 @@ impl<T, C: Consumer<T>> ProducerCallback<T> for Bridge<C> {
     type Output = C::Result;
 
     fn callback<P: Producer<Item = T>>(self, producer: P) -> C::Result {
-        let pieces = runtime::try_current().map_or(1, |it| it.worker_count() * PIECES_PER_WORKER);
-        let lengths = Lengths {
-            min: producer.min_len().max(1),
-            max: producer.max_len().min(self.len.div_ceil(pieces)),
+        let workers = runtime::try_current()
+            .filter(|it| !it.scheduler().is_serial())
+            .map_or(1, |it| it.worker_count());
+        let renewed_splits = if workers > 1 { workers } else { 0 };
+        let division = Division {
+            min_len: producer.min_len().max(1),
+            max_len: producer.max_len(),
+            splits: renewed_splits,
+            renewed_splits,
         };
-        divide(self.len, lengths, producer, self.consumer)
+        divide(self.len, division, producer, self.consumer)
     }
 }
 
-/// The bounds on the length of a piece. The lower one comes first.
+/// How finely to divide, by rayon's rule. A join costs little, but a piece may cost much: `fold` and
+/// `map_init` make a value for each. So pieces are few, unless thefts show that workers lack work.
 #[derive(Clone, Copy)]
-struct Lengths {
-    min: usize,
-    max: usize,
+struct Division {
+    /// It comes before `max_len`.
+    min_len: usize,
+    max_len: usize,
+    /// Each division halves it, until it is zero.
+    splits: usize,
+    /// What a theft raises `splits` to.
+    renewed_splits: usize,
 }
 
-fn divide<P, C>(len: usize, lengths: Lengths, producer: P, consumer: C) -> C::Result
+fn divide<P, C>(len: usize, mut division: Division, producer: P, consumer: C) -> C::Result
 where
     P: Producer,
     C: Consumer<P::Item>,
@@ -95,14 +104,26 @@ where
     if consumer.full() {
         return consumer.into_folder().complete();
     }
-    if len <= lengths.max || half < lengths.min {
+    if division.splits == 0 && len <= division.max_len || half < division.min_len {
         return producer.fold_with(consumer.into_folder()).complete();
     }
+    division.splits /= 2;
     let (left_items, right_items) = producer.split_at(half);
     let (left, right, reducer) = consumer.split_at(half);
+    let has_left_ended = &AtomicBool::new(false);
     let (left, right) = join(
-        || divide(half, lengths, left_items, left),
-        || divide(len - half, lengths, right_items, right),
+        move || {
+            let result = divide(half, division, left_items, left);
+            has_left_ended.store(true, Relaxed);
+            result
+        },
+        move || {
+            // Only a thief begins sooner.
+            if !has_left_ended.load(Relaxed) {
+                division.splits = division.renewed_splits;
+            }
+            divide(len - half, division, right_items, right)
+        },
     );
     reducer.reduce(left, right)
 }

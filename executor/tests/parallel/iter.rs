@@ -7,7 +7,7 @@ use dunlin::parallel::OnWorkers;
 use rayon::prelude::*;
 
 use crate::support::isolated;
-use crate::{run, runtime, spin_until};
+use crate::{join_with_theft, run, runtime, spin_until};
 
 fn agree_with_sequential_iterators() {
     for len in [0, 1, 2, 63, 64, 65, 10_007] {
@@ -79,4 +79,43 @@ fn the_bounds_on_a_pieces_length_hold() {
         let longest = items().with_max_len(4).on_workers().fold(|| 0, count).max();
         assert_eq!((shortest, longest), (Some(1024), Some(4)));
     });
+}
+
+#[test]
+fn pieces_are_few_unless_they_are_stolen() {
+    fn pieces() -> usize {
+        let items = (0..4096).into_par_iter().on_workers();
+        items.fold(|| (), |(), _| ()).count()
+    }
+
+    assert_eq!(run(&runtime(1), async { pieces() }), 1);
+    let has_ended = AtomicUsize::new(0);
+    let beside_a_busy_thief = move || {
+        let count = || (pieces(), has_ended.store(1, SeqCst)).0;
+        join_with_theft(count, || spin_until(|| has_ended.load(SeqCst) == 1)).0
+    };
+    assert_eq!(run(&runtime(2), async move { beside_a_busy_thief() }), 4);
+}
+
+#[test]
+fn a_stolen_piece_is_divided_anew() {
+    const ITEMS: usize = 4096;
+
+    let lengths = run(&runtime(2), async {
+        let seen = AtomicUsize::new(0);
+        // The first piece lasts until a thief has done all the others.
+        let count = |count, item| {
+            seen.fetch_add(1, SeqCst);
+            spin_until(|| item > 0 || seen.load(SeqCst) > ITEMS / 4 * 3);
+            count + 1
+        };
+        let items = (0..ITEMS).into_par_iter().on_workers();
+        items.fold(|| 0, count).collect::<Vec<usize>>()
+    });
+    // The thief takes a half and then a quarter, and cuts each in four at least.
+    assert_eq!(lengths[0], ITEMS / 4);
+    assert!(
+        lengths[1..].iter().all(|&it| it <= ITEMS / 8),
+        "{lengths:?}"
+    );
 }
