@@ -1,13 +1,14 @@
 //! The outermost join of a computation, which finds out what kind of thread it is on.
 
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::thread::panicking;
 
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
-use crate::job::Running;
-use crate::runtime;
+use crate::job::{Kind, Running};
 use crate::scheduler::{Branch, Lineage, Suspender, current, in_turn, join_on_new_strand};
 use crate::sync::LOOM;
+use crate::{runtime, tls};
 
 #[inline(never)]
 pub(super) fn join(a: Branch<'_>, b: Branch<'_>, site: &'static Location<'static>) {
@@ -15,6 +16,9 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, site: &'static Location<'static
     let Some(scheduler) = runtime::try_current().map(|it| it.scheduler().clone()) else {
         return in_turn(a, b);
     };
+    if is_green_thread_unwinding() {
+        return in_turn(a, b);
+    }
     let suspender = suspender();
     let lineage = Lineage::root(site, scheduler.inherited_priority(), suspender);
     let mut join = || join_on_new_strand(&scheduler, &lineage, a, b);
@@ -22,6 +26,13 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, site: &'static Location<'static
         true => hand_over_tokio_worker(&mut join),
         false => join(),
     }
+}
+
+/// Its waits block, and outlast a cancellation or a shutdown. A thief's would not.
+#[inline(never)]
+fn is_green_thread_unwinding() -> bool {
+    tls::barrier();
+    panicking() && Running::with(|job| job.is_some_and(|job| job.route().is(Kind::Green)))
 }
 
 fn suspender() -> Option<&'static dyn Suspender> {

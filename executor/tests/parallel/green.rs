@@ -11,7 +11,7 @@ use dunlin::task::{JoinHandle, migrate_to};
 use dunlin::{green, task};
 
 use crate::beside::Hog;
-use crate::support::{Drops, eventually, in_children, isolated};
+use crate::support::{Drops, OnDrop, eventually, in_children, isolated};
 use crate::{fib, join_with_theft, runtime};
 
 fn spawn<T: Send + 'static>(
@@ -156,4 +156,60 @@ fn green_threads_run_beside_a_computation() {
         });
         hog.stop();
     });
+}
+
+/// Joins as it is dropped, and gives a thief the time to take the second closure, which waits.
+fn flush_on_drop(flushed: &AtomicUsize) -> impl Drop {
+    OnDrop(|| {
+        let flush = || {
+            green::yield_now();
+            green::sleep(Duration::from_millis(1));
+            flushed.fetch_add(1, SeqCst);
+        };
+        join(|| std::thread::sleep(Duration::from_millis(100)), flush);
+    })
+}
+
+#[test]
+fn the_closures_of_a_destructors_join_may_wait_during_an_abort() {
+    #[derive(Debug)]
+    enum Guard {
+        OutsideAnyJoin,
+        InFirstClosure,
+        InStolenClosure,
+    }
+
+    let cases = [
+        Guard::OutsideAnyJoin,
+        Guard::InFirstClosure,
+        Guard::InStolenClosure,
+    ];
+    let ended = in_children(&cases, |guard| {
+        static WAITING: AtomicUsize = AtomicUsize::new(0);
+        static FLUSHED: AtomicUsize = AtomicUsize::new(0);
+
+        fn guarded() {
+            let _guard = flush_on_drop(&FLUSHED);
+            WAITING.fetch_add(1, SeqCst);
+            green::wait(pending())
+        }
+
+        let body: fn() = match guard {
+            Guard::OutsideAnyJoin => guarded,
+            Guard::InFirstClosure => || join(guarded, || ()).0,
+            Guard::InStolenClosure => || join_with_theft(|| (), guarded).1,
+        };
+        let runtime = runtime(3);
+        let thread = {
+            let _current = runtime.handle().enter();
+            green::spawn_isolated(body)
+        };
+        eventually(|| WAITING.load(SeqCst) == 1);
+        thread.abort();
+        assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+        assert_eq!(FLUSHED.load(SeqCst), 1);
+    });
+    let failed = cases.iter().zip(ended).filter(|(_, it)| !it.returned());
+    let failed = Vec::from_iter(failed);
+    assert!(failed.is_empty(), "{failed:#?}");
 }

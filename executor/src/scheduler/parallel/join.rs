@@ -11,7 +11,7 @@ use std::any::Any;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
-use std::thread::Result;
+use std::thread::{Result, panicking};
 
 use super::{CurrentStrand, Lineage, Strand, Theft, mark_computing};
 use crate::job::ignore_panic;
@@ -139,6 +139,7 @@ impl CurrentStrand<'_> {
         RB: Send,
     {
         if let Some(strand) = strand
+            && !panicking()
             && let Some(level) = strand.descend_quickly()
         {
             return strand.join_at(level, a, b);
@@ -151,6 +152,10 @@ impl CurrentStrand<'_> {
     pub(crate) fn join_slowly(self, a: Branch<'_>, b: Branch<'_>) {
         mark_computing();
         let strand = self.get();
+        // The waits of a destructor must outlast a cancellation, and a thief's would not.
+        if strand.lineage.suspender.is_some() && panicking() {
+            return in_turn(a, b);
+        }
         match strand.descend() {
             Some(level) => self.join_and_advertise(level, a, b),
             None => join_within(|body| strand.place.enter(strand.lineage, body), a, b),
