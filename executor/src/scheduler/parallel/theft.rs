@@ -103,6 +103,16 @@ impl Theft {
     }
 }
 
+impl Drop for Theft {
+    /// A thread that is slow to let go of one may be left with a lineage too long to recurse over.
+    fn drop(&mut self) {
+        let mut parent = self.parent.take();
+        while let Some(mut theft) = parent.and_then(Arc::into_inner) {
+            parent = theft.parent.take();
+        }
+    }
+}
+
 #[allow(dead_code, reason = "only some features suspend")]
 impl Theft {
     /// For the thief, when its stack has suspended: has `waker` woken for a cancellation.
@@ -147,5 +157,21 @@ impl Theft {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
+    }
+}
+
+#[cfg(all(test, not(dunlin_loom)))]
+mod tests {
+    use super::*;
+
+    fn descend(from: &Arc<Theft>, depth: usize) -> Arc<Theft> {
+        (0..depth).fold(from.clone(), |parent, _| Theft::new(Some(parent)))
+    }
+
+    #[test]
+    fn a_long_lineage_is_dropped_without_recursion() {
+        let root = Theft::new(None);
+        drop(descend(&root, 200_000));
+        assert_eq!(Arc::strong_count(&root), 1);
     }
 }
