@@ -38,6 +38,10 @@ pub(super) struct BackgroundQueues {
     kept_at: Tally,
     /// One of the constants below.
     ration: Tally,
+    /// How many backups may be in background computations with no loss of the ration, and for how
+    /// many ticks there have been more.
+    tolerated: Tally,
+    withheld: Tally,
 }
 
 /// While a computation has a worker's CPU, its backup would take half of that if it ran these jobs
@@ -45,6 +49,8 @@ pub(super) struct BackgroundQueues {
 const UNRATIONED: u64 = 0;
 const RATION_GRANTED: u64 = 1;
 const RATION_SPENT: u64 = 2;
+/// About a second, after which a background computation may be waiting for a job that is queued.
+const MAX_TICKS_WITHHELD: u64 = 333;
 
 impl BackgroundQueues {
     pub(super) fn len(&self) -> usize {
@@ -99,6 +105,18 @@ impl BackgroundQueues {
         if self.ration.get() == RATION_GRANTED {
             self.ration.set(RATION_SPENT);
         }
+    }
+
+    /// For each tick, with the number of backups that are in background computations. Each job may
+    /// begin one more, which would take its share of the CPUs from the foreground.
+    fn earns_ration(&self, computations: u64) -> bool {
+        let is_earned =
+            computations <= self.tolerated.get() || self.withheld.advance() >= MAX_TICKS_WITHHELD;
+        if is_earned {
+            self.tolerated.set(computations);
+            self.withheld.set(0);
+        }
+        is_earned
     }
 
     pub(super) fn is_kept(&self, polls: u64) -> bool {
@@ -189,18 +207,26 @@ impl Scheduler {
     }
 
     /// For the monitor: rations the background jobs of `worker` while a computation has it, at one
-    /// for each tick in which no backup is in a background computation already.
+    /// for each tick at most.
     pub(crate) fn ration_background(&self, worker: usize, is_computing: bool, is_tick: bool) {
         if !self.uses_priorities() {
             return;
         }
         let queues = &self.workers[worker].background;
-        let is_at_it = |it: &Arc<RunnerShared>| {
-            it.vitals.is_computing() && it.vitals.priority() == Priority::Background
+        let is_at_it = |it: &&Arc<RunnerShared>| {
+            let vitals = &it.vitals;
+            vitals.is_computing()
+                && vitals.priority() == Priority::Background
+                && vitals.wait().is_none()
         };
+        let computations = || self.backups().iter().filter(is_at_it).count() as u64;
         let ration = match queues.ration.get() {
-            _ if !is_computing => UNRATIONED,
-            _ if is_tick && !self.backups().iter().any(is_at_it) => RATION_GRANTED,
+            _ if !is_computing => {
+                queues.tolerated.set(0);
+                queues.withheld.set(0);
+                UNRATIONED
+            }
+            _ if is_tick && queues.earns_ration(computations()) => RATION_GRANTED,
             UNRATIONED => RATION_SPENT,
             ration => ration,
         };

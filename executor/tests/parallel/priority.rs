@@ -270,6 +270,31 @@ fn beside_a_computation_it_gets_one_poll_for_each_tick_of_the_monitor() {
 }
 
 #[test]
+fn background_computations_that_wait_for_it_do_not_starve_it() {
+    isolated(|| {
+        static BEGUN: AtomicUsize = AtomicUsize::new(0);
+
+        fn await_child() -> u32 {
+            BEGUN.fetch_add(1, SeqCst);
+            spin_until(|| BEGUN.load(SeqCst) == 2);
+            let (sender, receiver) = std::sync::mpsc::channel();
+            dunlin::spawn(async move {
+                yield_now().await;
+                sender.send(7)
+            });
+            receiver.recv().unwrap()
+        }
+
+        let request = || background(async { dunlin::parallel::join(await_child, || ()).0 });
+        let sum = run(&runtime(1), async move {
+            let (first, second) = (request(), request());
+            first.await.unwrap() + second.await.unwrap()
+        });
+        assert_eq!(sum, 14);
+    });
+}
+
+#[test]
 fn metrics_count_it() {
     let metrics = run(&runtime(1), async {
         (0..3).for_each(|_| drop(background(pending::<()>())));
