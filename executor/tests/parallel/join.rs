@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use dunlin::parallel::join;
-use dunlin::runtime::Handle;
+use dunlin::runtime::{Builder, Handle};
 
 use crate::support::{Drops, OnDrop, eventually, isolated};
 use crate::{Caller, fib, for_each_caller, join_with_theft, run, runtime, spin_until};
@@ -45,6 +45,28 @@ fn with_no_runtime_they_run_in_turn() {
     join(|| join(|| note(1), || note(2)), || note(3));
     let here = thread::current().id();
     assert_eq!(*order.lock().unwrap(), [(1, here), (2, here), (3, here)]);
+}
+
+#[test]
+fn on_a_serial_runtime_they_run_in_turn() {
+    let runtimes = [
+        Builder::new_current_thread().build(),
+        Builder::new().worker_threads(2).seed(1).build(),
+    ];
+    for runtime in runtimes.map(Result::unwrap) {
+        let in_turn = || {
+            let has_begun = AtomicBool::new(false);
+            let a = || {
+                thread::sleep(Duration::from_millis(20));
+                !has_begun.load(SeqCst)
+            };
+            join(a, || has_begun.store(true, SeqCst)).0
+        };
+        for caller in [Caller::Task, Caller::BlockOn, Caller::BlockingJob] {
+            let is_in_turn = runtime.block_on(caller.start(in_turn));
+            assert!(is_in_turn, "{caller:?}");
+        }
+    }
 }
 
 #[test]
@@ -300,7 +322,7 @@ fn with_no_stack_or_thread_to_be_had_they_run_in_turn() {
         return;
     }
     isolated(|| {
-        let mut builder = dunlin::runtime::Builder::new();
+        let mut builder = Builder::new();
         let runtime = builder
             .worker_threads(2)
             .thread_stack_size(1 << 30)
@@ -337,4 +359,51 @@ fn joins_and_forks_nest() {
     }
 
     assert_eq!(run(&runtime(3), tree(8)), 256 * 144);
+    for workers in [1, 2] {
+        let on_a_reactor = async { tokio::spawn(tree(8)).await.unwrap() };
+        assert_eq!(run(&runtime(workers), on_a_reactor), 256 * 144);
+    }
+}
+
+#[test]
+fn a_nested_join_stays_with_the_runtime_of_the_outermost() {
+    isolated(|| {
+        let (outer, inner) = (runtime(2), runtime(2));
+        let id = || Handle::current().id();
+        let nested = move || inner.block_on(async { join_with_theft(id, id) });
+        let (here, there) = Caller::BlockingJob.call(&outer, || join(nested, || ()).0);
+        assert_ne!(here, there);
+        assert_eq!(there, outer.handle().id());
+    });
+}
+
+#[test]
+fn a_threads_hooks_and_destructors_may_join() {
+    static SUM: AtomicUsize = AtomicUsize::new(0);
+    static EXPECTED: AtomicUsize = AtomicUsize::new(0);
+
+    fn add() {
+        EXPECTED.fetch_add(610, SeqCst);
+        SUM.fetch_add(fib(15) as usize, SeqCst);
+    }
+
+    thread_local!(static AT_EXIT: OnDrop<fn()> = const { OnDrop(add) });
+
+    isolated(|| {
+        let mut builder = Builder::new();
+        builder.on_thread_start(|| AT_EXIT.with(|_| add()));
+        let runtime = builder.on_thread_stop(add).worker_threads(2).build();
+        run(&runtime.unwrap(), async { add() });
+        eventually(|| SUM.load(SeqCst) == EXPECTED.load(SeqCst) && SUM.load(SeqCst) >= 7 * 610);
+    });
+}
+
+#[test]
+fn a_stolen_closure_may_drop_the_runtime() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (handle, (sender, receiver)) = (runtime.handle().clone(), std::sync::mpsc::channel());
+        handle.spawn(async move { sender.send(join_with_theft(|| fib(20), || drop(runtime)).0) });
+        assert_eq!(receiver.recv(), Ok(6765));
+    });
 }

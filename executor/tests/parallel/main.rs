@@ -122,24 +122,26 @@ impl Caller {
         handle: &Handle,
         f: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        handle.block_on(async {
-            match self {
-                Self::Task => task::spawn(async { f() }).await.unwrap(),
-                Self::PinnedTask => task::spawn_pinned(|| async { f() }).await.unwrap(),
-                Self::InPlace => task::spawn(async { task::block_in_place(f) })
-                    .await
-                    .unwrap(),
-                Self::BlockOn => f(),
-                Self::BlockingJob => task::spawn_blocking(f).await.unwrap(),
-                Self::ReactorTask | Self::PoolTask => tokio::spawn(async { f() }).await.unwrap(),
-                #[cfg(feature = "green")]
-                Self::GreenThread => {
-                    let small = dunlin::green::Builder::new().stack_size(64 << 10);
-                    // SAFETY: the tests lend nothing to a thread-local.
-                    unsafe { small.spawn(f) }.unwrap().await.unwrap()
-                }
+        handle.block_on(self.start(f))
+    }
+
+    async fn start<T: Send + 'static>(self, f: impl FnOnce() -> T + Send + 'static) -> T {
+        match self {
+            Self::Task => task::spawn(async { f() }).await.unwrap(),
+            Self::PinnedTask => task::spawn_pinned(|| async { f() }).await.unwrap(),
+            Self::InPlace => task::spawn(async { task::block_in_place(f) })
+                .await
+                .unwrap(),
+            Self::BlockOn => f(),
+            Self::BlockingJob => task::spawn_blocking(f).await.unwrap(),
+            Self::ReactorTask | Self::PoolTask => tokio::spawn(async { f() }).await.unwrap(),
+            #[cfg(feature = "green")]
+            Self::GreenThread => {
+                let small = dunlin::green::Builder::new().stack_size(64 << 10);
+                // SAFETY: the tests lend nothing to a thread-local.
+                unsafe { small.spawn(f) }.unwrap().await.unwrap()
             }
-        })
+        }
     }
 }
 
