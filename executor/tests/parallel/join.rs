@@ -407,3 +407,17 @@ fn a_stolen_closure_may_drop_the_runtime() {
         assert_eq!(receiver.recv(), Ok(6765));
     });
 }
+
+#[test]
+fn the_rest_of_a_list_is_stolen_back_and_forth() {
+    fn length(items: u32) -> u32 {
+        match items {
+            0 => 0,
+            _ => join_with_theft(|| (), || length(items - 1)).1 + 1,
+        }
+    }
+
+    for workers in [2, 3] {
+        assert_eq!(run(&runtime(workers), async { length(500) }), 500);
+    }
+}

@@ -166,9 +166,11 @@ impl Strand<'_> {
         }
     }
 
-    fn help_with(&self, sighting: &Sighting) -> bool {
-        let part = Theft::new(sighting.lineage.theft.clone());
+    fn help_with(&self, theft: &Theft, sighting: &Sighting) -> bool {
+        let part = Theft::new(sighting.lineage.theft.clone(), Some(theft));
+        let strands = &self.place.scheduler.workers[self.place.home].strands;
         let run = || self.place.run_sighted(sighting, &part) == Some(true);
+        let run = || strands.while_buried(self.serial, run);
         match self.place.outermost {
             Some(outermost) => outermost.while_helping(&part, run),
             None => run(),
@@ -189,7 +191,7 @@ impl Strand<'_> {
                 });
             }
             let sighting = scheduler.sight(0, |lineage| lineage.is_within(theft));
-            if sighting.is_some_and(|it| self.help_with(&it)) {
+            if sighting.is_some_and(|it| self.help_with(theft, &it)) {
                 return true;
             }
             let next_look = clock.now() + GAP;
@@ -233,7 +235,7 @@ impl Work for Thief {
 impl Thief {
     fn steal(&self, runner: &Runner) {
         let (lineage, _computing) = (&self.sighting.lineage, Computing::begin());
-        let theft = Theft::new(lineage.theft.clone());
+        let theft = Theft::new(lineage.theft.clone(), None);
         let place = Place {
             scheduler: &self.scheduler,
             home: runner.index,

@@ -23,6 +23,7 @@ const ROOM: usize = 1 << 20;
 
 pub(super) struct Strand<'a> {
     shared: &'a StrandShared,
+    pub(super) serial: u64,
     pub(super) place: Place<'a>,
     pub(super) lineage: &'a Lineage,
 }
@@ -133,6 +134,7 @@ impl Place<'_> {
         let floor = floor.or_else(own_floor);
         let strand = Strand {
             shared: &listing.shared,
+            serial: listing.serial,
             place: Self { floor, ..self },
             lineage,
         };

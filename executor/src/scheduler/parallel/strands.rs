@@ -99,10 +99,17 @@ struct State {
     spare_stacks: Vec<DefaultStack>,
 }
 
+impl State {
+    /// Where the strand is in the list, or belongs.
+    fn position(&self, serial: u64) -> usize {
+        self.listed.partition_point(|it| it.serial < serial)
+    }
+}
+
 /// A strand's entry in the list, until this is dropped.
 pub(super) struct Listing<'a> {
     strands: &'a Strands,
-    serial: u64,
+    pub(super) serial: u64,
     pub(super) shared: Arc<StrandShared>,
     pub(super) stack: Option<DefaultStack>,
 }
@@ -152,6 +159,24 @@ impl Strands {
         })
     }
 
+    /// Calls `help`, which must not unwind, for the owner of the strand `serial`. Unless the strand
+    /// has an offer left, it is off the list meanwhile, or each look would cost as much as thefts nest.
+    pub(super) fn while_buried<R>(&self, serial: u64, help: impl FnOnce() -> R) -> R {
+        let mut state = self.state.lock();
+        let position = state.position(serial);
+        let buried = (!state.listed[position].has_offer()).then(|| state.listed.remove(position));
+        drop(state);
+        let result = help();
+        if let Some(strand) = buried {
+            // A thread that has gone to sleep meanwhile could not ask.
+            strand.ask_to_advertise();
+            let mut state = self.state.lock();
+            let position = state.position(serial);
+            state.listed.insert(position, strand);
+        }
+        result
+    }
+
     /// The first that `visit` gives. No strand is closed meanwhile.
     pub(super) fn find<R>(&self, visit: impl FnMut(&Listed) -> Option<R>) -> Option<R> {
         match self.is_empty() {
@@ -171,8 +196,9 @@ impl Strands {
 impl Drop for Listing<'_> {
     fn drop(&mut self) {
         let (strands, mut state) = (self.strands, self.strands.state.lock());
-        let position = state.listed.iter().rposition(|it| it.serial == self.serial);
-        let listed = state.listed.remove(position.expect("it is listed"));
+        let position = state.position(self.serial);
+        let listed = state.listed.remove(position);
+        debug_assert_eq!(listed.serial, self.serial);
         strands.len.add(-1);
         strands
             .running

@@ -1,6 +1,7 @@
 //! What the owner of a stolen closure shares with its thief.
 
-use std::iter::successors;
+use std::iter::{once, successors};
+use std::ptr;
 use std::task::{Context, Poll, Waker};
 
 use crate::reactor::Signal;
@@ -21,7 +22,9 @@ pub(crate) trait Suspender: Sync {
 pub(crate) struct Theft {
     /// The theft of the closure that forked this one, directly or not.
     parent: Option<Arc<Theft>>,
-    ancestors: usize,
+    /// The ancestors whose owners could help with this closure. An owner that runs a part of its own
+    /// stolen closure cannot until that ends, so there is one for each thread at most.
+    helpable: Vec<Arc<Theft>>,
     is_done: AtomicBool,
     /// The owner blocks on this, and is woken for the end and for offers that it may take.
     signal: Signal,
@@ -40,9 +43,13 @@ struct Suspension {
 }
 
 impl Theft {
-    pub(super) fn new(parent: Option<Arc<Self>>) -> Arc<Self> {
+    /// `awaited` is the theft that the thief itself waits for, if any.
+    pub(super) fn new(parent: Option<Arc<Self>>, awaited: Option<&Self>) -> Arc<Self> {
+        let helpable = (parent.iter())
+            .flat_map(|parent| parent.helpable.iter().chain([parent]))
+            .filter(|it| !awaited.is_some_and(|awaited| ptr::eq(&***it, awaited)));
         Arc::new(Self {
-            ancestors: parent.as_ref().map_or(0, |parent| parent.ancestors + 1),
+            helpable: helpable.cloned().collect(),
             parent,
             is_done: AtomicBool::new(false),
             signal: Signal::default(),
@@ -74,15 +81,19 @@ impl Theft {
 
     /// Wakes the owners that may take what this closure forks.
     pub(super) fn wake_owners(&self) {
-        for theft in self.lineage().filter(|it| it.is_awaited.get() != 0) {
+        for theft in self.helped_through().filter(|it| it.is_awaited.get() != 0) {
             theft.is_awaited.set(0);
             theft.signal.notify();
         }
     }
 
+    /// For the owner of `other`, while it waits.
     pub(super) fn is_within(&self, other: &Self) -> bool {
-        let peer = self.lineage().find(|it| it.ancestors <= other.ancestors);
-        peer.is_some_and(|peer| std::ptr::eq(peer, other))
+        self.helped_through().any(|it| ptr::eq(it, other))
+    }
+
+    fn helped_through(&self) -> impl Iterator<Item = &Self> {
+        once(self).chain(self.helpable.iter().map(|it| &**it))
     }
 
     fn lineage(&self) -> impl Iterator<Item = &Self> {
@@ -106,6 +117,7 @@ impl Theft {
 impl Drop for Theft {
     /// A thread that is slow to let go of one may be left with a lineage too long to recurse over.
     fn drop(&mut self) {
+        self.helpable.clear();
         let mut parent = self.parent.take();
         while let Some(mut theft) = parent.and_then(Arc::into_inner) {
             parent = theft.parent.take();
@@ -164,14 +176,26 @@ impl Theft {
 mod tests {
     use super::*;
 
-    fn descend(from: &Arc<Theft>, depth: usize) -> Arc<Theft> {
-        (0..depth).fold(from.clone(), |parent, _| Theft::new(Some(parent)))
+    /// Two threads take the rest of a list from each other, `thefts` times. Returns the last two.
+    fn back_and_forth(root: &Arc<Theft>, thefts: usize) -> [Arc<Theft>; 2] {
+        (0..thefts).fold([root.clone(), root.clone()], |[_, last], _| {
+            let part = Theft::new(Some(last.clone()), Some(&last));
+            [last, part]
+        })
     }
 
     #[test]
     fn a_long_lineage_is_dropped_without_recursion() {
-        let root = Theft::new(None);
-        drop(descend(&root, 200_000));
+        let root = Theft::new(None, None);
+        drop(back_and_forth(&root, 200_000));
         assert_eq!(Arc::strong_count(&root), 1);
+    }
+
+    #[test]
+    fn only_owners_that_are_free_to_help_are_listed() {
+        let root = Theft::new(None, None);
+        let [helped, last] = back_and_forth(&Theft::new(Some(root.clone()), None), 100);
+        assert!(last.is_within(&last) && last.is_within(&root) && !last.is_within(&helped));
+        assert_eq!(last.helped_through().count(), 2);
     }
 }
