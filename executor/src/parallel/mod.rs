@@ -35,8 +35,8 @@ use crate::scheduler::CurrentStrand;
 /// Runs `a` and `b`, in parallel if a worker is free to take `b`, and returns their results.
 ///
 /// It returns only when both have ended, so they may borrow. It can be called on any thread; with
-/// no runtime, it runs them in turn. While it waits for `b`, it runs nothing but parts of `b`, so
-/// the caller may hold a lock.
+/// no runtime, or a current-thread, seeded or paused one, it runs them in turn. While it waits for
+/// `b`, it runs nothing but parts of `b`, so the caller may hold a lock.
 ///
 /// `b` may begin only after `a` has ended, so `a` must not wait for it. If it is stolen, it does not
 /// see the caller's thread-locals, task-locals or tracing span.
