@@ -263,7 +263,10 @@ impl Observations {
         let is_overdue = |it: Thread| it.seems_deadlocked() && shutdown.age >= DEADLOCK;
         let may_fail = |thread: Thread, has_pinned_jobs: bool| match thread.cause() {
             // The pinned jobs are dropped afterwards, and their destructors may need the drivers.
-            Some(Cause::Announced(Wait::InPlace)) => !has_pinned_jobs || is_overdue(thread),
+            // So may a green thread's stolen closure, which its owner is about to cancel.
+            Some(Cause::Announced(Wait::InPlace)) => {
+                !has_pinned_jobs && !self.has_computation || is_overdue(thread)
+            }
             Some(Cause::Blocked) => shutdown.is_awaited && is_overdue(thread),
             // It may spin until one of tokio's tasks is dropped, or be blocked without the system saying.
             Some(Cause::Computing | Cause::Parallel) => {

@@ -197,6 +197,8 @@ fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
         (workers([IN_PLACE, CLEANING_UP]).no_work().shutting_down(5000, true), false),
         (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(999, true), false),
         (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(1000, true), true),
+        (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(999, true), false),
+        (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(1000, true), true),
         // The wait was not announced.
         (workers([BLOCKED_LONG]).no_work().shutting_down(999, true), false),
         (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
