@@ -106,7 +106,7 @@ fn closures_of_a_background_green_thread_may_wait() {
 }
 
 #[test]
-fn a_stolen_closure_may_wait_while_its_owner_unwinds() {
+fn a_closure_may_wait_in_a_join_that_a_destructor_begins() {
     isolated(|| {
         let (runtime, drops) = (runtime(1), Drops::new());
         let mut token = Some(drops.token());
@@ -114,7 +114,7 @@ fn a_stolen_closure_may_wait_while_its_owner_unwinds() {
             let _flush = OnDrop(|| {
                 let token = token.take();
                 let release = || green::wait(task::spawn_pinned(|| async { drop(token) }));
-                join_with_theft(|| (), release).1.unwrap();
+                dunlin::parallel::join(|| (), release).1.unwrap();
             });
             ready();
             wait_for_ever();
