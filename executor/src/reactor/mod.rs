@@ -32,7 +32,7 @@ pub(crate) use carried::CarriedBudget;
 pub(crate) use drivers::Reactor;
 pub(crate) use entered::{Depth, Entered};
 pub(crate) use pool::{Pool, PoolSample};
-pub(crate) use rotation::Rotation;
+pub(crate) use rotation::Polling;
 pub(crate) use signal::Signal;
 pub(crate) use sources::has_sources;
 pub(crate) use spawners::Chooser;

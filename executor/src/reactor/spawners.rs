@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::runtime::Handle;
 
 use super::census::Mark;
-use super::{Depth, Entered, Reactor, Reactors, Rotation};
+use super::rotation::Rotation;
+use super::{Depth, Entered, Reactor, Reactors};
 use crate::job::ignore_panic;
 use crate::sync::Mutex;
 

@@ -68,7 +68,7 @@ impl Ring {
     /// Whether it has a job that is not kept.
     #[inline]
     pub(super) fn has_free_job(&self) -> bool {
-        self.len() > 0 && self.tail.load(Acquire) != self.kept_tail.load(Relaxed)
+        self.len() > 0 && self.tail.load(Relaxed) != self.kept_tail.load(Relaxed)
     }
 
     /// Frees the jobs that are kept. Any thread may, and must then notify a sleeper.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::{Id, Job, Kind, Running, Turn};
-use crate::reactor::{Chooser, Depth, Rotation, budget};
+use crate::reactor::{Chooser, Depth, Polling, budget};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
 const THEFT: Duration = Duration::from_micros(50);
@@ -21,7 +21,7 @@ pub(super) struct Events {
     /// The mean nanoseconds of a poll for an event, with long ones counted as `THEFT`.
     mean_poll: Cell<u32>,
     /// The count of polls when the clock was last read, unless the worker has idled since.
-    last_reading: Cell<(u64, Instant)>,
+    last_reading: Cell<Option<(u64, Instant)>>,
     /// That of the context in which this thread polls jobs.
     depth: OnceCell<Option<Depth>>,
     /// What the batch is expected to take. It is zero if the batch is empty.
@@ -39,7 +39,7 @@ impl Events {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             mean_poll: Cell::new(THEFT.subsec_nanos()),
-            last_reading: Cell::new((u64::MAX, now)),
+            last_reading: Cell::new(None),
             depth: OnceCell::new(),
             expected: Cell::default(),
             kept_until: Cell::new(None),
@@ -55,9 +55,7 @@ impl Worker {
     /// Begins a batch with `drive`, which returns the time at its end.
     pub(super) fn take_batch(&self, drive: impl FnOnce() -> Instant) -> Instant {
         self.events.expected.take();
-        let (now, polls) = (drive(), self.runner.shared.vitals.polls.get());
-        self.events.last_reading.set((polls, now));
-        now
+        self.note_reading(drive())
     }
 
     /// Queues a job that this thread has woken from inside its reactor.
@@ -117,64 +115,69 @@ impl Worker {
     /// For a worker that has run out of jobs: whether to look at its reactor once, before it looks
     /// at other workers or sleeps. Its own events are cheaper than theirs, and than a sleep.
     pub(super) fn expects_events(&self) -> bool {
-        let (runner, events) = (&self.runner, &self.events);
-        let (had_events, has_looked) =
-            (!events.expected.take().is_zero(), events.has_looked.take());
-        events.last_reading.update(|(_, then)| (u64::MAX, then));
-        let left = match had_events {
-            true => events.batches_until_look.get().saturating_sub(1),
-            false if has_looked => BATCHES_AFTER_MISS,
-            false => return false,
-        };
-        events.batches_until_look.set(left);
-        let looks = had_events
-            && runner.scheduler.shared.len() == 0
-            && (left == 0 || runner.scheduler.work_waits());
+        let (scheduler, events) = (&self.runner.scheduler, &self.events);
+        events.last_reading.set(None);
+        let has_looked = events.has_looked.take();
+        if events.expected.take().is_zero() {
+            if has_looked {
+                events.batches_until_look.set(BATCHES_AFTER_MISS);
+            }
+            return false;
+        }
+        events.batches_until_look.update(|it| it.saturating_sub(1));
+        let looks = scheduler.shared.len() == 0
+            && (events.batches_until_look.get() == 0 || scheduler.work_waits());
         events.has_looked.set(looks);
         looks
     }
 
+    /// Polls a job as any other, but times it, and watches its spawns.
     #[inline(never)]
-    pub(super) fn poll_for_event(&self, mut job: Job, tokio: &Chooser<'_>) {
-        let (runner, events, route) = (&self.runner, &self.events, job.route());
-        job.set_route(route.with_event(false));
-        let polls = runner.shared.vitals.polls.get();
-        let (polls_then, then) = events.last_reading.get();
-        let start = if polls_then == polls {
-            then
-        } else {
-            runner.now()
+    pub(super) fn poll_for_event(&self, job: Job, tokio: &Chooser<'_>) {
+        let start = match self.events.last_reading.get() {
+            Some((polls, then)) if polls == self.runner.shared.vitals.polls.get() => then,
+            _ => self.runner.now(),
         };
-        let before = |job: &Job| {
-            let (reactors, turn) = (&runner.scheduler.reactors, route.turn());
-            // A green thread has guards, or even thread-locals, of its own.
-            if turn == Turn::Fixed || !route.is(Kind::Task) {
-                return None;
-            }
-            let mut rotation = tokio.rotation(&events.depth, job.origin().location())?;
-            if let Turn::Inherited(reactor) | Turn::Next(reactor) | Turn::Rotating(reactor) = turn {
-                rotation.go_to(reactors, reactor);
-            }
-            Some(rotation.begin_poll(reactors))
-        };
-        let woken = runner.poll_between(job, tokio, before, |polling, running: Running<'_>| {
-            let rotation = polling.and_then(|it| it.end());
-            let turned_to = rotation.as_ref().and_then(Rotation::turned_to);
-            let now = runner.now();
-            let length = THEFT.min(now - start);
-            let (mean, newest) = (events.mean_poll.get(), length.subsec_nanos());
-            events.mean_poll.set((7 * mean + newest).div_ceil(8));
-            events.last_reading.set((polls + 1, now));
-            self.release_late_events(now);
+        let before = |job: &Job| self.watch_spawns(job, tokio);
+        let after = |polling: Option<Polling<'_>>, running: Running<'_>| {
+            let turned_to = polling.and_then(Polling::end).and_then(|it| it.turned_to());
             // An accept loop that has spent its budget goes on in its next poll.
             let is_cut_short = turned_to.is_some() && budget::is_spent();
-            let route = running.route().with_long(length == THEFT);
+            let route = running.route().with_long(self.time_poll(start));
             let route = route.with_turn(next_turn(route.turn(), turned_to));
             running.set_route(route.with_event(is_cut_short));
-        });
-        if let Some(job) = woken {
+        };
+        if let Some(job) = self.runner.poll_between(job, tokio, before, after) {
             self.requeue(job);
         }
+    }
+
+    fn watch_spawns(&self, job: &Job, tokio: &Chooser<'_>) -> Option<Polling<'_>> {
+        let (reactors, turn) = (&self.runner.scheduler.reactors, job.route().turn());
+        // A green thread has guards, or even thread-locals, of its own.
+        if turn == Turn::Fixed || !job.route().is(Kind::Task) {
+            return None;
+        }
+        let mut rotation = tokio.rotation(&self.events.depth, job.origin().location())?;
+        if let Turn::Inherited(reactor) | Turn::Next(reactor) | Turn::Rotating(reactor) = turn {
+            rotation.go_to(reactors, reactor);
+        }
+        Some(rotation.begin_poll(reactors))
+    }
+
+    /// For the end of a poll. Returns whether it was long.
+    fn time_poll(&self, start: Instant) -> bool {
+        let now = self.note_reading(self.runner.now());
+        let length = THEFT.min(now - start);
+        (self.events.mean_poll).update(|mean| (7 * mean + length.subsec_nanos()).div_ceil(8));
+        self.release_late_events(now);
+        length == THEFT
+    }
+
+    fn note_reading(&self, now: Instant) -> Instant {
+        let polls = self.runner.shared.vitals.polls.get();
+        self.events.last_reading.set(Some((polls, now)));
+        now
     }
 }
 
