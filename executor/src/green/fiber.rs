@@ -16,6 +16,8 @@ use crate::tls::stack::StackState;
 
 type Coroutine<T> = corosensei::Coroutine<bool, (), Result<T>, Stack>;
 
+/// In this order, a turn touches one cache line of it, unless `F` is large.
+#[repr(C)]
 pub(super) struct Fiber<F, T> {
     stage: Stage<F, T>,
     control: Control,
@@ -70,6 +72,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
                 guard: 0..0,
                 tether: Cell::new(tether),
                 yielder: Cell::new(ptr::null()),
+                has_parked_state: false,
                 has_contract: false,
                 isolated: None,
             },
@@ -160,7 +163,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             if self.control.has_contract {
                 enter_depth = runtime::enter_depth(barrier);
             }
-            self.parked_state.exchange(barrier);
+            (self.parked_state).exchange(barrier, &mut self.control.has_parked_state);
         }
         let turn = Turn {
             control: &self.control,
@@ -171,7 +174,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         // The root catches every unwind, so this returns.
         let outcome = turn.take(barrier, || coroutine.resume(cancelled));
         if !ISOLATED {
-            self.parked_state.exchange(barrier);
+            (self.parked_state).exchange(barrier, &mut self.control.has_parked_state);
         }
 
         match outcome {

@@ -23,10 +23,13 @@ impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
     /// Any turn may end pinned, so none is taken on a thread that only covers for a worker.
     #[inline(always)]
     fn poll_place(&self, cx: &mut Context<'_>) -> Poll<()> {
-        match self.0.tether() {
-            Tether::ForLife if !self.0.has_started() => current::settle(cx),
-            Tether::ForLife | Tether::ForNow | Tether::Isolated => Poll::Ready(()),
-            Tether::Loose => current::poll_on_worker(cx),
+        let tether = self.0.tether();
+        if tether == Tether::Loose {
+            current::poll_on_worker(cx)
+        } else if !self.0.has_started() && tether == Tether::ForLife {
+            current::settle(cx)
+        } else {
+            Poll::Ready(())
         }
     }
 

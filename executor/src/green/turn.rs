@@ -45,15 +45,18 @@ pub(super) enum Tether {
 }
 
 /// The part of a green thread that its own code can reach.
+#[repr(C)] // What each turn reads comes first.
 pub(super) struct Control {
-    pub(super) label: Label,
-    pub(super) guard: Range<usize>,
-    pub(super) tether: Cell<Tether>,
     /// At the base of the stack, from the first turn on.
     pub(super) yielder: Cell<*const Yielder>,
+    pub(super) tether: Cell<Tether>,
+    /// Whether the fiber's parked [`StackState`](stack::StackState) is other than new.
+    pub(super) has_parked_state: bool,
     /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
     pub(super) has_contract: bool,
     pub(super) isolated: Option<IsolatedState>,
+    pub(super) guard: Range<usize>,
+    pub(super) label: Label,
 }
 
 /// What an isolated green thread and its job tell each other.

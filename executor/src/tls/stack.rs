@@ -48,7 +48,6 @@ impl Mobility {
 }
 
 /// Everything that a stack takes with it when it switches away.
-#[derive(PartialEq)]
 pub(crate) struct StackState {
     mobility: Cell<Mobility>,
     /// The innermost scope that is open on the stack, or null. It is opaque here.
@@ -71,13 +70,21 @@ impl StackState {
         }
     }
 
-    /// Exchanges this state with the running stack's.
     #[inline(always)]
-    pub(crate) fn exchange(&mut self, barrier: Barrier) {
+    fn is_new(&self) -> bool {
+        let (scope, strand) = (self.innermost_scope.get(), self.strand.get());
+        self.mobility.get().0.addr() | scope.addr() | strand.addr() == 0
+    }
+
+    /// Exchanges this state with the running stack's. `is_in_use` tracks whether this one is other
+    /// than new, so that it need not be fetched from memory.
+    #[inline(always)]
+    pub(crate) fn exchange(&mut self, barrier: Barrier, is_in_use: &mut bool) {
         RUNNING.with_plain(barrier, |running| {
             // Both are nearly always as new.
-            if self != running {
+            if *is_in_use || !running.is_new() {
                 crate::sync::cold_path();
+                *is_in_use = !running.is_new();
                 self.mobility.swap(&running.mobility);
                 self.innermost_scope.swap(&running.innermost_scope);
                 self.strand.swap(&running.strand);

@@ -3,6 +3,9 @@
 //! With a mapping for each stack, the gaps left by finished ones would soon use up the kernel's
 //! allowance of mappings. A chunk holds up to 64 stacks, and is unmapped when all of them are free.
 //!
+//! Most stacks of a burst of spawns are exchanged for warm ones and never run on. So where a guard
+//! counts against no limit, a pooled stack gets it at its first use, and costs no system call before.
+//!
 //! ```text
 //! low  | guard | stack 0   <-- grows | stagger | guard | stack 1   <-- grows | ...  high
 //!      ^ limit                  base ^     end ^
@@ -12,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 // The arena is a static, which loom's mutex cannot be. No loom operation runs under it.
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{io, iter, mem, ptr};
+use std::{io, iter, ptr};
 
 use corosensei::stack::StackPointer;
 use corosensei::stack::valgrind::ValgrindStackRegistration;
@@ -44,20 +47,30 @@ pub(in crate::green) struct Stack {
     size: u32,
     /// From the base to the end of the slot.
     stagger: u16,
-    /// Whether it has been run on since it was last trimmed.
-    used: bool,
+    wear: Wear,
     _valgrind: ValgrindStackRegistration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wear {
+    /// It has no memory, and no guard yet.
+    Unguarded,
+    /// It has no memory.
+    Untouched,
+    /// It has not been run on since it was trimmed.
+    Trimmed,
+    Used,
 }
 
 impl Stack {
     pub(super) fn new(size: usize) -> io::Result<Self> {
-        arena().take(size)
+        arena().take(size, false)
     }
 
     /// As many new stacks as can be had, under one lock.
     pub(super) fn batch(size: usize) -> impl Iterator<Item = Self> {
         let mut arena = arena();
-        iter::from_fn(move || arena.take(size).ok())
+        iter::from_fn(move || arena.take(size, true).ok())
     }
 
     #[inline]
@@ -66,19 +79,46 @@ impl Stack {
     }
 
     /// Records that the stack is about to be run on, and returns the addresses of its guard.
+    ///
+    /// # Panics
+    ///
+    /// If the stack is from `batch`, and the system has since come to refuse every kind of guard.
     #[inline]
     pub(in crate::green) fn begin_use(&mut self) -> Range<usize> {
-        if !mem::replace(&mut self.used, true) && POOLED {
-            // SAFETY: the mark lies in this stack, on which nothing is live.
-            unsafe { self.tide_mark().write(TIDE_MARK) };
+        if self.wear != Wear::Used {
+            self.prepare();
         }
         self.guard()
     }
 
+    #[inline(never)]
+    fn prepare(&mut self) {
+        if self.wear == Wear::Unguarded {
+            let guard = self.guard();
+            // SAFETY: these pages of its slot hold nothing, and a chunk outlives its stacks.
+            let installed = unsafe {
+                match mapping::install_guard_region(&guard) {
+                    true => Ok(()),
+                    false => arena().holder(guard.start).1.mapping.install_guard(guard),
+                }
+            };
+            installed.unwrap_or_else(|error| panic!("failed to start a green thread: {error}"));
+        }
+        self.wear = Wear::Used;
+        if POOLED {
+            // SAFETY: the mark lies in this stack, on which nothing is live.
+            unsafe { self.tide_mark().write(TIDE_MARK) };
+        }
+    }
+
     /// Gives the memory of all but the top pages back to the system.
     pub(super) fn trim(&mut self) {
+        if self.wear != Wear::Used {
+            return;
+        }
+        self.wear = Wear::Trimmed;
         // SAFETY: `begin_use` wrote the mark. The read is volatile because frames have been there.
-        if mem::take(&mut self.used) && unsafe { self.tide_mark().read_volatile() } != TIDE_MARK {
+        if unsafe { self.tide_mark().read_volatile() } != TIDE_MARK {
             let usable = self.usable();
             // SAFETY: a coroutine owns the stack that it runs on, so nothing is live on this one.
             unsafe { mapping::discard(usable.start..usable.end - whole_pages(TRIMMED_SIZE)) };
@@ -99,15 +139,16 @@ impl Stack {
     #[inline]
     fn guard(&self) -> Range<usize> {
         let end = self.usable().start;
-        end - whole_pages(GUARD_SIZE)..end
+        end - guard_size()..end
     }
 }
 
-// SAFETY: `Arena::take` hands out a slot only once, and only with its guard installed. Both ends
-// are aligned to a cache line, and several pages lie between the guard and the base.
+// SAFETY: `Arena::take` hands out a slot only once, and `base` refuses one that has no guard. Both
+// ends are aligned to a cache line, and several pages lie between the guard and the base.
 unsafe impl corosensei::stack::Stack for Stack {
     #[inline]
     fn base(&self) -> StackPointer {
+        assert!(self.wear != Wear::Unguarded, "`begin_use` comes first");
         self.base
     }
 
@@ -119,9 +160,12 @@ unsafe impl corosensei::stack::Stack for Stack {
 
 impl Drop for Stack {
     fn drop(&mut self) {
-        // SAFETY: as in `trim`.
-        unsafe { mapping::discard(self.usable()) };
-        let emptied = arena().release(self.size(), self.guard().start);
+        if matches!(self.wear, Wear::Trimmed | Wear::Used) {
+            // SAFETY: as in `trim`.
+            unsafe { mapping::discard(self.usable()) };
+        }
+        let is_guarded = self.wear != Wear::Unguarded;
+        let emptied = arena().release(self.size(), self.guard().start, is_guarded);
         // Unmapping is slow, so it waits until the lock is released.
         drop(emptied);
     }
@@ -131,7 +175,8 @@ struct Chunk {
     mapping: Mapping,
     /// One bit for each slot that a `Stack` holds.
     taken: u64,
-    /// One bit for each slot whose guard is installed. Guards stay until the chunk is unmapped.
+    /// One bit for each slot whose guard is known to be installed. Guards stay until the chunk is
+    /// unmapped.
     guarded: u64,
 }
 
@@ -151,8 +196,15 @@ fn arena() -> MutexGuard<'static, Arena> {
     ARENA.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// An odd number of pages, so that slots are too. With an even stride, the tops of all stacks would
+/// compete for a fraction of the sets of the processor's TLB.
+#[inline]
+fn guard_size() -> usize {
+    whole_pages(GUARD_SIZE) | whole_pages(1)
+}
+
 fn slot_size(stack_size: usize) -> usize {
-    whole_pages(GUARD_SIZE) + whole_pages(stack_size)
+    guard_size() + whole_pages(stack_size)
 }
 
 fn slots_in_chunk(stack_size: usize) -> usize {
@@ -161,7 +213,7 @@ fn slots_in_chunk(stack_size: usize) -> usize {
 }
 
 impl Arena {
-    fn take(&mut self, size: usize) -> io::Result<Stack> {
+    fn take(&mut self, size: usize, may_defer_guard: bool) -> io::Result<Stack> {
         let start = match self.vacant.range((size, 0)..=(size, usize::MAX)).next() {
             Some(&(_, start)) => start,
             None => self.grow(size)?,
@@ -170,11 +222,13 @@ impl Arena {
         let slot = chunk.taken.trailing_ones() as usize;
         let limit = start + slot * slot_size(size);
 
-        if chunk.guarded & (1 << slot) == 0 {
-            let guard = limit..limit + whole_pages(GUARD_SIZE);
-            // SAFETY: the slot is in this mapping, and has never been handed out.
+        let lacks_guard = chunk.guarded & (1 << slot) == 0;
+        let is_deferred = lacks_guard && may_defer_guard && chunk.mapping.takes_guard_regions();
+        if lacks_guard && !is_deferred {
+            let guard = limit..limit + guard_size();
+            // SAFETY: the slot is in this mapping, and has never been run on.
             if let Err(error) = unsafe { chunk.mapping.install_guard(guard) } {
-                self.release(size, limit);
+                self.release(size, limit, false);
                 return Err(error);
             }
             chunk.guarded |= 1 << slot;
@@ -190,7 +244,10 @@ impl Arena {
             base: StackPointer::new(limit + slot_size(size) - stagger).expect("inside a mapping"),
             stagger: stagger as u16,
             size: size.try_into().expect("at most `MAX_SIZE`"),
-            used: false,
+            wear: match is_deferred {
+                true => Wear::Unguarded,
+                false => Wear::Untouched,
+            },
             _valgrind: ValgrindStackRegistration::new(bottom, slot_size(size)),
         })
     }
@@ -209,11 +266,19 @@ impl Arena {
         Ok(start)
     }
 
-    /// Frees the slot that starts at `limit`. Returns its chunk if that is now empty.
-    fn release(&mut self, size: usize, limit: usize) -> Option<Chunk> {
+    /// The chunk of the slot that starts at `limit`, after its address.
+    fn holder(&mut self, limit: usize) -> (usize, &mut Chunk) {
         let holder = self.chunks.range_mut(..=limit).next_back();
         let (&start, chunk) = holder.expect("a stack lies in a chunk");
-        chunk.taken &= !(1 << ((limit - start) / slot_size(size)));
+        (start, chunk)
+    }
+
+    /// Frees the slot that starts at `limit`. Returns its chunk if that is now empty.
+    fn release(&mut self, size: usize, limit: usize, is_guarded: bool) -> Option<Chunk> {
+        let (start, chunk) = self.holder(limit);
+        let slot = (limit - start) / slot_size(size);
+        chunk.taken &= !(1 << slot);
+        chunk.guarded |= u64::from(is_guarded) << slot;
         if chunk.taken == 0 {
             self.vacant.remove(&(size, start));
             self.chunks.remove(&start)

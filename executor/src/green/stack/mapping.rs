@@ -53,6 +53,7 @@ pub(super) fn whole_pages(bytes: usize) -> usize {
 pub(super) struct Mapping {
     pages: Range<usize>,
     protected_guards: usize,
+    takes_guard_regions: bool,
 }
 
 impl Mapping {
@@ -77,11 +78,17 @@ impl Mapping {
         Ok(Self {
             pages: start..start + len,
             protected_guards: 0,
+            takes_guard_regions: false,
         })
     }
 
     pub(super) fn start(&self) -> usize {
         self.pages.start
+    }
+
+    /// Whether its last guard was a guard region, of which there can be any number.
+    pub(super) fn takes_guard_regions(&self) -> bool {
+        self.takes_guard_regions
     }
 
     /// Makes every access to `pages` fault.
@@ -90,9 +97,9 @@ impl Mapping {
     ///
     /// They are whole pages of this mapping, and hold nothing.
     pub(super) unsafe fn install_guard(&mut self, pages: Range<usize>) -> io::Result<()> {
-        #[cfg(target_os = "linux")]
         // SAFETY: the caller's promise.
-        if unsafe { install_guard_region(&pages) } {
+        self.takes_guard_regions = unsafe { install_guard_region(&pages) };
+        if self.takes_guard_regions {
             return Ok(());
         }
         if PROTECTED_GUARDS.load(Relaxed) >= *MOST_PROTECTED_GUARDS {
@@ -170,7 +177,7 @@ fn is_address_space_limited() -> bool {
 ///
 /// As for [`Mapping::install_guard`].
 #[cfg(target_os = "linux")]
-unsafe fn install_guard_region(pages: &Range<usize>) -> bool {
+pub(super) unsafe fn install_guard_region(pages: &Range<usize>) -> bool {
     const MADV_POPULATE_READ: libc::c_int = 22;
     const MADV_GUARD_INSTALL: libc::c_int = 102;
     static ENFORCED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
@@ -180,6 +187,11 @@ unsafe fn install_guard_region(pages: &Range<usize>) -> bool {
     // qemu accepts advice that it does not know, so the first guard has to be seen to fault.
     let faults = || !advise(MADV_POPULATE_READ) && crate::tls::errno() == libc::EFAULT;
     advise(MADV_GUARD_INSTALL) && *ENFORCED.get_or_init(faults)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) unsafe fn install_guard_region(_: &Range<usize>) -> bool {
+    false
 }
 
 /// Gives the memory behind `pages` back to the system. They stay mapped, and lose their contents.
