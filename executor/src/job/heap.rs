@@ -2,12 +2,16 @@
 //!
 //! Each spawner has a heap of its own. Its lock is taken a few times for each page, never for each
 //! task, except for tasks so large that they have a page to themselves.
+//!
+//! One task that lives on keeps its whole page. So a heap that is large already grows by small
+//! pages, in [blocks](super::blocks) that can go back to the system one by one.
 
 use std::alloc::Layout;
 use std::ops::ControlFlow;
 
+use super::blocks::{Block, Blocks, whole_pages};
 use super::id::{Id, Ids};
-use super::page::{PagePtr, SlotPtr};
+use super::page::{Page, PagePtr, SlotPtr};
 use super::{Host, JobRef, Sighted};
 use crate::sync::{Arc, LOOM, Mutex};
 
@@ -20,7 +24,10 @@ const FEWEST_SLOTS: usize = 16;
 /// The most bytes that the slots of a page take, if it has more than one.
 pub(super) const MOST_SLOT_BYTES: usize = FEWEST_SLOTS * LARGEST;
 const _: () = assert!(PAGE_BYTES <= MOST_SLOT_BYTES);
-/// Empty pages beyond this much go back to the global allocator.
+/// New pages are small while those in use take this much.
+const BURST_BYTES: usize = 1 << 20;
+const FEWEST_SLOTS_IN_BURST: usize = 8;
+/// Empty pages beyond this much are freed.
 const SPARE_BYTES: usize = if LOOM { 0 } else { 1 << 20 };
 
 /// The slots that suit one layout.
@@ -75,12 +82,16 @@ impl Shape {
 pub(super) struct Heap {
     pub(super) host: Host,
     pages: Mutex<Pages>,
+    /// It has a lock of its own, so that mapping memory does not hold up those who vacate slots.
+    blocks: Mutex<Blocks>,
 }
 
 struct Pages {
     all: PageList<0>,
     /// For each class, the pages of which a quarter or more is vacant.
     reusable: [PageList<1>; CLASSES],
+    /// The size of the pages that have a class and are not empty.
+    bytes_in_use: usize,
     /// How many more bytes of empty pages may be kept. `None` once the allocator is gone.
     allowance: Option<usize>,
 }
@@ -110,15 +121,17 @@ impl<const N: usize> PageList<N> {
 impl Pages {
     /// # Safety
     ///
-    /// The page is empty and belongs to this heap, which the caller keeps alive.
-    unsafe fn free(&mut self, page: PagePtr) {
-        // SAFETY: the page is alive until the last line, where it is in no list any more.
+    /// The page is empty, and both it and `self` belong to `heap`.
+    unsafe fn free(&mut self, page: PagePtr, heap: &Heap) {
+        // SAFETY: the page is alive until it is in no list any more. Its block is from its heap.
         unsafe {
             if let Some(class) = page.get().shape.class {
                 self.reusable[usize::from(class)].remove(page);
             }
             self.all.remove(page);
-            page.free();
+            if let Some(block) = page.free() {
+                heap.blocks.lock().put(block);
+            }
         }
     }
 }
@@ -158,7 +171,7 @@ impl Heap {
     fn give_back_locked(slot: SlotPtr) {
         // The page may hold the last reference to the heap whose lock is taken here.
         let heap = slot.page().heap.clone();
-        let (class, bytes) = (slot.page().shape.class, slot.page().layout.size());
+        let (class, bytes) = (slot.page().shape.class, slot.page().bytes);
         let mut pages = heap.pages.lock();
         // SAFETY: the lock is held.
         let (page, change) = unsafe { slot.push_locked() };
@@ -166,31 +179,52 @@ impl Heap {
             pages.reusable[usize::from(class)].insert(page);
         }
         if change.empty {
+            if class.is_some() {
+                pages.bytes_in_use -= bytes;
+            }
             match pages.allowance.and_then(|left| left.checked_sub(bytes)) {
                 Some(left) if class.is_some() => pages.allowance = Some(left),
                 // SAFETY: the page is empty, and `heap` is its heap.
-                _ => unsafe { pages.free(page) },
+                _ => unsafe { pages.free(page, &heap) },
             }
         }
     }
 
     /// A chain of vacant slots.
     #[cold]
-    fn take_slots(self: &Arc<Self>, shape: Shape) -> SlotPtr {
+    fn take_slots(self: &Arc<Self>, mut shape: Shape) -> SlotPtr {
+        let mut is_burst = false;
         if let Some(class) = shape.class {
             let mut pages = self.pages.lock();
             if let Some(page) = pages.reusable[usize::from(class)].0.pop() {
                 // SAFETY: the lock is held, and a reusable page has vacant slots.
                 let (chain, was_empty) = unsafe { page.take_vacant() };
                 if let (true, Some(left)) = (was_empty, &mut pages.allowance) {
-                    *left += chain.page().layout.size();
+                    *left += chain.page().bytes;
+                }
+                if was_empty {
+                    pages.bytes_in_use += chain.page().bytes;
                 }
                 return chain;
             }
+            is_burst = pages.bytes_in_use >= BURST_BYTES;
         }
-        let (page, chain) = PagePtr::new(self.clone(), shape);
-        self.pages.lock().all.insert(page);
+        let block = is_burst.then(|| self.take_block(&mut shape)).flatten();
+        let (page, chain) = PagePtr::new(self.clone(), shape, block);
+        let mut pages = self.pages.lock();
+        pages.all.insert(page);
+        if shape.class.is_some() {
+            pages.bytes_in_use += chain.page().bytes;
+        }
         chain
+    }
+
+    /// A block for a small page, to which it fits the capacity of `shape`.
+    fn take_block(&self, shape: &mut Shape) -> Option<Block> {
+        let size = whole_pages(size_of::<Page>() + FEWEST_SLOTS_IN_BURST * shape.size)?;
+        let block = self.blocks.lock().take(size)?;
+        shape.capacity = ((size - size_of::<Page>()).min(MOST_SLOT_BYTES) / shape.size) as u16;
+        Some(block)
     }
 }
 
@@ -212,10 +246,12 @@ impl Allocator {
         let pages = Mutex::new(Pages {
             all: PageList::default(),
             reusable: std::array::from_fn(|_| PageList::default()),
+            bytes_in_use: 0,
             allowance: Some(SPARE_BYTES),
         });
+        let blocks = Mutex::default();
         Self {
-            heap: Arc::new(Heap { host, pages }),
+            heap: Arc::new(Heap { host, pages, blocks }),
             chains: [const { None }; CLASSES],
             ids: Ids::default(),
         }
@@ -251,7 +287,7 @@ impl Drop for Allocator {
             // SAFETY: the lock is held, and `self` keeps the heap alive.
             unsafe {
                 if page.is_empty() {
-                    pages.free(page);
+                    pages.free(page, &self.heap);
                 }
             }
         }

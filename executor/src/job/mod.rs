@@ -25,6 +25,7 @@
 //! 5. The id and the origin never change while the slot is occupied.
 //! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
 
+mod blocks;
 mod cell;
 mod error;
 mod heap;

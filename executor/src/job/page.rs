@@ -11,6 +11,7 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
+use super::blocks::Block;
 use super::heap::{Heap, MOST_SLOT_BYTES, Shape};
 use super::state::State;
 use crate::sync::Arc;
@@ -33,8 +34,10 @@ pub(super) const LARGEST_LINK: usize = size_of::<Page>() + MOST_SLOT_BYTES;
 pub(super) struct Page {
     pub(super) heap: Arc<Heap>,
     pub(super) shape: Shape,
-    pub(super) layout: Layout,
+    pub(super) bytes: usize,
     first: u32,
+    /// Whether it is in one of its heap's blocks, and not from the global allocator.
+    is_block: bool,
     /// Where the page is in each of the heap's lists. Touched under the heap's lock only.
     pub(super) positions: [Cell<usize>; 2],
     free: FreeList,
@@ -66,21 +69,26 @@ pub(super) struct Change {
 }
 
 impl PagePtr {
-    /// Makes a page, and returns its slots as one chain.
-    pub(super) fn new(heap: Arc<Heap>, shape: Shape) -> (Self, SlotPtr) {
-        let slots = Layout::from_size_align(shape.size * shape.capacity(), shape.align);
-        let (layout, first) = slots
-            .and_then(|slots| Layout::new::<Page>().extend(slots))
-            .expect("a task is too large for the address space");
-        // SAFETY: the layout includes a `Page`, so its size is not zero.
-        let Some(base) = NonNull::new(unsafe { alloc::alloc(layout) }) else {
-            alloc::handle_alloc_error(layout)
+    /// Makes a page, in `block` if there is one, and returns its slots as one chain.
+    pub(super) fn new(heap: Arc<Heap>, shape: Shape, block: Option<Block>) -> (Self, SlotPtr) {
+        let (layout, first) = Page::layout(&shape);
+        let (base, bytes) = match &block {
+            Some(Block { start, size }) => {
+                assert!(layout.size() <= *size && start.addr().get() % layout.align() == 0);
+                (*start, *size)
+            }
+            // SAFETY: the layout includes a `Page`, so its size is not zero.
+            None => match NonNull::new(unsafe { alloc::alloc(layout) }) {
+                Some(base) => (base, layout.size()),
+                None => alloc::handle_alloc_error(layout),
+            },
         };
         let page = Page {
             heap,
             shape,
-            layout,
+            bytes,
             first: first as u32,
+            is_block: block.is_some(),
             positions: Default::default(),
             free: FreeList(AtomicU64::new(0)),
         };
@@ -161,10 +169,12 @@ impl PagePtr {
         (page.free.0.load(Relaxed) >> 32) as usize == page.shape.capacity()
     }
 
+    /// Returns the block that the page was made in, if any.
+    ///
     /// # Safety
     ///
     /// The page is empty, and in none of the heap's lists.
-    pub(super) unsafe fn free(self) {
+    pub(super) unsafe fn free(self) -> Option<Block> {
         // SAFETY: nothing else can reach the page, and `new` allocated it with this layout.
         unsafe {
             // Has loom check that every use of a slot came before this.
@@ -173,8 +183,13 @@ impl PagePtr {
                 slot.as_mut().word.with_mut(|_| ());
                 slot.as_mut().state.0.with_mut(|_| ());
             }
-            let page = self.0.read();
-            alloc::dealloc(self.0.as_ptr().cast(), page.layout);
+            let (page, start) = (self.0.read(), self.0.cast());
+            if page.is_block {
+                let size = page.bytes;
+                return Some(Block { start, size });
+            }
+            alloc::dealloc(start.as_ptr(), Page::layout(&page.shape).0);
+            None
         }
     }
 
@@ -247,6 +262,13 @@ impl Slot {
 }
 
 impl Page {
+    /// That of a whole page, and the offset of its first slot.
+    fn layout(shape: &Shape) -> (Layout, usize) {
+        Layout::from_size_align(shape.size * shape.capacity(), shape.align)
+            .and_then(|slots| Layout::new::<Self>().extend(slots))
+            .expect("a task is too large for the address space")
+    }
+
     #[inline]
     fn change_after(&self, list: u64) -> Change {
         let (vacant, capacity) = ((list >> 32) as usize + 1, self.shape.capacity());
