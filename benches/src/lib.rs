@@ -3,6 +3,7 @@
 //! Each area module lists its [`Comparison`]s. The `compare` binary runs them all and prints
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
+mod burst;
 mod compile_time;
 mod fork;
 mod frames;
@@ -24,6 +25,7 @@ use harness::Comparison;
 pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
         scheduler::comparisons,
+        burst::comparisons,
         reactor::comparisons,
         stalls::comparisons,
         serial::comparisons,

@@ -221,7 +221,8 @@ mod tests {
         let (mut blocks, mut held) = (Blocks::default(), Vec::new());
         let mut random = fastrand::Rng::with_seed(1);
         let sizes = [1, 10_000, 300_000].map(|bytes| whole_pages(bytes).unwrap());
-        let ends = |block: &Block| [0, block.size - 8].map(|at| block.start.as_ptr().wrapping_add(at));
+        let ends =
+            |block: &Block| [0, block.size - 8].map(|at| block.start.as_ptr().wrapping_add(at));
         for wanted in [900, 20, 600, 300, 900, 0] {
             while held.len() < wanted {
                 let size = sizes[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];

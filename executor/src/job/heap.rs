@@ -251,7 +251,11 @@ impl Allocator {
         });
         let blocks = Mutex::default();
         Self {
-            heap: Arc::new(Heap { host, pages, blocks }),
+            heap: Arc::new(Heap {
+                host,
+                pages,
+                blocks,
+            }),
             chains: [const { None }; CLASSES],
             ids: Ids::default(),
         }

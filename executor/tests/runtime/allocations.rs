@@ -43,6 +43,30 @@ fn a_spawn_allocates_once_at_most_and_a_frame_no_more() {
     });
 }
 
+/// On Linux the allocator sees little of a burst, so there this measures what is resident.
+#[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn an_idle_task_is_small_and_its_pages_come_back() {
+    const TASKS: usize = 600_000;
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator's memory counts too");
+    }
+    isolated(|| {
+        let resident = || crate::support::limits::status_bytes("RssAnon:");
+        let runtime = runtime(1);
+        let mut tasks = Vec::from_iter((0..TASKS).map(|_| std::hint::black_box(None)));
+        let before = resident();
+        for batch in tasks.chunks_mut(1000) {
+            batch.fill_with(|| Some(runtime.spawn(async {})));
+            run(&runtime, async {});
+        }
+        let grown = resident() - before;
+        assert!((64 * TASKS..=72 * TASKS).contains(&grown), "{grown}");
+        tasks.fill_with(|| None);
+        eventually(|| resident() - before <= 12 << 20);
+    });
+}
+
 #[test]
 #[cfg(not(dunlin_unpooled))]
 fn an_idle_task_is_small_and_its_memory_comes_back() {
@@ -54,6 +78,54 @@ fn an_idle_task_is_small_and_its_memory_comes_back() {
         eventually(|| live_bytes() - before <= 72 * TASKS);
         tasks.drain(..).for_each(|task| task.abort());
         eventually(|| live_bytes() - before <= 2 << 20);
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn the_survivors_of_a_burst_keep_little_memory() {
+    use crate::support::limits::status_bytes;
+
+    const TASKS: usize = 1_000_000;
+    const SURVIVOR_EVERY: usize = 1000;
+    // SAFETY: it has no preconditions.
+    if unsafe { libc::sysconf(libc::_SC_PAGESIZE) } != 4096 || crate::support::is_emulated() {
+        return eprintln!("skipped: the bound is for real pages of 4 KiB");
+    }
+    isolated(|| {
+        let runtime = runtime(1);
+        // The handles are the test's memory, so their pages are touched beforehand.
+        let mut handles = Vec::from_iter((0..TASKS).map(|_| std::hint::black_box(None)));
+        let (mut survivors, before) = (Vec::new(), status_bytes("RssAnon:"));
+        for bursts in 1..=2 {
+            handles = run(&runtime, async move {
+                for (index, handle) in handles.iter_mut().enumerate() {
+                    let survives = index % SURVIVOR_EVERY == 0;
+                    *handle = Some(dunlin::spawn(async move {
+                        if survives {
+                            pending::<()>().await;
+                        }
+                    }));
+                    // So that the queues stay short, and only cells are measured.
+                    if index % 100 == 0 {
+                        dunlin::task::yield_now().await;
+                    }
+                }
+                for batch in handles.chunks_mut(SURVIVOR_EVERY) {
+                    for handle in &mut batch[1..] {
+                        handle.take().unwrap().await.unwrap();
+                    }
+                }
+                handles
+            });
+            survivors.extend(handles.iter_mut().filter_map(Option::take));
+            let kept = status_bytes("RssAnon:") - before;
+            assert!(kept <= bursts * 8_000_000, "{kept} after {bursts} bursts");
+        }
+        // Their cells are whole, and a shutdown still finds them.
+        assert!(survivors.iter().all(|task| !task.is_finished()));
+        drop(runtime);
+        assert!(survivors.iter().all(|task| task.is_finished()));
     });
 }
 
