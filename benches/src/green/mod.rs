@@ -25,6 +25,12 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .timed("dunlin-migrating", yields::<Green<true>>)
             .timed("may", yields::<May>)
             .timed("threads", yields::<OsThreads>),
+        Comparison::new("green/yield-2000", "2,000 green threads yield")
+            .figure(against_may("yield", 1.2))
+            .subjects(2)
+            .timed("dunlin", tenfold(yields::<Green<false>>))
+            .timed("dunlin-migrating", tenfold(yields::<Green<true>>))
+            .timed("may", tenfold(yields::<May>)),
         Comparison::new("green/spawn", "a green thread spawns 500 and joins them")
             .figure(against_may("green thread", 5.0))
             .subjects(2)
@@ -32,6 +38,14 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             .timed("dunlin-migrating", spawn::<Green<true>>)
             .timed("may", spawn::<May>)
             .timed("threads", spawn::<OsThreads>),
+        Comparison::new(
+            "green/spawn-5000",
+            "a green thread spawns 5,000 and joins them",
+        )
+        .figure(Figure::time_per("green thread").bar("500 at a time", 0.5))
+        .timed("dunlin", tenfold(spawn::<Green<false>>))
+        .timed("500 at a time", spawn::<Green<false>>)
+        .timed("may", tenfold(spawn::<May>)),
         Comparison::new(
             "green/spawn-yield",
             "a green thread spawns 500 that yield ten times, and joins them",
@@ -53,6 +67,13 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     ];
     all.extend(isolated::comparisons());
     all
+}
+
+fn tenfold(set_up: fn(Params) -> Workload) -> impl Fn(Params) -> Workload {
+    move |params| {
+        let size = 10.0 * params.size;
+        set_up(Params { size, ..params })
+    }
 }
 
 /// Spawns `count` threads from one and joins them. Each returns how many operations it did.

@@ -126,6 +126,19 @@ fn an_overflow_stops_at_the_guard_and_names_the_green_thread() {
     }
 }
 
+/// As after `mlockall(MCL_CURRENT)`, which makes the kernel refuse them in mappings that took them.
+#[test]
+fn a_pooled_stack_gets_a_guard_when_guard_regions_stop_working() {
+    let ended = in_child(|| {
+        without_core_dumps();
+        let runtime = runtime(1);
+        let _parked = park_many(&runtime, 1, Checkpoint::wait_for_ever);
+        Kernel::Old.pretend();
+        finish(&runtime, staying(&runtime, recurse_for_ever)).unwrap();
+    });
+    assert_stopped(&ended, libc::SIGABRT, "has overflowed its stack");
+}
+
 #[test]
 fn an_overflow_is_reported_on_a_thread_that_std_gave_no_signal_stack() {
     let ended = in_child(|| {
