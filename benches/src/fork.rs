@@ -13,7 +13,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         Comparison::new("fork/fib", "`fib(31)`, forking at every call")
             .figure(
                 Figure::time_per("fork")
-                    .bar("rayon", 0.4)
+                    .bar("rayon", 0.7)
                     .bar("one worker", 1.7),
             )
             .timed("dunlin", |params| Fib::new(params).on_dunlin(params))
@@ -45,19 +45,18 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             "key",
         ),
         Comparison::new("fork/skynet", "skynet with a million leaves")
-            .figure(Figure::time_per("leaf").bar("tokio", 20.0))
+            .figure(Figure::time_per("leaf"))
             .rounds(5)
             .timed("dunlin", |params| Skynet::new(params).on_dunlin(params))
-            .timed("tokio", |params| Skynet::new(params).on_tokio(params))
             .timed("rayon", |params| Skynet::new(params).on_rayon(params)),
         Comparison::new("fork/skynet-memory", "the same; the whole process")
-            .figure(Figure::lower("peak memory", "B").bar("tokio", 10.0))
+            .figure(Figure::lower("peak memory", "B"))
             .rounds(3)
             .probe("dunlin", |params| {
                 peak_memory(Skynet::new(params).on_dunlin(params))
             })
-            .probe("tokio", |params| {
-                peak_memory(Skynet::new(params).on_tokio(params))
+            .probe("rayon", |params| {
+                peak_memory(Skynet::new(params).on_rayon(params))
             }),
         Comparison::new(
             "fork/ticker",
@@ -258,33 +257,6 @@ impl Program for Skynet {
 
     fn rayon(&self) -> u64 {
         with_rayon::skynet(0, self.0)
-    }
-}
-
-impl Skynet {
-    fn on_tokio(self, params: Params) -> Workload {
-        #[expect(
-            clippy::manual_async_fn,
-            reason = "a recursive spawn needs `Send` stated"
-        )]
-        fn node(first: u64, leaves: u64) -> impl Future<Output = u64> + Send {
-            async move {
-                if leaves <= 1 {
-                    return first;
-                }
-                let each = leaves / 10;
-                let children: Vec<_> = (0..10)
-                    .map(|child| tokio::spawn(node(first + child * each, each)))
-                    .collect();
-                let mut sum = 0;
-                for child in children {
-                    sum += child.await.expect("the child finishes");
-                }
-                sum
-            }
-        }
-        let runtime = Tokio::start(params);
-        self.checked(move |program| runtime.run(node(0, program.0)))
     }
 }
 

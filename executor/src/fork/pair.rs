@@ -8,8 +8,8 @@ use std::task::{Context, Poll, ready};
 
 use super::branch::{Patience, Site, Spawned, interest, runtime_for_branches};
 use crate::job::{Interest, Job};
-use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
-use crate::sync::Arc;
+use crate::scheduler::{Forker, Scheduler, Stealable};
+use crate::sync::{Arc, cold_path};
 
 /// Runs `a` and `b` concurrently, and in parallel if a worker is free to take `b`.
 ///
@@ -75,6 +75,7 @@ impl<F: Future> Drop for Clear<'_, F> {
 
 /// A future is pinned from its first poll. Until then it may move out, into a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u16)] // One store sets it together with the patience.
 enum Stage {
     /// Both branches are futures that have not been polled.
     New,
@@ -98,20 +99,34 @@ struct Second<B: Future> {
 }
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
+    /// Polls the branch, unless it is done, and keeps its output.
+    ///
     /// # Safety
     ///
     /// `self` does not move after this, and `spawn` is not called on it.
-    unsafe fn poll(&mut self, interest: Interest, cx: &mut Context<'_>) -> Poll<F::Output> {
-        match self.is_future() {
+    unsafe fn advance(&mut self, interest: Interest, cx: &mut Context<'_>) {
+        let poll = match self {
             // SAFETY: by the contract, and it is a future.
-            true => unsafe { self.poll_future(cx) },
-            false => self.poll_other(interest, cx),
+            Self::Future(_) => unsafe { self.poll_future(cx) },
+            Self::Done(_) => return,
+            // The task is gone if its panic resumes here.
+            Self::Spawned(_) | Self::Gone => match mem::replace(self, Self::Gone) {
+                Self::Spawned(mut task) => {
+                    let poll = task.poll(interest, cx);
+                    *self = Self::Spawned(task);
+                    poll
+                }
+                _ => panic!("`fork::join` polled after it ended"),
+            },
+        };
+        if let Poll::Ready(output) = poll {
+            *self = Self::Done(output);
         }
     }
 
     /// # Safety
     ///
-    /// As for `poll`, and the branch is a future.
+    /// As for `advance`, and the branch is a future.
     #[inline(always)]
     unsafe fn poll_future(&mut self, cx: &mut Context<'_>) -> Poll<F::Output> {
         /// Overwrites a future that has been dropped, even if its destructor panicked.
@@ -139,20 +154,6 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
         }
     }
 
-    fn poll_other(&mut self, interest: Interest, cx: &mut Context<'_>) -> Poll<F::Output> {
-        match mem::replace(self, Self::Gone) {
-            Self::Done(output) => Poll::Ready(output),
-            Self::Spawned(mut task) => {
-                let poll = task.poll(interest, cx);
-                if poll.is_pending() {
-                    *self = Self::Spawned(task);
-                }
-                poll
-            }
-            Self::Future(_) | Self::Gone => panic!("`fork::join` polled after it ended"),
-        }
-    }
-
     /// Replaces a future that has not been polled with the task that `start` makes of it.
     fn spawn<R>(&mut self, start: impl FnOnce(F) -> (R, Spawned<F::Output>)) -> R {
         let Self::Future(future) = mem::replace(self, Self::Gone) else {
@@ -168,9 +169,22 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
         matches!(self, Self::Future(_))
     }
 
-    fn keep(&mut self, poll: Poll<F::Output>) {
-        if let Poll::Ready(output) = poll {
-            *self = Self::Done(output);
+    fn is_done(&self) -> bool {
+        matches!(self, Self::Done(_))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep(&mut self, output: F::Output) {
+        *self = Self::Done(output);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_output(&mut self) -> F::Output {
+        match self.is_done().then(|| mem::replace(self, Self::Gone)) {
+            Some(Self::Done(output)) => output,
+            _ => unreachable!("a join is ready only when its branches are done"),
         }
     }
 }
@@ -195,61 +209,84 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // SAFETY: the methods below move a future only while `stage` says that it is not pinned.
         let this = unsafe { self.get_unchecked_mut() };
-        Forker::with(|forker| match forker.map(Forker::opening) {
-            Some(Ok(opening)) => this.poll_on_worker(&opening, cx),
-            Some(Err(forker)) => forker.hold(|| this.poll_too_deep(forker, cx)),
-            None => this.poll_off_worker(cx),
-        })
+        Forker::with(
+            #[inline(always)]
+            |forker| this.poll_with(forker, cx),
+        )
     }
 }
 
-/// These methods take `self` pinned, in all but its type.
+/// These methods take `self` pinned, in all but its type. Those that are out of line leave the
+/// outputs in the branches, and are ready once both are there. So the outputs of a fork that is
+/// neither stolen nor kept waiting never pass through memory.
 impl<A, B> Join<A, B>
 where
     A: Future<Output: Send + 'static> + Send + 'static,
     B: Future<Output: Send + 'static> + Send + 'static,
 {
     #[inline(always)]
-    fn poll_on_worker(
+    fn poll_with(
         &mut self,
-        opening: &Opening<'_>,
+        forker: Option<Forker<'_>>,
         cx: &mut Context<'_>,
     ) -> Poll<(A::Output, B::Output)> {
-        if self.stage != Stage::New {
-            if self.stage != Stage::FirstStarted {
-                return self.poll_both(Some(opening), cx);
-            }
-        } else if opening.slice_is_over() {
-            self.stage = Stage::FirstStarted;
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-
-        // A panic must leave a stage in which nothing is offered or moved.
-        self.stage = Stage::BothStarted;
-        // SAFETY: the stage said that it is a future, and is no longer `New`.
-        let first = opening.offer(&mut *self.second, || unsafe { self.first.poll_future(cx) });
-        match first {
-            Poll::Ready(first) if self.second.branch.is_future() => {
-                if opening.slice_is_over_between_branches() {
-                    return self.yield_with(Poll::Ready(first), Poll::Pending, cx);
+        ready!('unusual: {
+            let Some(Ok(opening)) = forker.map(Forker::opening) else {
+                break 'unusual self.poll_without_offer(forker, cx);
+            };
+            let forker = opening.forker();
+            if self.stage != Stage::New {
+                cold_path();
+                if self.stage != Stage::FirstStarted {
+                    break 'unusual self.poll_both(Some(forker), cx);
                 }
-                // SAFETY: it is a future, and the stage is `BothStarted`.
-                let second = unsafe { self.second.branch.poll_future(cx) };
-                self.pair(Poll::Ready(first), second, Some(opening), cx)
+            } else if opening.slice_is_over() {
+                self.stage = Stage::FirstStarted;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
-            _ => self.after_steal_or_wait(first, opening.forker(), cx),
-        }
+
+            // A panic must leave a stage in which nothing is offered or moved.
+            self.stage = Stage::BothStarted;
+            // SAFETY: the stage said that it is a future, and is no longer `New`.
+            let first = opening.offer(&mut *self.second, || unsafe { self.first.poll_future(cx) });
+            let Poll::Ready(first) = first else {
+                break 'unusual self.after_steal_or_wait(forker, cx);
+            };
+            if !self.second.branch.is_future() {
+                self.first.keep(first);
+                break 'unusual self.after_steal_or_wait(forker, cx);
+            }
+            if opening.slice_is_over_between_branches() {
+                self.first.keep(first);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            // SAFETY: it is a future, and the stage is `BothStarted`.
+            let Poll::Ready(second) = (unsafe { self.second.branch.poll_future(cx) }) else {
+                self.first.keep(first);
+                return Poll::Pending;
+            };
+            // What follows the join may compute too, so its end is a place to yield.
+            if opening.slice_is_over() {
+                self.first.keep(first);
+                self.second.branch.keep(second);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            // In this order, the optimiser sees that the drop which follows has nothing to do.
+            drop(opening);
+            self.stage = Stage::Ended;
+            return Poll::Ready((first, second));
+        });
+        let outputs = (self.first.take_output(), self.second.branch.take_output());
+        self.stage = Stage::Ended;
+        Poll::Ready(outputs)
     }
 
     #[cold]
     #[inline(never)]
-    fn after_steal_or_wait(
-        &mut self,
-        first: Poll<A::Output>,
-        forker: Forker<'_>,
-        cx: &mut Context<'_>,
-    ) -> Poll<(A::Output, B::Output)> {
+    fn after_steal_or_wait(&mut self, forker: Forker<'_>, cx: &mut Context<'_>) -> Poll<()> {
         if self.second.branch.is_future() {
             if self.patience.lasts(forker, cx) {
                 self.stage = Stage::FirstStarted;
@@ -257,20 +294,21 @@ where
             }
             self.defer_second(forker);
         }
-        let second = self
-            .second
-            .branch
-            .poll_other(interest(first.is_ready()), cx);
-        self.pair(first, second, None, cx)
+        // SAFETY: the stage is `BothStarted`.
+        unsafe { self.poll_second(cx) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_without_offer(&mut self, forker: Option<Forker<'_>>, cx: &mut Context<'_>) -> Poll<()> {
+        match forker {
+            Some(forker) => forker.hold(|| self.poll_too_deep(forker, cx)),
+            None => self.poll_off_worker(cx),
+        }
     }
 
     /// Goes on in new tasks, which start again from the bottom of a native stack.
-    #[cold]
-    fn poll_too_deep(
-        &mut self,
-        forker: Forker<'_>,
-        cx: &mut Context<'_>,
-    ) -> Poll<(A::Output, B::Output)> {
+    fn poll_too_deep(&mut self, forker: Forker<'_>, cx: &mut Context<'_>) -> Poll<()> {
         let (site, scheduler) = (self.second.site, forker.scheduler());
         let stage = mem::replace(&mut self.stage, Stage::BothStarted);
         if stage == Stage::New {
@@ -285,8 +323,7 @@ where
         self.poll_both(None, cx)
     }
 
-    #[cold]
-    fn poll_off_worker(&mut self, cx: &mut Context<'_>) -> Poll<(A::Output, B::Output)> {
+    fn poll_off_worker(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let stage = mem::replace(&mut self.stage, Stage::BothStarted);
         if stage == Stage::New
             && let Some(runtime) = runtime_for_branches()
@@ -303,58 +340,33 @@ where
         forker.defer(self.second.split_off(forker.scheduler()).0);
     }
 
+    /// With a `forker`, it may yield at the end.
     #[cold]
     #[inline(never)]
-    fn poll_both(
-        &mut self,
-        opening: Option<&Opening<'_>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<(A::Output, B::Output)> {
+    fn poll_both(&mut self, forker: Option<Forker<'_>>, cx: &mut Context<'_>) -> Poll<()> {
         self.stage = Stage::BothStarted;
         // SAFETY: the stage is `BothStarted`.
-        let first = unsafe { self.first.poll(Interest::AnyEnd, cx) };
-        // SAFETY: as above.
-        let second = unsafe { self.second.branch.poll(interest(first.is_ready()), cx) };
-        self.pair(first, second, opening, cx)
-    }
-
-    /// What follows the join may compute too, so its end is a place to yield.
-    #[inline(always)]
-    fn pair(
-        &mut self,
-        first: Poll<A::Output>,
-        second: Poll<B::Output>,
-        opening: Option<&Opening<'_>>,
-        cx: &Context<'_>,
-    ) -> Poll<(A::Output, B::Output)> {
-        match (first, second) {
-            (Poll::Ready(first), Poll::Ready(second)) => {
-                if opening.is_some_and(Opening::slice_is_over) {
-                    return self.yield_with(Poll::Ready(first), Poll::Ready(second), cx);
-                }
-                self.stage = Stage::Ended;
-                Poll::Ready((first, second))
-            }
-            (first, second) => self.keep(first, second),
+        unsafe {
+            self.first.advance(Interest::AnyEnd, cx);
+            ready!(self.poll_second(cx));
         }
+        if forker.is_some_and(Forker::slice_is_over) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn yield_with<T>(
-        &mut self,
-        first: Poll<A::Output>,
-        second: Poll<B::Output>,
-        cx: &Context<'_>,
-    ) -> Poll<T> {
-        cx.waker().wake_by_ref();
-        self.keep(first, second)
-    }
-
-    #[inline(always)]
-    fn keep<T>(&mut self, first: Poll<A::Output>, second: Poll<B::Output>) -> Poll<T> {
-        self.first.keep(first);
-        self.second.branch.keep(second);
-        Poll::Pending
+    /// # Safety
+    ///
+    /// The stage is `BothStarted`.
+    unsafe fn poll_second(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let is_first_done = self.first.is_done();
+        // SAFETY: by the contract.
+        unsafe { self.second.branch.advance(interest(is_first_done), cx) };
+        match is_first_done && self.second.branch.is_done() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
     }
 }

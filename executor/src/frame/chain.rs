@@ -5,10 +5,10 @@
 //! innermost frame and suspends too. From then on the root's loop resumes that frame directly, and
 //! steps out to its parent when it ends.
 
+use std::mem;
 use std::task::{Context, Poll, ready};
-use std::{hint, mem};
 
-use super::header::{Header, Slot, StackMark, Stage};
+use super::header::{Header, Slot, StackMark, Stage, Vtable};
 use super::owner::Owner;
 use super::trace;
 
@@ -19,21 +19,29 @@ use super::trace;
 /// The frame's result must be a `T`.
 #[inline(always)]
 pub(super) unsafe fn poll_root<T>(root: &mut Owner, cx: &mut Context<'_>) -> Poll<T> {
-    // SAFETY: the slot suits `T`, and `resume` and `drive` are ready only with a result.
-    let result = ready!(unsafe {
-        root.collect(|root, slot| {
-            if root.header().leaf.get().is_some() {
-                return drive(root, cx, slot, false);
-            }
-            if resume(root, cx, StackMark::here(), slot).is_ready() {
-                return Poll::Ready(());
-            }
-            drive(root, cx, slot, true)
-        })
-    });
-    // SAFETY: a root is spent once it has given its result. Knowing so, its drop compiles to nothing.
-    unsafe { hint::assert_unchecked(root.get().is_none()) };
+    let (frame, vtable) = (root.live(), root.vtable());
+    let has_no_leaf = root.header().leaf.get().is_none();
+    if has_no_leaf {
+        // SAFETY: the slot suits `T`, and without a leaf no child of this frame is suspended. A frame
+        // that has filled the slot is gone, which the owner is told at once.
+        let poll = unsafe { root.collect(|_, slot| frame.resume(cx, StackMark::here(), slot)) };
+        if poll.is_ready() {
+            root.mark_returned(vtable);
+            return poll;
+        }
+    }
+    // SAFETY: the slot suits `T`, and `drive` is ready only with a result.
+    let result = ready!(unsafe { root.collect(|root, slot| drive(root, cx, slot, has_no_leaf)) });
+    // It is spent already. Told so on both paths, the optimiser compiles its drop to nothing.
+    root.mark_returned(vtable_of(root));
     Poll::Ready(result)
+}
+
+/// Out of line, where the optimiser cannot lose sight of the result's alignment.
+#[cold]
+#[inline(never)]
+fn vtable_of(owner: &Owner) -> &'static Vtable {
+    owner.vtable()
 }
 
 /// Polls a frame on behalf of the body that awaits it.

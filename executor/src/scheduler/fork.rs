@@ -10,7 +10,7 @@ use super::runner::Runner;
 use super::{RunnerShared, Scheduler};
 use crate::frame::stack_position;
 use crate::job::{Job, Priority};
-use crate::sync::Arc;
+use crate::sync::{Arc, cold_path};
 use crate::tls::{Barrier, stack};
 
 /// How long a computation keeps its runner before timers, I/O and other tasks get a turn.
@@ -132,12 +132,19 @@ impl<'a> Forker<'a> {
         Role::with_plain(barrier, |role| {
             poll(match role {
                 Role::Worker(worker) => Some(Forker(&worker.runner)),
-                // One that only drives a reactor must leave the computing to the workers.
-                Role::Backup(runner) if !runner.parker.in_reactor() => Some(Forker(runner)),
-                Role::Serial(thread) if thread.forks_in_place() => Some(Forker(&thread.runner)),
-                _ => None,
+                _ => Forker::off_worker(role),
             })
         })
+    }
+
+    #[cold]
+    fn off_worker(role: Role<'a>) -> Option<Self> {
+        match role {
+            // One that only drives a reactor must leave the computing to the workers.
+            Role::Backup(runner) if !runner.parker.in_reactor() => Some(Self(runner)),
+            Role::Serial(thread) if thread.forks_in_place() => Some(Self(&thread.runner)),
+            _ => None,
+        }
     }
 
     /// Runs `poll` on a stack that may not be the runner's own, and keeps it from suspending.
@@ -172,6 +179,11 @@ impl<'a> Forker<'a> {
             });
         }
         is_over
+    }
+
+    /// As [`Opening::slice_is_over`].
+    pub(crate) fn slice_is_over(self) -> bool {
+        self.0.shared.offers.reminder.get() != 0 && self.check_slice(false)
     }
 
     /// Whether a slice has run out in this poll, so that a pending branch may only be yielding.
@@ -245,6 +257,7 @@ impl<'a> Opening<'a> {
         let meanwhile = || {
             // Deeper forks leave this to `check_slice`.
             if self.1.is_outermost() {
+                cold_path();
                 self.0.hint();
             }
             meanwhile()
