@@ -18,7 +18,7 @@ pub(crate) enum Place {
 /// it is that of the worker. `reactor::rotation` says why it changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Turn {
-    /// The task has not spawned after an event.
+    /// The task has not spawned after a new socket.
     Unused,
     /// It has once, and did not go on to do so again.
     UsedOnce,
@@ -26,10 +26,21 @@ pub(crate) enum Turn {
     Fixed,
     /// For its first poll: the reactor that its parent had at the spawn.
     Inherited(usize),
-    /// For the event after its first spawn.
+    /// For the event after its first such spawn.
     Next(usize),
-    /// From its second spawn on.
+    /// From its second on.
     Rotating(usize),
+}
+
+impl Turn {
+    pub(crate) fn reactor(self) -> Option<usize> {
+        match self {
+            Self::Unused | Self::UsedOnce | Self::Fixed => None,
+            Self::Inherited(reactor) | Self::Next(reactor) | Self::Rotating(reactor) => {
+                Some(reactor)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,9 +11,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::coop::{self, RestoreOnPending};
 
-use super::shown::last_number;
-
-pub(super) const WHOLE: u8 = 128;
+const WHOLE: usize = 128;
 
 /// The budget of one moment, which can be brought back any number of times.
 pub(crate) struct Snapshot(ManuallyDrop<RestoreOnPending>);
@@ -47,15 +45,6 @@ pub(crate) fn is_spent() -> bool {
     !coop::has_budget_remaining()
 }
 
-/// How many operations are left. `None` if there is no limit.
-#[inline(never)]
-pub(super) fn left() -> Option<u8> {
-    match try_spend() {
-        Some(refund) => last_number(&refund)?.try_into().ok(),
-        None => Some(0),
-    }
-}
-
 /// Makes `poll` cost one operation if it is ready, and yields instead if none is left.
 #[inline]
 pub(crate) fn spend<T>(
@@ -70,7 +59,7 @@ pub(crate) fn spend<T>(
 
 /// Spends a whole budget down to `left` operations.
 pub(crate) fn cut_to(left: u8) {
-    for _ in left..WHOLE {
+    for _ in usize::from(left)..WHOLE {
         try_spend().inspect(RestoreOnPending::made_progress);
     }
 }

@@ -15,7 +15,12 @@ pub(super) struct Census {
     /// No task came from outside for this batch, so one that appears is the child of another.
     is_closed_batch: AtomicBool,
     has_spawner: AtomicBool,
+    /// How many polls on other threads have begun to see this reactor, and how many have ceased to.
+    visits: [AtomicUsize; 2],
 }
+
+/// A poll that sees another worker's reactor. That worker must not take its spawns for its own.
+pub(super) struct Visit(Mark);
 
 /// The counts at one moment.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -38,6 +43,7 @@ impl Census {
             arrivals: AtomicUsize::new(0),
             is_closed_batch: AtomicBool::new(false),
             has_spawner: AtomicBool::new(false),
+            visits: Default::default(),
         }
     }
 
@@ -47,6 +53,26 @@ impl Census {
             alive: self.metrics.num_alive_tasks(),
             arrivals: self.arrivals.load(Relaxed),
         }
+    }
+
+    pub(super) fn begin_visit(&self) -> Visit {
+        self.visits[0].fetch_add(1, Relaxed);
+        Visit(self.mark())
+    }
+
+    /// Returns whether the tasks have become more during the visit.
+    pub(super) fn end_visit(&self, visit: Visit) -> bool {
+        self.visits[1].fetch_add(1, Relaxed);
+        self.mark().shows_spawn_since(visit.0)
+    }
+
+    pub(super) fn visits_ended(&self) -> usize {
+        self.visits[1].load(Relaxed)
+    }
+
+    /// Whether there has been a visitor at any time since `visits_ended` gave `ended`.
+    pub(super) fn has_had_visitor(&self, ended: usize) -> bool {
+        self.visits[0].load(Relaxed) != ended
     }
 
     pub(super) fn begin_batch(&self) {

@@ -1,10 +1,9 @@
 //! Makes a tokio runtime current.
 
+use std::fmt::{self, Write};
 use std::mem::ManuallyDrop;
 
 use tokio::runtime::{EnterGuard, Handle};
-
-use super::shown::last_number;
 
 /// tokio's guard, without its borrow.
 ///
@@ -37,9 +36,21 @@ impl Entered {
 pub(crate) struct Depth(usize);
 
 impl Depth {
+    /// tokio shows it only as the last number that a guard prints. `tests/tokio_assumptions` checks that.
     #[inline(never)]
     pub(crate) fn current() -> Option<Self> {
-        last_number(&Handle::try_current().ok()?.enter()).map(Self)
+        struct LastNumber(Option<usize>);
+
+        impl Write for LastNumber {
+            fn write_str(&mut self, piece: &str) -> fmt::Result {
+                self.0 = piece.parse().ok().or(self.0);
+                Ok(())
+            }
+        }
+
+        let mut last = LastNumber(None);
+        write!(last, "{:?}", Handle::try_current().ok()?.enter()).ok()?;
+        last.0.map(Self)
     }
 
     pub(super) fn is_current_with(self, more_guards: usize) -> bool {

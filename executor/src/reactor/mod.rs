@@ -10,12 +10,12 @@ mod alarm;
 pub(crate) mod budget;
 mod carried;
 mod census;
+mod descriptors;
 mod drivers;
 mod entered;
 pub(crate) mod hold;
 mod pool;
 mod rotation;
-mod shown;
 mod signal;
 mod sources;
 mod spawners;
@@ -37,6 +37,7 @@ pub(crate) use signal::Signal;
 pub(crate) use sources::has_sources;
 pub(crate) use spawners::Chooser;
 
+use self::descriptors::Descriptors;
 use self::spawners::Spawners;
 
 /// With no tokio at all, as under loom, it is the default.
@@ -50,6 +51,8 @@ pub(crate) struct Reactors {
     /// The runtime that all work sees, if there is no pool.
     host: Option<Handle>,
     spawners: Spawners,
+    /// `Some` if sockets are spread over the reactors.
+    descriptors: Option<Descriptors>,
 }
 
 impl Reactors {
@@ -60,7 +63,9 @@ impl Reactors {
         pool_is_for_all: bool,
         refuge: Pool,
     ) -> Self {
+        let has_choice = !pool_is_for_all && reactors.len() > 1;
         Self {
+            descriptors: has_choice.then(Descriptors::new).flatten(),
             reactors,
             pool: Some(pool),
             pool_is_for_all,
@@ -238,6 +243,10 @@ impl Reactors {
         self.of(worker).filter(|reactor| reactor.hold.is_on())?;
         let has_server = self.refuge.as_ref()?.handle().is_some();
         (has_server || self.watched(worker).is_some()).then(|| self.start_pool())?
+    }
+
+    fn descriptors(&self) -> Option<&Descriptors> {
+        self.descriptors.as_ref()
     }
 
     fn current_pool(&self) -> Option<&Handle> {

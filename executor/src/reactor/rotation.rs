@@ -1,25 +1,21 @@
 //! Spreads the sockets of an accept loop over the reactors.
 //!
-//! A socket belongs for life to the tokio runtime that was current when it was made, and tokio has
-//! no hook for that moment. But an accept loop spawns after each socket, so a spawn is where the
-//! next reactor becomes current. Only a spawn that follows one of tokio's operations counts: two
-//! tasks for one connection are one turn, and a loop that only spawns pays nothing.
+//! A socket belongs for life to the tokio runtime that was current when it was made. An accept loop
+//! spawns after each one, so a spawn that follows a new descriptor makes the next reactor current.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::census::Mark;
+use super::census::Visit;
 use super::entered::Depth;
 use super::spawners::Line;
-use super::{Entered, Reactors, budget};
-use crate::job::{Route, ignore_panic};
+use super::{Entered, Reactors};
+use crate::job::{Route, Turn, ignore_panic};
 use crate::tls::Barrier;
 
-/// After this many spawns in a row with no operation between them, a poll is no longer watched.
-const MAX_PLAIN_SPAWNS: u8 = 4;
-/// No socket is made this fast. A spawn that comes sooner after the last needs no closer look.
-const TOO_SOON: Duration = Duration::from_micros(1);
+/// After this many spawns in a row with no new descriptor, a poll is no longer watched.
+const MAX_PLAIN_SPAWNS: u8 = 3;
 
 crate::thread_local! {
     static POLL: Poll = const {
@@ -33,115 +29,169 @@ struct Poll {
     rotation: Cell<Option<ManuallyDrop<Rotation>>>,
 }
 
-/// Keeps one reactor current for a piece of work, and the next after each of its spawns.
+type Stored = (u8, Option<ManuallyDrop<Rotation>>);
+
+impl Poll {
+    #[inline]
+    fn exchange(&self, (spawns_to_watch, rotation): Stored) -> Stored {
+        (
+            self.spawns_to_watch.replace(spawns_to_watch),
+            self.rotation.replace(rotation),
+        )
+    }
+}
+
+/// What the spawns of a poll have followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spawns {
+    None,
+    Plain,
+    NewDescriptor,
+}
+
+/// Keeps one reactor current for a piece of work, and the next after each of its sockets.
 pub(crate) struct Rotation {
     /// The address of the `Reactors`.
     owner: usize,
     line: Line,
-    /// That of the work's context, without `visit`.
+    /// The reactor that is current in the work's context, and the depth of that.
+    home: usize,
     depth: Depth,
     reactor: usize,
-    /// `None` until the work leaves the reactor that it began with.
+    /// `Some` unless `reactor` is `home`.
+    guard: Option<Entered>,
+    /// `Some` during a poll that has a `guard`. Whoever made `home` current watches that.
     visit: Option<Visit>,
-    /// What was left of the budget at this poll's last turn, if it has had one.
-    budget_at_turn: Option<u8>,
-    last_spawn: Option<Instant>,
-}
-
-struct Visit {
-    current: Option<Entered>,
-    /// The reactor's tasks at the last look, to show calls of `tokio::spawn`.
-    mark: Mark,
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        // It panics if the work has kept a guard of its own on top.
-        ignore_panic(|| self.current = None);
-    }
+    turn: Turn,
+    spawns: Spawns,
 }
 
 impl Rotation {
-    /// For work from `line`, in a context of `depth` where the reactor of `worker` is current.
     #[inline]
-    pub(super) fn new(reactors: &Reactors, worker: usize, depth: Depth, line: Line) -> Self {
+    pub(super) fn new(
+        reactors: &Reactors,
+        home: usize,
+        depth: Depth,
+        line: Line,
+        turn: Turn,
+    ) -> Self {
         Self {
             owner: std::ptr::from_ref(reactors).addr(),
             line,
+            home,
             depth,
-            reactor: worker,
+            reactor: home,
+            guard: None,
             visit: None,
-            budget_at_turn: None,
-            last_spawn: None,
+            turn,
+            spawns: Spawns::None,
         }
     }
 
-    /// Makes the reactor of `worker` current, unless it is held. The work must have no guard.
-    pub(crate) fn go_to(&mut self, reactors: &Reactors, worker: usize) {
-        let reactor = &reactors.reactors[worker];
-        if worker != self.reactor && !reactor.hold.is_on() {
-            self.visit = None;
-            self.visit = Some(Visit {
-                current: Some(Entered::new(&reactor.handle)),
-                mark: reactor.census.mark(),
-            });
-            self.reactor = worker;
-        }
+    /// For the work's next poll.
+    pub(crate) fn turn(&self) -> Turn {
+        self.turn
     }
 
-    /// The reactor that is current, if a spawn in the last poll has made it so.
-    pub(crate) fn turned_to(&self) -> Option<usize> {
-        self.budget_at_turn.map(|_| self.reactor)
+    /// Whether the last poll moved on to another reactor.
+    pub(crate) fn has_turned(&self) -> bool {
+        self.spawns == Spawns::NewDescriptor
     }
 
     /// Whether the work holds a guard of tokio's, and so has chosen a runtime for itself.
     pub(super) fn is_overridden(&self) -> bool {
-        !self.depth.is_current_with(self.visit.is_some().into())
+        !self.depth.is_current_with(self.guard.is_some().into())
     }
 
-    /// Has the spawns on this thread count from now on, for a poll that has its whole budget.
+    /// Makes the reactor current whose turn it is, and has the spawns on this thread count.
     #[inline]
     pub(crate) fn begin_poll(mut self, reactors: &Reactors) -> Polling<'_> {
-        self.budget_at_turn = None;
-        self.has_new_tokio_task(reactors);
-        let own = Some(ManuallyDrop::new(self));
-        let outer = POLL.with(|poll| poll.exchange(MAX_PLAIN_SPAWNS, own));
+        self.spawns = Spawns::None;
+        if !matches!(self.turn, Turn::Unused | Turn::UsedOnce) || self.guard.is_some() {
+            self.follow_turn(reactors);
+        }
+        let own = (MAX_PLAIN_SPAWNS, Some(ManuallyDrop::new(self)));
+        let outer = POLL.with(|poll| poll.exchange(own));
         Polling { reactors, outer }
     }
 
-    /// Returns the reactor that was current, if this spawn ends its turn.
-    fn turn(&mut self, reactors: &Reactors) -> Option<usize> {
-        let before = self.budget_at_turn.unwrap_or(budget::WHOLE);
-        let left = budget::left().filter(|&left| left != before)?;
-        if self.is_overridden() || has_virtual_time() {
-            return None;
+    #[cold]
+    fn follow_turn(&mut self, reactors: &Reactors) {
+        if let Turn::Next(_) | Turn::Rotating(_) = self.turn {
+            reactors.descriptors().inspect(|it| it.note_closed());
         }
+        let named = self
+            .turn
+            .reactor()
+            .filter(|&it| !reactors.reactors[it].hold.is_on());
+        self.go_to(reactors, named.unwrap_or(self.home));
+    }
+
+    /// Returns the reactor that was current, if this spawn ends its turn.
+    fn note_spawn(&mut self, reactors: &Reactors) -> Option<usize> {
+        if self.spawns == Spawns::None {
+            self.spawns = Spawns::Plain;
+        }
+        reactors.descriptors().filter(|it| it.has_new())?;
         let (last, count) = (
             self.reactor,
             reactors.reactors.len().min(Route::MAX_REACTORS),
         );
         let mut candidates = (1..=count).map(|step| (last + step) % count);
-        let next = candidates.find(|&it| !reactors.reactors[it].hold.is_on())?;
-        self.look_for_tokio_tasks(reactors);
-        self.go_to(reactors, next);
-        self.budget_at_turn = Some(left);
-        Some(last)
+        self.go_to(
+            reactors,
+            candidates.find(|&it| !reactors.reactors[it].hold.is_on())?,
+        );
+        (self.reactor != last).then(|| {
+            self.spawns = Spawns::NewDescriptor;
+            last
+        })
     }
 
-    /// The first reactor is watched by whoever made it current.
+    fn go_to(&mut self, reactors: &Reactors, worker: usize) {
+        self.end_visit(reactors);
+        if worker != self.reactor && !self.is_overridden() && !has_virtual_time() {
+            self.guard = None;
+            self.guard =
+                (worker != self.home).then(|| Entered::new(&reactors.reactors[worker].handle));
+            self.reactor = worker;
+        }
+        let census = &reactors.reactors[self.reactor].census;
+        self.visit = self.guard.is_some().then(|| census.begin_visit());
+    }
+
     #[inline]
-    fn look_for_tokio_tasks(&mut self, reactors: &Reactors) {
-        if self.has_new_tokio_task(reactors) {
+    fn end_visit(&mut self, reactors: &Reactors) {
+        if let Some(visit) = self.visit.take()
+            && reactors.reactors[self.reactor].census.end_visit(visit)
+        {
             reactors.note_spawner(self.line);
         }
     }
 
+    /// Work that spawns only once, say the writer for its socket, gets its own reactor back. So does
+    /// work that goes on to spawn with no new descriptor.
     #[inline]
-    fn has_new_tokio_task(&mut self, reactors: &Reactors) -> bool {
-        self.visit.as_mut().is_some_and(|visit| {
-            let mark = reactors.reactors[self.reactor].census.mark();
-            mark.shows_spawn_since(std::mem::replace(&mut visit.mark, mark))
-        })
+    fn end_poll(&mut self, reactors: &Reactors) {
+        self.end_visit(reactors);
+        self.turn = match (self.turn, self.spawns) {
+            (Turn::Unused | Turn::Inherited(_), Spawns::NewDescriptor) => Turn::Next(self.reactor),
+            (_, Spawns::NewDescriptor) => Turn::Rotating(self.reactor),
+            (Turn::Rotating(reactor), Spawns::Plain) => Turn::Next(reactor),
+            (Turn::Inherited(_), _) | (_, Spawns::Plain) => Turn::Unused,
+            (Turn::Next(_), Spawns::None) => Turn::UsedOnce,
+            (unchanged, Spawns::None) => unchanged,
+        };
+    }
+}
+
+impl Drop for Rotation {
+    #[inline]
+    fn drop(&mut self) {
+        if self.guard.is_some() {
+            // It panics if the work has kept a guard of its own on top.
+            ignore_panic(|| self.guard = None);
+        }
     }
 }
 
@@ -149,18 +199,6 @@ impl Rotation {
 fn has_virtual_time() -> bool {
     let (before, tokios) = (Instant::now(), tokio::time::Instant::now().into_std());
     !(before..=Instant::now()).contains(&tokios)
-}
-
-type Stored = (u8, Option<ManuallyDrop<Rotation>>);
-
-impl Poll {
-    #[inline]
-    fn exchange(&self, spawns_to_watch: u8, rotation: Option<ManuallyDrop<Rotation>>) -> Stored {
-        (
-            self.spawns_to_watch.replace(spawns_to_watch),
-            self.rotation.replace(rotation),
-        )
-    }
 }
 
 /// A poll whose spawns count.
@@ -178,9 +216,9 @@ impl Polling<'_> {
 
     #[inline]
     fn take_back(&mut self) -> Option<Rotation> {
-        let (_, own) = POLL.with(|poll| poll.exchange(self.outer.0, self.outer.1.take()));
+        let (_, own) = POLL.with(|poll| poll.exchange(std::mem::take(&mut self.outer)));
         let mut own = ManuallyDrop::into_inner(own?);
-        own.look_for_tokio_tasks(self.reactors);
+        own.end_poll(self.reactors);
         Some(own)
     }
 }
@@ -202,17 +240,27 @@ impl Reactors {
     #[cold]
     #[inline(never)]
     fn rotate(&self) -> Option<usize> {
-        // It is out of the thread-local meanwhile, for starting the pool calls the application.
-        let (to_watch, rotation) = POLL.with(|poll| poll.exchange(0, None));
-        let mut rotation = rotation?;
-        let is_own = rotation.owner == std::ptr::from_ref(self).addr();
-        let is_too_soon = (rotation.last_spawn).is_some_and(|it| it.elapsed() < TOO_SOON);
-        let last = (is_own && !is_too_soon)
-            .then(|| rotation.turn(self))
-            .flatten();
-        rotation.last_spawn = Some(Instant::now());
-        let to_watch = last.map_or(to_watch - 1, |_| MAX_PLAIN_SPAWNS);
-        POLL.with(|poll| poll.exchange(to_watch, Some(rotation)));
-        last
+        self.with_rotation(|rotation, to_watch| {
+            let last = rotation.note_spawn(self);
+            *to_watch = last.map_or(*to_watch - 1, |_| MAX_PLAIN_SPAWNS);
+            last
+        })?
+    }
+
+    /// Gives the rest of this poll its worker's own reactor.
+    pub(crate) fn end_rotation(&self) {
+        self.with_rotation(|rotation, to_watch| {
+            rotation.go_to(self, rotation.home);
+            *to_watch = 0;
+        });
+    }
+
+    /// The rotation is out of the thread-local meanwhile, for starting the pool calls the application.
+    fn with_rotation<R>(&self, action: impl FnOnce(&mut Rotation, &mut u8) -> R) -> Option<R> {
+        let (mut to_watch, mut rotation) = POLL.with(|poll| poll.exchange((0, None)));
+        let own = (rotation.as_mut()).filter(|it| it.owner == std::ptr::from_ref(self).addr());
+        let result = own.map(|rotation| action(rotation, &mut to_watch));
+        POLL.with(|poll| poll.exchange((to_watch, rotation)));
+        result
     }
 }

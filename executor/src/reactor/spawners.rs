@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::census::Mark;
 use super::rotation::Rotation;
 use super::{Depth, Entered, Reactor, Reactors};
-use crate::job::ignore_panic;
+use crate::job::{Turn, ignore_panic};
 use crate::sync::Mutex;
 
 pub(super) type Line = &'static Location<'static>;
@@ -80,7 +80,10 @@ impl Reactors {
         usual.block_on(async {
             // The guards stay between polls, because the future may hold one of its own on top.
             let depth = self.watched(0).and_then(|_| Depth::current());
-            let (mut pool, mut rotation) = (None, depth.map(|it| Rotation::new(self, 0, it, line)));
+            let (mut pool, mut rotation) = (
+                None,
+                depth.map(|it| Rotation::new(self, 0, it, line, Turn::Unused)),
+            );
             std::future::poll_fn(|cx| {
                 if pool.is_none()
                     && let Some(handle) = self.pool_for(line)
@@ -122,6 +125,7 @@ pub(crate) struct Chooser<'a> {
     /// The worker, if there is a choice and its reactor is current between polls.
     current_reactor: Option<usize>,
     mark: Cell<Mark>,
+    visits_ended: Cell<usize>,
     /// A copy, so that a poll takes no lock.
     lines: RefCell<Vec<usize>>,
     /// It stays between polls, because entering writes to a count that all threads share.
@@ -135,6 +139,7 @@ impl<'a> Chooser<'a> {
             reactors,
             reactor,
             current_reactor: (reactor.is_some() && !is_substituted).then_some(worker),
+            visits_ended: Cell::new(reactor.map_or(0, |it| it.census.visits_ended())),
             mark: Cell::new(reactor.map(|it| it.census.mark()).unwrap_or_default()),
             lines: RefCell::default(),
             pool: RefCell::default(),
@@ -166,13 +171,18 @@ impl<'a> Chooser<'a> {
     /// For a poll that has been prepared, on the thread whose `depth` it is. `None` if the poll does
     /// not see its worker's reactor, or there is no other.
     #[inline]
-    pub(crate) fn rotation(&self, depth: &OnceCell<Option<Depth>>, line: Line) -> Option<Rotation> {
+    pub(crate) fn rotation(
+        &self,
+        depth: &OnceCell<Option<Depth>>,
+        line: Line,
+        turn: Turn,
+    ) -> Option<Rotation> {
         let worker = (self.current_reactor).filter(|_| self.pool.borrow().is_none())?;
         let depth = (*depth.get_or_init(Depth::current))?;
-        Some(Rotation::new(self.reactors, worker, depth, line))
+        Some(Rotation::new(self.reactors, worker, depth, line, turn))
     }
 
-    /// A reactor's tasks do not run during a poll, so any new one is that poll's.
+    /// A reactor's tasks do not run during a poll, so any new one is that poll's, or a visitor's.
     #[inline(always)]
     pub(crate) fn after_poll(&self, line: impl FnOnce() -> Line) {
         if let Some(reactor) = self.reactor
@@ -180,7 +190,15 @@ impl<'a> Chooser<'a> {
             && mark != self.mark.get()
             && mark.shows_spawn_since(self.mark.replace(mark))
         {
-            self.reactors.note_spawner(line());
+            self.blame(reactor, line());
+        }
+    }
+
+    #[cold]
+    fn blame(&self, reactor: &Reactor, line: Line) {
+        let ended = self.visits_ended.replace(reactor.census.visits_ended());
+        if !reactor.census.has_had_visitor(ended) {
+            self.reactors.note_spawner(line);
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Notices a thread that is stuck in a poll, and has others cover for it.
 //!
-//! The monitor samples each runner, `detect` and `computing` make a condition of the samples, and
+//! The monitor samples each runner, `detect`, `computing` and `crowding` make a condition of the samples, and
 //! `plan` makes orders of the conditions. Those are pure. The monitor then carries the orders out, with the
 //! threads of `backup` and the means in `scheduler::backup`.
 
 mod backup;
 mod computing;
+mod crowding;
 mod detect;
 mod monitor;
 mod plan;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::Spawner;
 use super::backup::Backup;
 use super::computing::GLANCE;
+use super::crowding;
 use super::detect::{Condition, TICK};
 use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
 use super::probe::Probe;
@@ -131,7 +132,9 @@ impl Monitor {
                 is_awaited: scheduler.is_shutdown_awaited(),
             });
         }
+        let any_has_spare_time = self.observe_crowding(now);
         for (index, worker) in scheduler.workers.iter().enumerate() {
+            let is_crowded = (self.trackers[index].crowding).needs_cover(now, any_has_spare_time);
             let parts = (
                 &*worker.runner,
                 &self.probes[index],
@@ -144,6 +147,7 @@ impl Monitor {
                 has_pinned_jobs: worker.pinned.get() > 0,
                 is_reserved: scheduler.is_reserved(index),
                 is_lent: scheduler.is_lent(index),
+                is_crowded,
             });
         }
         self.backups.retain(|backup| !backup.state().is_retired);
@@ -164,6 +168,27 @@ impl Monitor {
         }
         seen.work_waits = scheduler.work_waits();
         seen
+    }
+
+    /// Returns whether any worker has time to spare.
+    fn observe_crowding(&mut self, now: Duration) -> bool {
+        for (worker, trackers) in self
+            .watcher
+            .scheduler
+            .workers
+            .iter()
+            .zip(&mut self.trackers)
+        {
+            let vitals = &worker.runner.vitals;
+            let sample = crowding::Sample {
+                polls: vitals.polls.get(),
+                parks: vitals.parks.get(),
+                events: worker.events.get(),
+                is_asleep: vitals.phase() == Phase::Asleep,
+            };
+            trackers.crowding.observe(now, sample);
+        }
+        self.trackers.iter().any(|it| it.crowding.has_spare_time())
     }
 
     fn carry_out(&mut self, worker: usize, order: Order) {

@@ -10,6 +10,7 @@
 //!    to a backup.
 //! 7. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
 //! 8. An idle worker that must stay free for its own jobs gets a backup that steals closures.
+//! 9. A worker whose long polls keep it from its events gets a backup that drives its reactor.
 
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ pub(super) struct Worker {
     pub(super) is_reserved: bool,
     /// A computation has its CPU.
     pub(super) is_lent: bool,
+    /// Its events wait for long polls, while another worker has time.
+    pub(super) is_crowded: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -144,7 +147,10 @@ impl Observations {
                 worker.thread.holds_reactor() || worker.backup.is_some_and(Thread::holds_reactor);
             let lacks_driver = self.has_reactors && !is_held;
             if !worker.thread.is_stalled() && !covers_all {
-                let order = self.order_for_closures(worker, threads > 0);
+                let order = match self.order_for_closures(worker, threads > 0) {
+                    Order::Dismiss if lacks_driver => self.order_for_events(worker, threads > 0),
+                    order => order,
+                };
                 threads -= usize::from(matches!(order, Order::Appoint(_)));
                 return order;
             }
@@ -174,6 +180,16 @@ impl Observations {
             _ if !worker.is_reserved => Order::Dismiss,
             Some(_) if self.has_computation || self.closures_wait => Order::Keep(Duty::Closures),
             None if self.closures_wait && is_idle && has_thread => Order::Appoint(Duty::Closures),
+            _ => Order::Dismiss,
+        }
+    }
+
+    /// For a worker that has not stalled.
+    fn order_for_events(&self, worker: &Worker, has_thread: bool) -> Order {
+        match worker.backup {
+            _ if !worker.is_crowded || self.shutdown.is_some() => Order::Dismiss,
+            Some(backup) if !backup.is_stalled() => Order::Keep(Duty::Reactor),
+            None if has_thread => Order::Appoint(Duty::Reactor),
             _ => Order::Dismiss,
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::computing::{self, ComputingTracker};
+use super::crowding::CrowdingTracker;
 use super::detect::{Condition, Sample, StallTracker};
 use super::plan::Thread;
 use super::probe::Probe;
@@ -22,6 +23,7 @@ pub(super) struct Watcher {
 pub(super) struct Trackers {
     pub(super) stall: StallTracker,
     computing: ComputingTracker,
+    pub(super) crowding: CrowdingTracker,
 }
 
 impl Watcher {

@@ -111,7 +111,10 @@ pub(crate) fn settle(cx: &mut Context<'_>) -> Poll<()> {
             may_move.then(|| scheduler.another_worker(runner.index, runner.random_worker()));
         match other.flatten().filter(is_emptier) {
             Some(other) => running.set_route(route.settled().to(Place::Preferably, other)),
-            None => pin_to(runner, running),
+            None => {
+                pin_to(runner, running);
+                scheduler.reactors.end_rotation();
+            }
         }
         running.route().place() == Place::Pinned
     });

@@ -180,8 +180,13 @@ impl Runner {
         if job.route().is_background() {
             return self.queue_woken_background(job);
         }
-        let worker = self.destination(&job).unwrap_or(self.index);
-        self.scheduler.workers[worker].send(job);
+        let (destination, is_event) = (self.destination(&job), self.parker.in_reactor());
+        self.worker.events.add(is_event.into());
+        // The worker is in a series of long polls, and another has time.
+        if is_event && destination.is_none() && !self.worker.is_stalled() {
+            return self.scheduler.inject([job]);
+        }
+        self.scheduler.workers[destination.unwrap_or(self.index)].send(job);
         self.unpark_or_notify();
     }
 

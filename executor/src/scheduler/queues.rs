@@ -25,6 +25,8 @@ pub(crate) struct WorkerShared {
     /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
     pub(crate) pinned: Tally,
     pub(super) pinned_ready: Tally,
+    /// How many jobs its reactor has woken.
+    pub(crate) events: Tally,
     rotation: Rotation,
     /// Not zero while others should serve these queues. See `Scheduler::set_stalled`.
     pub(super) stalled: Tally,
@@ -130,6 +132,7 @@ impl WorkerShared {
             strands: CachePadded::default(),
             pinned: Tally::default(),
             pinned_ready: Tally::default(),
+            events: Tally::default(),
             rotation: Rotation::default(),
             stalled: Tally::default(),
             stalls: Tally::default(),

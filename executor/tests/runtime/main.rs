@@ -24,6 +24,7 @@ mod pool_machine;
 mod pool_shutdown;
 mod rescue;
 mod shutdown;
+#[cfg(unix)]
 mod sockets;
 mod stalls;
 mod tasks;

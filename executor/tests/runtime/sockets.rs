@@ -1,20 +1,23 @@
 //! Which reactor gets a socket, and which worker runs the task that it wakes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::future::pending;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream as StdStream};
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
+use dunlin::runtime::worker_index;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 use tokio::time::sleep;
 
-use crate::support::DEADLINE;
-use crate::{millis, run, runtime};
+use crate::support::{DEADLINE, in_children, isolated};
+use crate::{gate, millis, run, runtime};
 
 fn reactor() -> Id {
     Handle::current().id()
@@ -45,138 +48,224 @@ enum Clients {
     Sparse,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Tasks {
+    One,
+    /// With one of tokio's operations between their spawns.
+    Two,
+}
+
 /// Returns the reactor of each socket.
-async fn accept_loop(count: usize, clients: Clients, tasks_each: usize) -> Vec<Id> {
+async fn accept_loop(count: usize, clients: Clients, tasks: Tasks) -> Vec<Id> {
     let (listener, address) = listen();
     let connect = move || StdStream::connect(address).unwrap();
-    let (mut streams, mut reactors) = (Vec::new(), Vec::new());
+    let (mut streams, mut sockets, mut reactors) = (Vec::new(), Vec::new(), Vec::new());
     if let Clients::AtOnce = clients {
         streams.extend((0..count).map(|_| connect()));
     }
     for n in 0..count {
         if matches!(clients, Clients::Sparse) && n >= 2 {
-            sleep(millis(1)).await;
-            sleep(millis(1)).await;
+            event().await;
+            event().await;
         }
         if !matches!(clients, Clients::AtOnce) {
             // Until the listener has been found empty, so that the next client is an event.
-            assert!(futures_util::poll!(std::pin::pin!(listener.accept())).is_pending());
+            assert!(futures_util::poll!(pin!(listener.accept())).is_pending());
             streams.push(connect());
         }
-        let socket = Arc::new(listener.accept().await.unwrap());
+        sockets.push(listener.accept().await.unwrap());
         reactors.push(reactor());
-        for socket in vec![socket; tasks_each] {
-            dunlin::spawn(async move { drop(socket) });
+        dunlin::spawn(async {});
+        if let Tasks::Two = tasks {
+            tokio::task::consume_budget().await;
+            dunlin::spawn(async {});
         }
     }
     reactors
 }
 
-#[test]
-fn an_accept_loop_ends_up_balanced_in_a_task_and_in_block_on() {
-    for workers in [2, 3] {
-        for clients in [Clients::AtOnce, Clients::OneByOne, Clients::Sparse] {
-            for tasks_each in [1, 2] {
-                let (runtime, body) = (runtime(workers), || accept_loop(12, clients, tasks_each));
-                for reactors in [run(&runtime, body()), runtime.block_on(body())] {
-                    let even = vec![12 / workers; workers];
-                    assert_eq!(
-                        shares(reactors),
-                        even,
-                        "{clients:?}, {tasks_each} tasks each"
-                    );
-                }
-            }
+/// A wait that a reactor ends, however slow the machine is.
+async fn event() {
+    loop {
+        let mut timer = pin!(sleep(millis(2)));
+        if futures_util::poll!(timer.as_mut()).is_pending() {
+            return timer.await;
         }
     }
 }
 
+/// Spawns as an accept loop does, and leaks the socket.
+fn spawn_for_socket() {
+    std::mem::forget(listen());
+    dunlin::spawn(async {});
+}
+
+/// Each time in a process of its own, where no other test opens descriptors.
+#[track_caller]
+fn in_a_task_and_in_block_on<F>(workers: usize, body: impl Fn() -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let endings = in_children(&[true, false], |&is_task| match is_task {
+        true => run(&runtime(workers), body()),
+        false => runtime(workers).block_on(body()),
+    });
+    for ended in endings {
+        assert!(
+            ended.returned() && ended.stderr.is_empty(),
+            "{}",
+            ended.stderr
+        );
+    }
+}
+
+#[test]
+fn an_accept_loop_ends_up_balanced() {
+    use Clients::*;
+    let cases = [AtOnce, OneByOne, Sparse]
+        .map(|it| [(2, it), (3, it)])
+        .concat();
+    let cases =
+        [Tasks::One, Tasks::Two].map(|tasks| Vec::from_iter(cases.iter().map(|&it| (it, tasks))));
+    let endings = in_children(&cases.concat(), |&((workers, clients), tasks)| {
+        let (runtime, body) = (runtime(workers), || accept_loop(12, clients, tasks));
+        for reactors in [run(&runtime, body()), runtime.block_on(body())] {
+            let even = vec![12 / workers; workers];
+            assert_eq!(shares(reactors), even, "{clients:?}, {tasks:?}");
+        }
+    });
+    endings
+        .iter()
+        .for_each(|it| assert!(it.returned(), "{}", it.stderr));
+}
+
 #[test]
 fn a_backlog_that_outlasts_the_budget_is_spread_too() {
-    let shares = shares(run(&runtime(2), accept_loop(300, Clients::AtOnce, 1)));
-    assert_eq!(shares, [150, 150]);
+    in_a_task_and_in_block_on(2, || async {
+        let reactors = accept_loop(300, Clients::AtOnce, Tasks::One).await;
+        assert_eq!(shares(reactors), [150, 150]);
+    });
+}
+
+#[test]
+fn a_connection_that_gets_the_number_of_a_closed_one_is_spread_too() {
+    in_a_task_and_in_block_on(2, || async {
+        let (listener, address) = listen();
+        let (mut sockets, mut reactors) = (VecDeque::new(), Vec::new());
+        let clients = [(); 12].map(|()| TcpSocket::new_v4().unwrap());
+        let mut streams = Vec::new();
+        for client in clients {
+            if sockets.len() == 3 {
+                sockets.pop_front();
+            }
+            assert!(futures_util::poll!(pin!(listener.accept())).is_pending());
+            streams.push(client.connect(address).await.unwrap());
+            sockets.push_back(listener.accept().await.unwrap());
+            reactors.push(reactor());
+            dunlin::spawn(async {});
+        }
+        assert!(shares(reactors).iter().all(|share| (4..=8).contains(share)));
+    });
 }
 
 #[test]
 fn a_connections_task_begins_on_the_reactor_of_its_socket() {
-    run(&runtime(3), async {
+    in_a_task_and_in_block_on(3, || async {
         let (listener, address) = listen();
         let _clients = [(); 6].map(|()| StdStream::connect(address).unwrap());
         let mut tasks = Vec::new();
         for _ in 0..6 {
-            let _socket = listener.accept().await.unwrap();
-            tasks.push((reactor(), dunlin::spawn(async { reactor() })));
+            let socket = listener.accept().await.unwrap();
+            tasks.push((socket, reactor(), dunlin::spawn(async { reactor() })));
         }
-        for (of_socket, task) in tasks {
+        for (_, of_socket, task) in tasks {
             assert_eq!(task.await.unwrap(), of_socket);
         }
     });
 }
 
 #[test]
-fn spawns_with_no_operation_between_them_leave_the_reactor_as_it_is() {
-    runtime(2).block_on(async {
-        let first = reactor();
-        for _ in 0..10 {
-            dunlin::spawn(async {});
-            assert_eq!(reactor(), first);
+fn a_pinned_task_begins_on_its_workers_reactor() {
+    in_a_task_and_in_block_on(2, || async {
+        let mut seen = HashSet::new();
+        for _ in 0..12 {
+            event().await;
+            std::mem::forget(listen());
+            let first_and_later = dunlin::task::spawn_pinned(|| async {
+                let first = reactor();
+                event().await;
+                (worker_index(), first, reactor())
+            });
+            let (worker, first, later) = first_and_later.await.unwrap();
+            seen.extend([(worker, first), (worker, later)]);
         }
+        let workers = HashSet::<_>::from_iter(seen.iter().map(|it| it.0));
+        assert_eq!(seen.len(), workers.len());
     });
 }
 
 #[test]
-fn a_task_that_spawns_once_gets_its_workers_reactor_back() {
-    run(&runtime(2), async {
-        sleep(millis(1)).await;
-        let before = (dunlin::runtime::worker_index(), reactor());
-        dunlin::spawn(async {});
+fn spawns_with_no_new_descriptor_leave_the_reactor_as_it_is() {
+    in_a_task_and_in_block_on(2, || async {
+        // What the runtime opens as it starts may count once on each thread.
+        let mut turns = 0;
+        for _ in 0..20 {
+            event().await;
+            let before = reactor();
+            dunlin::spawn(async {});
+            turns += usize::from(reactor() != before);
+        }
+        assert!(turns <= 4, "{turns}");
+    });
+}
+
+#[test]
+fn work_that_spawns_for_one_socket_gets_its_own_reactor_back() {
+    in_a_task_and_in_block_on(2, || async {
+        event().await;
+        let before = (worker_index(), reactor());
+        spawn_for_socket();
         assert_ne!(reactor(), before.1);
-        sleep(millis(1)).await;
+        event().await;
         for _ in 0..4 {
-            sleep(millis(1)).await;
-            assert_eq!(
-                reactor() == before.1,
-                dunlin::runtime::worker_index() == before.0
-            );
+            event().await;
+            assert_eq!(reactor() == before.1, worker_index() == before.0);
         }
     });
 }
 
 #[test]
 fn a_spawn_leaves_the_callers_own_guard_alone() {
-    let other = tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap();
-    let body = |other: Handle| async move {
+    in_a_task_and_in_block_on(2, || async {
+        let other = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()
+            .unwrap();
         for is_other in [false, true, false, true] {
-            sleep(millis(1)).await;
-            let chosen = if is_other {
-                other.clone()
-            } else {
-                Handle::current()
+            event().await;
+            let chosen = match is_other {
+                true => other.handle().clone(),
+                false => Handle::current(),
             };
             let guard = chosen.enter();
-            dunlin::spawn(async {});
+            spawn_for_socket();
             assert_eq!(reactor(), chosen.id());
             drop(guard);
-            dunlin::spawn(async {});
+            spawn_for_socket();
         }
-    };
-    let runtime = runtime(2);
-    run(&runtime, body(other.handle().clone()));
-    runtime.block_on(body(other.handle().clone()));
+        other.shutdown_background();
+    });
 }
 
 #[test]
 fn block_on_may_hold_a_guard_across_polls() {
     runtime(2).block_on(async {
-        sleep(millis(1)).await;
-        dunlin::spawn(async {});
+        spawn_for_socket();
         let chosen = Handle::current();
         let _guard = chosen.enter();
         for _ in 0..3 {
-            sleep(millis(1)).await;
-            dunlin::spawn(async {});
+            event().await;
+            spawn_for_socket();
             assert_eq!(reactor(), chosen.id());
         }
     });
@@ -187,16 +276,17 @@ fn block_on_gets_the_pool_once_it_has_dropped_its_guard() {
     runtime(2).block_on(async {
         let chosen = Handle::current();
         let guard = chosen.enter();
-        tokio::spawn(std::future::pending::<()>());
-        sleep(millis(1)).await;
+        tokio::spawn(pending::<()>());
+        event().await;
         assert_eq!(reactor(), chosen.id());
         drop(guard);
-        sleep(millis(1)).await;
-        assert_eq!(
-            Handle::current().runtime_flavor(),
-            RuntimeFlavor::MultiThread
-        );
+        event().await;
+        assert!(has_pool());
     });
+}
+
+fn has_pool() -> bool {
+    Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
 }
 
 #[test]
@@ -205,23 +295,96 @@ fn work_that_has_paused_its_reactors_clock_stays_with_it() {
         tokio::time::pause();
         for _ in 0..3 {
             sleep(DEADLINE * 10).await;
-            dunlin::spawn(async {});
+            spawn_for_socket();
             tokio::time::advance(millis(1)).await;
         }
     });
 }
 
 #[test]
-fn a_call_of_tokio_spawn_is_seen_on_whichever_reactor_has_the_turn() {
-    let body = || async {
-        sleep(millis(1)).await;
-        dunlin::spawn(async {});
-        tokio::spawn(std::future::pending::<()>());
-        sleep(millis(1)).await;
-        Handle::current().runtime_flavor()
-    };
-    assert_eq!(run(&runtime(2), body()), RuntimeFlavor::MultiThread);
-    assert_eq!(runtime(2).block_on(body()), RuntimeFlavor::MultiThread);
+fn a_call_of_tokio_spawn_on_another_workers_reactor_gives_the_pool_to_the_caller_alone() {
+    in_a_task_and_in_block_on(2, || async {
+        let is_over = Arc::new(AtomicBool::new(false));
+        event().await;
+        let (other, theirs) = (1 - worker_index().unwrap_or(0), is_over.clone());
+        let (begins, has_begun) = mpsc::channel();
+        // It is in the middle of a poll when the task arrives on its worker's reactor.
+        let bystander = async move {
+            dunlin::task::migrate_to(other).await;
+            begins.send(()).unwrap();
+            while !theirs.load(SeqCst) {}
+            dunlin::task::yield_now().await;
+            has_pool()
+        };
+        let runtime = dunlin::runtime::Handle::current();
+        let bystander = thread::spawn(move || runtime.spawn(bystander))
+            .join()
+            .unwrap();
+        has_begun.recv().unwrap();
+        spawn_for_socket();
+        tokio::spawn(pending::<()>());
+        is_over.store(true, SeqCst);
+        event().await;
+        assert!(has_pool() && !bystander.await.unwrap());
+    });
+}
+
+#[test]
+fn block_on_leaves_a_reactor_that_a_task_holds() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let (gate, latch) = gate();
+        runtime.block_on(async {
+            for _ in 0..3 {
+                spawn_for_socket();
+                dunlin::task::yield_now().await;
+            }
+            let second = Handle::current();
+            let (id, (sender, receiver)) = (second.id(), tokio::sync::oneshot::channel());
+            thread::spawn(move || {
+                second.spawn(async { gate.block() });
+                latch.await_arrival();
+                sender.send(latch)
+            });
+            let _latch = receiver.await;
+            let start = Instant::now();
+            while reactor() == id {
+                assert!(start.elapsed() < DEADLINE / 2);
+                dunlin::task::yield_now().await;
+            }
+            event().await;
+        });
+    });
+}
+
+#[test]
+fn an_idle_worker_serves_the_events_of_one_that_is_in_long_polls() {
+    let runtime = runtime(2);
+    run(&runtime, async {
+        let served = Arc::new(AtomicUsize::new(0));
+        let theirs = served.clone();
+        dunlin::task::spawn_pinned(move || async move {
+            // Made here, so that it is on this worker's reactor.
+            let mut ticks = tokio::time::interval(millis(1));
+            ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            dunlin::spawn(async move {
+                loop {
+                    ticks.tick().await;
+                    theirs.fetch_add(1, SeqCst);
+                }
+            });
+            // Three ticks within one poll need a thread that drives the reactor meanwhile.
+            let mut polls_with_ticks = 0;
+            while polls_with_ticks < 20 {
+                let (start, before) = (Instant::now(), served.load(SeqCst));
+                while start.elapsed() < millis(5) {}
+                polls_with_ticks += usize::from(served.load(SeqCst) >= before + 3);
+                dunlin::task::yield_now().await;
+            }
+        })
+        .await
+        .unwrap();
+    });
 }
 
 /// Serves two clients whose sockets are on one reactor, until `handler` has returned true.

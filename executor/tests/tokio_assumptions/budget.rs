@@ -136,17 +136,3 @@ fn a_forced_yield_under_handle_block_on_wakes_at_once() {
         assert!(wakes_at_once(&|cx| coop::poll_proceed(cx).is_pending()));
     });
 }
-
-#[test]
-fn a_refund_prints_what_was_left_as_its_last_number() {
-    let left = || {
-        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
-        tokio::task::coop::poll_proceed(&mut cx).map(|refund| crate::last_number(&refund))
-    };
-    assert_eq!(left(), Poll::Ready(None));
-    crate::current_thread().block_on(async {
-        assert_eq!(left(), Poll::Ready(Some(128)));
-        tokio::task::consume_budget().await;
-        assert_eq!(left(), Poll::Ready(Some(127)));
-    });
-}

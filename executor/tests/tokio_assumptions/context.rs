@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::support::OnDrop;
-use crate::{both_flavours, current_thread, last_number, multi_thread};
+use crate::{both_flavours, current_thread, multi_thread};
 
 #[test]
 fn block_in_place_under_handle_block_on_steps_out_of_either_flavour() {
@@ -82,4 +82,10 @@ fn a_guard_prints_its_depth_as_its_last_number() {
         let inner = runtime.enter();
         assert_eq!([&outer, &inner].map(last_number), [Some(1), Some(2)]);
     }
+}
+
+fn last_number(value: &impl std::fmt::Debug) -> Option<usize> {
+    let printed = format!("{value:?}");
+    let mut words = printed.rsplit(|it: char| !it.is_alphanumeric());
+    words.find_map(|word| word.parse().ok())
 }

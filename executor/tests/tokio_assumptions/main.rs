@@ -26,9 +26,3 @@ fn multi_thread() -> Runtime {
 fn both_flavours() -> [Runtime; 2] {
     [current_thread(), multi_thread()]
 }
-
-fn last_number(value: &impl std::fmt::Debug) -> Option<usize> {
-    let printed = format!("{value:?}");
-    let mut words = printed.rsplit(|it: char| !it.is_alphanumeric());
-    words.find_map(|word| word.parse().ok())
-}

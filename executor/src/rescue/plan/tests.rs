@@ -41,6 +41,7 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
         has_pinned_jobs: false,
         is_reserved: false,
         is_lent: false,
+        is_crowded: false,
     };
     Observations {
         workers: threads.map(worker).into(),
@@ -228,4 +229,20 @@ fn the_monitor_dozes_only_when_nothing_can_need_it() {
     for (seen, may_doze) in table {
         assert_eq!(plan(&seen).may_doze, may_doze, "{seen:#?}");
     }
+}
+
+#[test]
+fn a_crowded_worker_gets_a_backup_for_its_reactor() {
+    let order = |mut seen: Observations| {
+        seen.workers[0].is_crowded = true;
+        plan(&seen).orders
+    };
+    let crowded = || workers([RUNNING, ASLEEP]);
+    assert_eq!(order(crowded()), [Appoint(Reactor), Dismiss]);
+    assert_eq!(
+        order(crowded().first_covered_by(ASLEEP)),
+        [Keep(Reactor), Dismiss]
+    );
+    assert_eq!(order(crowded().first_covered_by(BLOCKED)), [Dismiss; 2]);
+    assert_eq!(order(crowded().no_reactors()), [Dismiss; 2]);
 }

@@ -63,6 +63,7 @@ impl Worker {
     pub(in crate::scheduler) fn push_event(&self, mut job: Job) {
         let (runner, events, route) = (&self.runner, &self.events, job.route());
         job.set_route(route.with_event(true));
+        runner.worker.events.add(1);
         // Nobody watches the reactor during a poll, so two long jobs here would take turns on one core.
         if route.is_long() && events.last_long_job.replace(Some(job.id())) != Some(job.id()) {
             match runner.scheduler.hand_to_sleeper(runner.index, job) {
@@ -140,12 +141,18 @@ impl Worker {
         };
         let before = |job: &Job| self.watch_spawns(job, tokio);
         let after = |polling: Option<Polling<'_>>, running: Running<'_>| {
-            let turned_to = polling.and_then(Polling::end).and_then(|it| it.turned_to());
-            // An accept loop that has spent its budget goes on in its next poll.
-            let is_cut_short = turned_to.is_some() && budget::is_spent();
-            let route = running.route().with_long(self.time_poll(start));
-            let route = route.with_turn(next_turn(route.turn(), turned_to));
-            running.set_route(route.with_event(is_cut_short));
+            let mut route = running
+                .route()
+                .with_long(self.time_poll(start))
+                .with_event(false);
+            if let Some(rotation) = polling.and_then(Polling::end)
+                && route.turn() != Turn::Fixed
+            {
+                // An accept loop that has spent its budget goes on in its next poll.
+                let is_cut_short = rotation.has_turned() && budget::is_spent();
+                route = route.with_turn(rotation.turn()).with_event(is_cut_short);
+            }
+            running.set_route(route);
         };
         if let Some(job) = self.runner.poll_between(job, tokio, before, after) {
             self.requeue(job);
@@ -158,10 +165,7 @@ impl Worker {
         if turn == Turn::Fixed || !job.route().is(Kind::Task) {
             return None;
         }
-        let mut rotation = tokio.rotation(&self.events.depth, job.origin().location())?;
-        if let Turn::Inherited(reactor) | Turn::Next(reactor) | Turn::Rotating(reactor) = turn {
-            rotation.go_to(reactors, reactor);
-        }
+        let rotation = tokio.rotation(&self.events.depth, job.origin().location(), turn)?;
         Some(rotation.begin_poll(reactors))
     }
 
@@ -178,17 +182,5 @@ impl Worker {
         let polls = self.runner.shared.vitals.polls.get();
         self.events.last_reading.set(Some((polls, now)));
         now
-    }
-}
-
-/// A task that spawns only once, say the writer for its socket, gets its worker's reactor back.
-fn next_turn(turn: Turn, turned_to: Option<usize>) -> Turn {
-    match (turn, turned_to) {
-        (Turn::Fixed, _) => Turn::Fixed,
-        (Turn::Unused | Turn::Inherited(_), Some(reactor)) => Turn::Next(reactor),
-        (_, Some(reactor)) => Turn::Rotating(reactor),
-        (Turn::Inherited(_), None) => Turn::Unused,
-        (Turn::Next(_), None) => Turn::UsedOnce,
-        (unchanged, None) => unchanged,
     }
 }
