@@ -32,22 +32,31 @@ impl Descriptors {
 
     /// For a thread that is about to open one, which may get the number of one that was closed.
     pub(super) fn note_closed(&self) {
-        let before = LOWEST_FREE.get().map_or(self.lowest_at_start, |it| it.0);
-        if let Some(lowest) = self.source.lowest_free().filter(|&it| it < before) {
-            LOWEST_FREE.set(Some((lowest, Instant::now())));
+        let now = Instant::now();
+        if let (before, false) = self.recall(now)
+            && let Some(lowest) = self.source.lowest_free()
+        {
+            LOWEST_FREE.set(Some((lowest.min(before), now)));
         }
     }
 
     /// Whether there is a new one since this thread last asked.
     pub(super) fn has_new(&self) -> bool {
-        let (known, now) = (LOWEST_FREE.get(), Instant::now());
-        if known.is_some_and(|(lowest, when)| now < when + TRUST && !is_open(lowest)) {
+        let now = Instant::now();
+        let (before, is_trusted) = self.recall(now);
+        if is_trusted && !is_open(before) {
             return false;
         }
         self.source.lowest_free().is_some_and(|lowest| {
             LOWEST_FREE.set(Some((lowest, now)));
-            lowest != known.map_or(self.lowest_at_start, |it| it.0)
+            lowest != before
         })
+    }
+
+    /// The lowest free number that this thread has seen, and whether it still trusts that.
+    fn recall(&self, now: Instant) -> (i32, bool) {
+        let recalled = LOWEST_FREE.get().map(|(it, when)| (it, now < when + TRUST));
+        recalled.unwrap_or((self.lowest_at_start, false))
     }
 }
 

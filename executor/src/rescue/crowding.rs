@@ -69,7 +69,7 @@ mod tests {
     /// Whether there is cover after each tick, which adds so many polls, parks and events.
     fn covers(ticks: &[[u64; 3]], any_has_spare_time: bool) -> Vec<bool> {
         let (mut tracker, mut sample) = (CrowdingTracker::default(), Sample::default());
-        let tick = |(n, &[polls, parks, events])| {
+        let tick = |(n, &[polls, parks, events]): (u32, &[u64; 3])| {
             sample.polls += polls;
             sample.parks += parks;
             sample.events += events;

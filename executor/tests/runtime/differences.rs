@@ -8,7 +8,7 @@ use std::task::{Context, Wake, Waker};
 use std::thread;
 
 use dunlin::runtime::{Builder, Handle, Runtime};
-use dunlin::task::{migrate_to, yield_now};
+use dunlin::task::migrate_to;
 use tokio::runtime::RuntimeFlavor;
 
 use crate::places::{get_pool, pooled};

@@ -23,13 +23,16 @@ fn reactor() -> Id {
     Handle::current().id()
 }
 
-/// How often each reactor is named, in rising order.
-fn shares(reactors: impl IntoIterator<Item = Id>) -> Vec<usize> {
-    let mut counts = HashMap::<Id, usize>::new();
-    (reactors.into_iter()).for_each(|it| *counts.entry(it).or_default() += 1);
-    let mut shares = Vec::from_iter(counts.into_values());
-    shares.sort();
-    shares
+/// A poll that no event caused uses its worker's reactor, so a share may be off by a few.
+#[track_caller]
+fn assert_even(reactors: Vec<Id>, workers: usize) {
+    let mut shares = HashMap::<Id, usize>::new();
+    (reactors.iter()).for_each(|&it| *shares.entry(it).or_default() += 1);
+    let is_fair = |share: &usize| share.abs_diff(reactors.len() / workers) <= 6;
+    assert!(
+        shares.len() == workers && shares.values().all(is_fair),
+        "{shares:?}"
+    );
 }
 
 fn listen() -> (TcpListener, SocketAddr) {
@@ -128,10 +131,9 @@ fn an_accept_loop_ends_up_balanced() {
     let cases =
         [Tasks::One, Tasks::Two].map(|tasks| Vec::from_iter(cases.iter().map(|&it| (it, tasks))));
     let endings = in_children(&cases.concat(), |&((workers, clients), tasks)| {
-        let (runtime, body) = (runtime(workers), || accept_loop(12, clients, tasks));
+        let (runtime, body) = (runtime(workers), || accept_loop(48, clients, tasks));
         for reactors in [run(&runtime, body()), runtime.block_on(body())] {
-            let even = vec![12 / workers; workers];
-            assert_eq!(shares(reactors), even, "{clients:?}, {tasks:?}");
+            assert_even(reactors, workers);
         }
     });
     endings
@@ -143,7 +145,7 @@ fn an_accept_loop_ends_up_balanced() {
 fn a_backlog_that_outlasts_the_budget_is_spread_too() {
     in_a_task_and_in_block_on(2, || async {
         let reactors = accept_loop(300, Clients::AtOnce, Tasks::One).await;
-        assert_eq!(shares(reactors), [150, 150]);
+        assert_even(reactors, 2);
     });
 }
 
@@ -152,11 +154,12 @@ fn a_connection_that_gets_the_number_of_a_closed_one_is_spread_too() {
     in_a_task_and_in_block_on(2, || async {
         let (listener, address) = listen();
         let (mut sockets, mut reactors) = (VecDeque::new(), Vec::new());
-        let clients = [(); 12].map(|()| TcpSocket::new_v4().unwrap());
+        let clients = [(); 48].map(|()| TcpSocket::new_v4().unwrap());
         let mut streams = Vec::new();
         for client in clients {
             if sockets.len() == 3 {
                 sockets.pop_front();
+                thread::sleep(millis(2));
             }
             assert!(futures_util::poll!(pin!(listener.accept())).is_pending());
             streams.push(client.connect(address).await.unwrap());
@@ -164,7 +167,7 @@ fn a_connection_that_gets_the_number_of_a_closed_one_is_spread_too() {
             reactors.push(reactor());
             dunlin::spawn(async {});
         }
-        assert!(shares(reactors).iter().all(|share| (4..=8).contains(share)));
+        assert_even(reactors, 2);
     });
 }
 
