@@ -25,7 +25,8 @@ pub(super) struct Sample {
 pub(super) struct CrowdingTracker {
     last: Sample,
     sampled_at: Duration,
-    has_spare_time: bool,
+    /// A bit for each of the last ticks, set if the worker was awake then.
+    awake: u8,
     has_long_polls: bool,
     events_until: Duration,
     cover_until: Duration,
@@ -40,17 +41,25 @@ impl CrowdingTracker {
         let last = std::mem::replace(&mut self.last, sample);
         let polls = u128::from(sample.polls.wrapping_sub(last.polls));
         self.sampled_at = now;
-        self.has_spare_time = sample.is_asleep || last.is_asleep || sample.parks != last.parks;
+        // The monitor misses ticks while every worker sleeps.
+        let ticks = if last.is_asleep {
+            elapsed.div_duration_f32(TICK) as u32
+        } else {
+            1
+        };
+        self.awake = self.awake.unbounded_shl(ticks) | u8::from(!sample.is_asleep);
+        let has_slept = sample.is_asleep || last.is_asleep || sample.parks != last.parks;
         // With no poll at all, it may be waiting for a CPU. That, or a stall, is for `detect` to tell.
-        self.has_long_polls = !self.has_spare_time
-            && (1..=elapsed.as_nanos() / LONG_POLL.as_nanos()).contains(&polls);
+        self.has_long_polls =
+            !has_slept && (1..=elapsed.as_nanos() / LONG_POLL.as_nanos()).contains(&polls);
         if sample.events != last.events {
             self.events_until = now + QUIET;
         }
     }
 
+    /// Whether it mostly sleeps. If none does, a backup would have to wait for a CPU.
     pub(super) fn has_spare_time(&self) -> bool {
-        self.has_spare_time
+        self.awake.count_ones() <= 2
     }
 
     /// Whether another thread should drive the worker's reactor.
@@ -86,6 +95,25 @@ mod tests {
         for tick in [[2, 0, 0], [2, 1, 1], [100, 0, 1], [0, 0, 1]] {
             assert_eq!(covers(&[tick], true), [false], "{tick:?}");
         }
+    }
+
+    #[test]
+    fn spare_time_is_sleep_at_six_ticks_of_eight() {
+        let has_spare_time = |one_awake_in: u32| {
+            let mut tracker = CrowdingTracker::default();
+            for n in 1..=8 {
+                let is_asleep = n % one_awake_in != 0;
+                tracker.observe(
+                    TICK * n,
+                    Sample {
+                        is_asleep,
+                        ..Sample::default()
+                    },
+                );
+            }
+            tracker.has_spare_time()
+        };
+        assert_eq!([1, 2, 4].map(has_spare_time), [false, false, true]);
     }
 
     #[test]

@@ -13,6 +13,8 @@ const THEFT: Duration = Duration::from_micros(50);
 /// A batch that comes this long after the last shared one is shared too: what a worker has measured
 /// says little of jobs that it seldom sees, and so few thefts cost nothing.
 const SHARE_GAP: Duration = Duration::from_millis(1);
+/// Two long jobs that are woken further apart than this are taken not to compete.
+const RIVALRY: Duration = Duration::from_millis(100);
 /// How many batches pass, after a look at the reactor has found nothing, until the next such look.
 const BATCHES_AFTER_MISS: u8 = 16;
 
@@ -29,7 +31,7 @@ pub(super) struct Events {
     /// When the ring's kept jobs will have waited for too long.
     kept_until: Cell<Option<Instant>>,
     share_due: Cell<Instant>,
-    last_long_job: Cell<Option<Id>>,
+    last_long_job: Cell<Option<(Id, Instant)>>,
     /// Whether the batch came from a look that `expects_events` asked for.
     has_looked: Cell<bool>,
     batches_until_look: Cell<u8>,
@@ -65,7 +67,7 @@ impl Worker {
         job.set_route(route.with_event(true));
         runner.worker.events.add(1);
         // Nobody watches the reactor during a poll, so two long jobs here would take turns on one core.
-        if route.is_long() && events.last_long_job.replace(Some(job.id())) != Some(job.id()) {
+        if route.is_long() && self.has_rival(job.id()) {
             match runner.scheduler.hand_to_sleeper(runner.index, job) {
                 Ok(()) => return,
                 Err(kept) => job = kept,
@@ -86,6 +88,13 @@ impl Worker {
             self.push_ring(job);
             runner.scheduler.sleepers.notify();
         }
+    }
+
+    /// For a long job: whether the last that this reactor woke was another, and is recent.
+    fn has_rival(&self, job: Id) -> bool {
+        let now = self.runner.now();
+        let last = self.events.last_long_job.replace(Some((job, now)));
+        last.is_some_and(|(other, then)| other != job && now < then + RIVALRY)
     }
 
     fn keep(&self, job: Job) -> Result<(), Job> {
