@@ -162,14 +162,20 @@ mod system {
     }
 
     pub(super) fn map(size: usize) -> Option<Block> {
-        // All of it is about to be written, and one call costs far less than a fault for each page.
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_POPULATE;
+        const MADV_POPULATE_WRITE: libc::c_int = 23;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel chooses addresses that nothing else uses.
         let start = unsafe { libc::mmap(null_mut(), size, access, flags, -1, 0) };
         let start = NonNull::new(start).filter(|it| it.as_ptr() != libc::MAP_FAILED)?;
-        // SAFETY: the advice changes no contents. Without it, huge pages would fill the holes again.
-        unsafe { libc::madvise(start.as_ptr(), size, libc::MADV_NOHUGEPAGE) };
+        // SAFETY: neither advice changes any contents.
+        let advise = |advice| unsafe { libc::madvise(start.as_ptr(), size, advice) };
+        // Huge pages would fill the holes again. This comes first: a chunk that has memory already
+        // cannot merge with its neighbour, and so would count against `vm.max_map_count`.
+        advise(libc::MADV_NOHUGEPAGE);
+        // All of it is about to be written, and one call costs far less than a fault for each page.
+        // Linux before 5.14 refuses, and takes the faults.
+        advise(MADV_POPULATE_WRITE);
         let start = start.cast();
         Some(Block { start, size })
     }

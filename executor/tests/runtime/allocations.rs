@@ -129,6 +129,33 @@ fn the_survivors_of_a_burst_keep_little_memory() {
     });
 }
 
+/// Tasks that take 16 MiB of cells, and have finished.
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn finished_burst(runtime: &dunlin::runtime::Runtime) -> Vec<dunlin::task::JoinHandle<[u8; 4000]>> {
+    let tasks = Vec::from_iter((0..4096).map(|_| runtime.spawn(async { [7; 4000] })));
+    eventually(|| tasks.iter().all(|task| task.is_finished()));
+    tasks
+}
+
+/// A process that has used up `vm.max_map_count` can start no thread.
+#[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn a_burst_takes_few_mappings() {
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator lists mappings in its own way");
+    }
+    isolated(|| {
+        let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
+        let runtime = runtime(1);
+        let (_first, before) = (finished_burst(&runtime), maps().lines().count());
+        let (_second, after) = (finished_burst(&runtime), maps());
+        assert!(
+            after.lines().count() < before + 20,
+            "{before}, then {after}"
+        );
+    });
+}
+
 #[test]
 fn tasks_that_await_each_others_handles_leak_nothing() {
     let deadlock = || {
