@@ -55,6 +55,9 @@ pub(super) struct Blocks {
     freed_bytes: usize,
     /// The size of the chunks of which nothing is taken.
     spare_bytes: usize,
+    /// The size of the blocks that are handed out.
+    lent_bytes: usize,
+    is_closed: bool,
 }
 
 impl Blocks {
@@ -62,6 +65,7 @@ impl Blocks {
     pub(super) fn take(&mut self, size: usize) -> Option<Block> {
         if let Some(index) = self.freed.iter().rposition(|block| block.size == size) {
             self.freed_bytes -= size;
+            self.lent_bytes += size;
             return Some(self.freed.swap_remove(index));
         }
         let address = match self.vacant.range((size, 0)..=(size, usize::MAX)).next() {
@@ -77,6 +81,7 @@ impl Blocks {
         if chunk.taken.count_ones() as usize == blocks_in_chunk(size) {
             self.vacant.remove(&(size, address));
         }
+        self.lent_bytes += size;
         // SAFETY: the chunk had room, so its first clear bit stands for one of its blocks.
         let start = unsafe { chunk.mapping.start.add(index * size) };
         Some(Block { start, size })
@@ -87,11 +92,24 @@ impl Blocks {
     /// The block is from `self`, and nothing in it is used again.
     pub(super) unsafe fn put(&mut self, block: Block) {
         let latest = block.address();
+        self.lent_bytes -= block.size;
         self.freed_bytes += block.size;
         self.freed.push(block);
-        if self.freed_bytes > FREED_BYTES {
-            self.discard_freed(latest);
+        if self.is_closed && self.freed_bytes > self.lent_bytes {
+            self.discard_freed(None);
+        } else if self.freed_bytes > FREED_BYTES {
+            self.discard_freed(Some(latest));
         }
+    }
+
+    /// For when no block will be taken again, though one that is out may stay so for ever. From here
+    /// on no chunk is spare, and no more waits to be discarded than is handed out.
+    pub(super) fn close(&mut self) {
+        self.is_closed = true;
+        self.discard_freed(None);
+        self.chunks.retain(|_, chunk| chunk.taken != 0);
+        (self.vacant).retain(|(_, address)| self.chunks.contains_key(address));
+        self.spare_bytes = 0;
     }
 
     fn grow(&mut self, size: usize) -> Option<usize> {
@@ -104,7 +122,7 @@ impl Blocks {
     }
 
     /// The blocks in the chunk of the address `latest` wait on, since that may be about to empty.
-    fn discard_freed(&mut self, latest: usize) {
+    fn discard_freed(&mut self, latest: Option<usize>) {
         self.freed_bytes = 0;
         let mut rest = std::mem::take(&mut self.freed);
         rest.sort_unstable_by_key(Block::address);
@@ -113,7 +131,7 @@ impl Blocks {
             let holder = self.chunks.range_mut(..=last.address()).next_back();
             let (&address, chunk) = holder.expect("a block lies in a chunk");
             let own = rest.drain(rest.partition_point(|block| block.address() < address)..);
-            if (address..chunk.mapping.end()).contains(&latest) {
+            if latest.is_some_and(|it| (address..chunk.mapping.end()).contains(&it)) {
                 self.freed_bytes = own.len() * size;
                 self.freed.extend(own);
                 continue;
@@ -128,7 +146,7 @@ impl Blocks {
                     // SAFETY: these blocks adjoin, and `put` was promised that they hold nothing.
                     unsafe { system::discard(run[0].start, run.len() * size) };
                 }
-            } else if self.spare_bytes + chunk.mapping.size <= SPARE_BYTES {
+            } else if !self.is_closed && self.spare_bytes + chunk.mapping.size <= SPARE_BYTES {
                 self.spare_bytes += chunk.mapping.size;
             } else {
                 self.vacant.remove(&(size, address));
@@ -249,10 +267,17 @@ mod tests {
                 }
             }
         }
-        blocks.discard_freed(0);
+        blocks.discard_freed(None);
         assert!(blocks.chunks.values().all(|chunk| chunk.taken == 0));
         let mapped = blocks.chunks.values().map(|chunk| chunk.mapping.size);
         assert_eq!(mapped.sum::<usize>(), blocks.spare_bytes);
         assert!(blocks.spare_bytes <= SPARE_BYTES);
+
+        let last = blocks.take(sizes[0]).unwrap();
+        blocks.close();
+        assert_eq!(blocks.chunks.len(), 1);
+        // SAFETY: the block is from `blocks`.
+        unsafe { blocks.put(last) };
+        assert!(blocks.chunks.is_empty() && blocks.vacant.is_empty());
     }
 }

@@ -302,5 +302,6 @@ impl Drop for Allocator {
                 Heap::give_back(slot);
             }
         }
+        self.heap.blocks.lock().close();
     }
 }

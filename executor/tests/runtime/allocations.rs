@@ -157,6 +157,38 @@ fn a_burst_takes_few_mappings() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn a_handle_that_outlives_its_runtime_keeps_little_of_a_burst() {
+    const RUNTIMES: usize = 8;
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator's memory counts too");
+    }
+    isolated(|| {
+        let resident = || crate::support::limits::status_bytes("RssAnon:");
+        for others_go_first in [true, false] {
+            let survivor = |_| {
+                let runtime = runtime(1);
+                let mut tasks = finished_burst(&runtime);
+                let survivor = tasks.swap_remove(tasks.len() / 2);
+                if others_go_first {
+                    tasks.clear();
+                }
+                drop(runtime);
+                survivor
+            };
+            let (_warm, before) = (survivor(0), resident());
+            let survivors = Vec::from_iter((0..RUNTIMES).map(survivor));
+            let kept = resident().saturating_sub(before) / RUNTIMES;
+            assert!(kept <= 400 << 10, "{kept} for each handle");
+            let runtime = runtime(1);
+            for task in survivors {
+                assert_eq!(runtime.block_on(task).unwrap(), [7; 4000]);
+            }
+        }
+    });
+}
+
+#[test]
 fn tasks_that_await_each_others_handles_leak_nothing() {
     let deadlock = || {
         let runtime = runtime(2);
