@@ -11,7 +11,7 @@ use dunlin::task::JoinHandle;
 use libc::{c_int, c_void};
 
 use crate::support::limits::{limit_on, set_limit, status_bytes};
-use crate::support::{Ended, in_child, in_children, isolated};
+use crate::support::{Drops, Ended, in_child, in_children, isolated, panic_message};
 use crate::{Checkpoint, checkpoint, finish, in_green, runtime, staying};
 
 /// How the system answers a request for a guard region.
@@ -229,6 +229,34 @@ fn running_out_of_mappings_names_the_limit_and_passes() {
         Kernel::Old.pretend();
         let error = exhaust(&runtime(2), &Builder::new(), allowance / 2);
         assert!(error.to_string().contains("vm.max_map_count"), "{error}");
+    });
+}
+
+#[test]
+fn a_pooled_stack_that_can_get_no_guard_is_not_run_on() {
+    let allowance = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    if !has_guard_regions() || allowance.trim().parse::<usize>().unwrap() > 1 << 17 {
+        return eprintln!("skipped: it needs guard regions, and few enough mappings to use up");
+    }
+    if cfg!(dunlin_unpooled) {
+        return eprintln!("skipped: no stack is pooled");
+    }
+    isolated(|| {
+        let (runtime, drops) = (runtime(1), Drops::new());
+        let _holder = park_many(&runtime, 1, Checkpoint::wait_for_ever);
+        Kernel::Old.pretend();
+        let park = || green::wait(std::future::pending());
+        let small = || try_spawn(&runtime, Builder::new().stack_size(16 << 10), park).ok();
+        let parked = Vec::from_iter(std::iter::from_fn(small));
+
+        let token = drops.token();
+        let refused = finish(&runtime, staying(&runtime, move || drop(token))).unwrap_err();
+        let message = panic_message(refused.into_panic());
+        assert!(message.contains("vm.max_map_count"), "{message}");
+        assert_eq!(drops.count(), 1);
+
+        cancel_all(&runtime, parked);
+        finish(&runtime, staying(&runtime, green::yield_now)).unwrap();
     });
 }
 

@@ -201,6 +201,97 @@ fn a_panic_in_any_branch_cancels_the_others_and_resumes_in_the_parent() {
     }
 }
 
+/// Each branch waits, computes past a time slice or panics, and the join is polled on regardless.
+#[test]
+fn a_join_that_is_cut_short_anywhere_drops_each_value_once() {
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Act {
+        Return,
+        Wait,
+        Compute,
+        Panic,
+        PanicInDrop,
+    }
+
+    /// Each clone of `live` stands for one value that has yet to be dropped.
+    struct Actor {
+        act: Act,
+        live: Arc<()>,
+    }
+
+    impl Future for Actor {
+        type Output = Arc<()>;
+
+        fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Arc<()>> {
+            match self.act {
+                Act::Return | Act::PanicInDrop => {}
+                Act::Compute => std::thread::sleep(millis(1)),
+                Act::Panic => resume_unwind(Box::new(())),
+                Act::Wait => {
+                    self.act = Act::Return;
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
+            Poll::Ready(self.live.clone())
+        }
+    }
+
+    impl Drop for Actor {
+        fn drop(&mut self) {
+            if self.act == Act::PanicInDrop && !std::thread::panicking() {
+                resume_unwind(Box::new(()));
+            }
+        }
+    }
+
+    async fn play(acts: [Act; 2], polls: usize, live: Arc<()>) {
+        let [a, b] = acts.map(|act| {
+            let live = live.clone();
+            Actor { act, live }
+        });
+        let (mut both, mut results) = (Box::pin(join(a, b)), 0);
+        for _ in 0..polls {
+            let poll = |cx: &mut Context<'_>| {
+                Poll::Ready(catch_unwind(AssertUnwindSafe(|| both.as_mut().poll(cx))))
+            };
+            results += usize::from(matches!(
+                std::future::poll_fn(poll).await,
+                Ok(Poll::Ready(_))
+            ));
+            yield_now().await;
+        }
+        assert!(
+            results <= usize::from(!acts.contains(&Act::Panic)),
+            "{acts:?}"
+        );
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(both)));
+    }
+
+    let acts = [
+        Act::Return,
+        Act::Wait,
+        Act::Compute,
+        Act::Panic,
+        Act::PanicInDrop,
+    ];
+    // With spare references, a second drop shows in the count and frees nothing.
+    let live = Vec::from_iter(std::iter::repeat_n(Arc::new(()), 100));
+    for runtime in [runtime(1), runtime(2)] {
+        for acts in acts.into_iter().flat_map(|a| acts.map(|b| [a, b])) {
+            for polls in 0..6 {
+                run(&runtime, play(acts, polls, live[0].clone()));
+                runtime.block_on(play(acts, polls, live[0].clone()));
+                eventually(|| Arc::strong_count(&live[0]) == live.len());
+            }
+        }
+    }
+}
+
 #[test]
 fn a_leaked_join_harms_nothing() {
     let (runtime, (reports, report)) = (runtime(2), mpsc::channel());
