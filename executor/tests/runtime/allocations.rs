@@ -129,6 +129,66 @@ fn the_survivors_of_a_burst_keep_little_memory() {
     });
 }
 
+/// Tasks that take 16 MiB of cells, and have finished.
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn finished_burst(runtime: &dunlin::runtime::Runtime) -> Vec<dunlin::task::JoinHandle<[u8; 4000]>> {
+    let tasks = Vec::from_iter((0..4096).map(|_| runtime.spawn(async { [7; 4000] })));
+    eventually(|| tasks.iter().all(|task| task.is_finished()));
+    tasks
+}
+
+/// A process that has used up `vm.max_map_count` can start no thread.
+#[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn a_burst_takes_few_mappings() {
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator lists mappings in its own way");
+    }
+    isolated(|| {
+        let maps = || std::fs::read_to_string("/proc/self/maps").unwrap();
+        let runtime = runtime(1);
+        let (_first, before) = (finished_burst(&runtime), maps().lines().count());
+        let (_second, after) = (finished_burst(&runtime), maps());
+        assert!(
+            after.lines().count() < before + 20,
+            "{before}, then {after}"
+        );
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", not(dunlin_unpooled)))]
+fn a_handle_that_outlives_its_runtime_keeps_little_of_a_burst() {
+    const RUNTIMES: usize = 8;
+    if crate::support::is_emulated() {
+        return eprintln!("skipped: an emulator's memory counts too");
+    }
+    isolated(|| {
+        let resident = || crate::support::limits::status_bytes("RssAnon:");
+        for others_go_first in [true, false] {
+            let survivor = |_| {
+                let runtime = runtime(1);
+                let mut tasks = finished_burst(&runtime);
+                let survivor = tasks.swap_remove(tasks.len() / 2);
+                if others_go_first {
+                    tasks.clear();
+                }
+                drop(runtime);
+                survivor
+            };
+            let (_warm, before) = (survivor(0), resident());
+            let survivors = Vec::from_iter((0..RUNTIMES).map(survivor));
+            let kept = resident().saturating_sub(before) / RUNTIMES;
+            // The global allocator may hold on to the first MiB of cells.
+            assert!(kept <= 2 << 20, "{kept} for each handle");
+            let runtime = runtime(1);
+            for task in survivors {
+                assert_eq!(runtime.block_on(task).unwrap(), [7; 4000]);
+            }
+        }
+    });
+}
+
 #[test]
 fn tasks_that_await_each_others_handles_leak_nothing() {
     let deadlock = || {
