@@ -56,7 +56,7 @@ impl Suspender for Green {
         }
         let barrier = barrier();
         // SAFETY: only the lifetime changes. The fiber has ended, or been dropped unstarted, when
-        // this returns, and nothing below unwinds.
+        // this returns or unwinds.
         let branch =
             unsafe { std::mem::transmute::<&mut dyn FnMut(), &'static mut dyn FnMut()>(branch) };
         let label = Builder::new().stack_size(STACK_SIZE).into_label();
