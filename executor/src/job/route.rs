@@ -26,7 +26,7 @@ pub(crate) enum Turn {
     Fixed,
     /// For its first poll: the reactor that its parent had at the spawn.
     Inherited(usize),
-    /// For the event after its first such spawn.
+    /// For the poll after its first such spawn.
     Next(usize),
     /// From its second on.
     Rotating(usize),
@@ -147,7 +147,7 @@ impl Route {
         self.set(SETTLED, 1)
     }
 
-    /// Whether the job's next poll is for an event from a reactor.
+    /// Whether the job's next poll is for an event from a reactor, or has a `Turn` as if it were.
     #[inline]
     pub(crate) fn has_event(self) -> bool {
         self.get(EVENT) != 0

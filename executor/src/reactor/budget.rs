@@ -41,10 +41,6 @@ fn try_spend() -> Option<RestoreOnPending> {
     }
 }
 
-pub(crate) fn is_spent() -> bool {
-    !coop::has_budget_remaining()
-}
-
 /// Makes `poll` cost one operation if it is ready, and yields instead if none is left.
 #[inline]
 pub(crate) fn spend<T>(

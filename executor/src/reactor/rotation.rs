@@ -16,6 +16,8 @@ use crate::tls::Barrier;
 
 /// After this many spawns in a row with no new descriptor, a poll is no longer watched.
 const MAX_PLAIN_SPAWNS: u8 = 3;
+/// The same after a turn. A socket that gets the number of one that has just closed goes unseen.
+const MAX_PLAIN_SPAWNS_IN_LOOP: u8 = 32;
 
 crate::thread_local! {
     static POLL: Poll = const {
@@ -91,11 +93,6 @@ impl Rotation {
     /// For the work's next poll.
     pub(crate) fn turn(&self) -> Turn {
         self.turn
-    }
-
-    /// Whether the last poll moved on to another reactor.
-    pub(crate) fn has_turned(&self) -> bool {
-        self.spawns == Spawns::NewDescriptor
     }
 
     /// Whether the work holds a guard of tokio's, and so has chosen a runtime for itself.
@@ -242,7 +239,7 @@ impl Reactors {
     fn rotate(&self) -> Option<usize> {
         self.with_rotation(|rotation, to_watch| {
             let last = rotation.note_spawn(self);
-            *to_watch = last.map_or(*to_watch - 1, |_| MAX_PLAIN_SPAWNS);
+            *to_watch = last.map_or(*to_watch - 1, |_| MAX_PLAIN_SPAWNS_IN_LOOP);
             last
         })?
     }

@@ -176,15 +176,18 @@ impl Worker {
 impl Runner {
     /// Queues any job behind those of the worker that this thread covers for.
     #[inline(never)]
-    pub(super) fn queue_as_backup(&self, job: Job) {
+    pub(super) fn queue_as_backup(&self, mut job: Job) {
         if job.route().is_background() {
             return self.queue_woken_background(job);
         }
-        let (destination, is_event) = (self.destination(&job), self.parker.in_reactor());
-        self.worker.events.add(is_event.into());
-        // The worker is in a series of long polls, and another has time.
-        if is_event && destination.is_none() && !self.worker.is_stalled() {
-            return self.scheduler.inject([job]);
+        let destination = self.destination(&job);
+        if destination.is_none() && self.parker.in_reactor() {
+            self.worker.events.add(1);
+            job.set_route(job.route().with_event(true));
+            // The worker is in a series of long polls, and another has time.
+            if !self.worker.is_stalled() {
+                return self.scheduler.inject([job]);
+            }
         }
         self.scheduler.workers[destination.unwrap_or(self.index)].send(job);
         self.unpark_or_notify();

@@ -1,7 +1,7 @@
 //! Which reactor gets a socket, and which worker runs the task that it wakes.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream as StdStream};
 use std::pin::pin;
@@ -23,7 +23,7 @@ fn reactor() -> Id {
     Handle::current().id()
 }
 
-/// A poll that no event caused uses its worker's reactor, so a share may be off by a few.
+/// The runtime's own threads open descriptors too, so a share may be off by a few.
 #[track_caller]
 fn assert_even(reactors: Vec<Id>, workers: usize) {
     let mut shares = HashMap::<Id, usize>::new();
@@ -66,6 +66,7 @@ async fn accept_loop(count: usize, clients: Clients, tasks: Tasks) -> Vec<Id> {
     if let Clients::AtOnce = clients {
         streams.extend((0..count).map(|_| connect()));
     }
+    event().await;
     for n in 0..count {
         if matches!(clients, Clients::Sparse) && n >= 2 {
             event().await;
@@ -87,13 +88,17 @@ async fn accept_loop(count: usize, clients: Clients, tasks: Tasks) -> Vec<Id> {
     reactors
 }
 
-/// A wait that a reactor ends, however slow the machine is.
+/// Suspends until a reactor wakes it, however slow the machine is.
 async fn event() {
-    loop {
+    let mut polls = 0;
+    while polls < 2 {
+        polls = 0;
         let mut timer = pin!(sleep(millis(2)));
-        if futures_util::poll!(timer.as_mut()).is_pending() {
-            return timer.await;
-        }
+        let counted = poll_fn(|cx| {
+            polls += 1;
+            timer.as_mut().poll(cx)
+        });
+        counted.await;
     }
 }
 
@@ -159,7 +164,8 @@ fn a_connection_that_gets_the_number_of_a_closed_one_is_spread_too() {
         for client in clients {
             if sockets.len() == 3 {
                 sockets.pop_front();
-                thread::sleep(millis(2));
+                event().await;
+                event().await;
             }
             assert!(futures_util::poll!(pin!(listener.accept())).is_pending());
             streams.push(client.connect(address).await.unwrap());

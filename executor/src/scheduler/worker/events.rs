@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::{Id, Job, Kind, Running, Turn};
-use crate::reactor::{Chooser, Depth, Polling, budget};
+use crate::reactor::{Chooser, Depth, Polling};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
 const THEFT: Duration = Duration::from_micros(50);
@@ -157,9 +157,9 @@ impl Worker {
             if let Some(rotation) = polling.and_then(Polling::end)
                 && route.turn() != Turn::Fixed
             {
-                // An accept loop that has spent its budget goes on in its next poll.
-                let is_cut_short = rotation.has_turned() && budget::is_spent();
-                route = route.with_turn(rotation.turn()).with_event(is_cut_short);
+                // An accept loop may also wait for a permit, or run out of budget.
+                let is_loop = matches!(rotation.turn(), Turn::Next(_) | Turn::Rotating(_));
+                route = route.with_turn(rotation.turn()).with_event(is_loop);
             }
             running.set_route(route);
         };
