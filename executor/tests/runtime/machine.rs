@@ -116,6 +116,41 @@ fn an_idle_runtime_never_wakes() {
     });
 }
 
+fn sleeps_of_monitor() -> usize {
+    let threads = fs::read_dir("/proc/self/task").unwrap();
+    let mut statuses =
+        threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("status")).ok());
+    let Some(status) = statuses.find(|status| status.contains("dunlin-monitor")) else {
+        return 0;
+    };
+    let count = (status.lines()).find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    count.unwrap().trim().parse().unwrap()
+}
+
+#[test]
+fn a_ticker_leaves_the_monitor_asleep_until_a_tick_blocks() {
+    isolated(|| {
+        let runtime = runtime(1);
+        let ticks = |count| async move {
+            for _ in 0..count {
+                tokio::time::sleep(millis(15)).await;
+            }
+        };
+        eventually(|| {
+            let before = sleeps_of_monitor();
+            run(&runtime, ticks(10));
+            before > 0 && sleeps_of_monitor() < before + 10
+        });
+        run(&runtime, async move {
+            ticks(3).await;
+            // Only a backup can run this while the worker waits for it.
+            let (sender, receiver) = std::sync::mpsc::channel();
+            dunlin::spawn(async move { sender.send(()) });
+            receiver.recv().unwrap();
+        });
+    });
+}
+
 #[test]
 fn a_shutdown_that_nobody_awaits_stops_ticking_over_a_poll_that_never_returns() {
     isolated(|| {

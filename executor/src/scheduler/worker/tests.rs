@@ -57,6 +57,41 @@ impl Rig {
         }
     }
 
+    /// Has the first worker's reactor wake one batch of tasks, each of which takes a poll.
+    fn wake_by_events(&self, count: usize) {
+        let worker = &self.workers[0];
+        worker.take_batch(|| {
+            for name in 0..count {
+                let log = self.log.clone();
+                let future =
+                    async move { log.lock().push((name, current::worker_index().unwrap())) };
+                let origin = Origin::new(None, Location::caller());
+                worker.push_event(self.scheduler.create(Task { future }, origin).0);
+            }
+            worker.runner.now()
+        });
+    }
+
+    /// Two workers, of which the first has learnt that its events take a few microseconds.
+    fn with_short_events() -> Self {
+        let rig = Self::new(2, false, 0);
+        for _ in 0..30 {
+            rig.wake_by_events(2);
+            (0..2).for_each(|_| rig.poll(0));
+        }
+        rig.log.lock().clear();
+        rig
+    }
+
+    fn has_free_job(&self) -> bool {
+        self.scheduler.work_waits()
+    }
+
+    fn pass(&self, time: Duration) {
+        let clock = &self.scheduler.config.clock;
+        clock.spin_until(clock.now() + time);
+    }
+
     /// Steps `worker` until it has polled one job, or has found none.
     fn poll(&self, worker: usize) {
         let worker = &self.workers[worker];
@@ -106,4 +141,45 @@ fn a_worker_that_comes_back_goes_on_where_its_rescuer_left_off() {
     rig.scheduler.set_stalled(0, false);
     (1..20).for_each(|_| rig.poll(0));
     assert_eq!(rig.polled(), Vec::from_iter(0..20));
+}
+
+#[test]
+fn a_few_short_events_are_kept_from_thieves_and_many_are_not() {
+    let rig = Rig::with_short_events();
+    rig.wake_by_events(8);
+    assert!(!rig.has_free_job());
+    // The first is in the run-next slot, which a thief may take from a worker that lingers.
+    (0..8).for_each(|_| rig.poll(1));
+    assert!(rig.polled().iter().all(|&name| name == 0));
+
+    let rig = Rig::with_short_events();
+    rig.wake_by_events(100);
+    assert!(rig.has_free_job());
+}
+
+#[test]
+fn kept_events_are_freed_by_a_delay_by_other_work_and_by_the_monitor() {
+    let causes: [fn(&Rig); 3] = [
+        |rig| {
+            rig.pass(Duration::from_micros(200));
+            rig.poll(0);
+        },
+        |rig| rig.spawn(0, 100..101),
+        |rig| rig.scheduler.relieve(0, &rig.workers[0].runner.shared),
+    ];
+    for cause in causes {
+        let rig = Rig::with_short_events();
+        rig.wake_by_events(8);
+        assert!(!rig.has_free_job());
+        cause(&rig);
+        assert!(rig.has_free_job());
+    }
+}
+
+#[test]
+fn events_that_come_seldom_are_not_kept() {
+    let rig = Rig::with_short_events();
+    rig.pass(Duration::from_millis(2));
+    rig.wake_by_events(2);
+    assert!(rig.has_free_job());
 }
