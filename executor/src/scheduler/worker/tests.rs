@@ -183,3 +183,19 @@ fn events_that_come_seldom_are_not_kept() {
     rig.wake_by_events(2);
     assert!(rig.has_free_job());
 }
+
+#[test]
+fn of_two_long_jobs_on_one_reactor_one_goes_to_a_sleeper() {
+    let rig = Rig::new(2, false, 0);
+    let sleeper = &rig.scheduler.workers[1];
+    rig.scheduler.add_sleeper(&sleeper.runner, false, false);
+    let handed_over = [(); 3].map(|()| {
+        let origin = Origin::new(None, Location::caller());
+        let (mut job, _) = rig.scheduler.create(Task { future: async {} }, origin);
+        job.set_route(job.route().with_long(true));
+        rig.workers[0].push_event(job);
+        sleeper.inbox.len()
+    });
+    // The first has no rival, and for the third nobody sleeps.
+    assert_eq!(handed_over, [0, 1, 1]);
+}
