@@ -10,7 +10,7 @@ use crate::reactor::{Chooser, Depth, Polling};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
 const THEFT: Duration = Duration::from_micros(50);
-/// A batch that comes this long after the last shared one is shared too: what a worker has measured
+/// Several jobs that come this long after the last such batch are shared: what a worker has measured
 /// says little of jobs that it seldom sees, and so few thefts cost nothing.
 const SHARE_GAP: Duration = Duration::from_millis(1);
 /// Two long jobs that are woken further apart than this are taken not to compete.
@@ -101,8 +101,7 @@ impl Worker {
         let events = &self.events;
         if self.queue.ring.len() == 0 {
             let now = self.runner.now();
-            if now >= events.share_due.get() {
-                events.share_due.set(now + SHARE_GAP);
+            if now >= events.share_due.replace(now + SHARE_GAP) {
                 return Err(job);
             }
             events.kept_until.set(Some(now + 2 * THEFT));
