@@ -9,6 +9,7 @@ mod fixture;
 mod gate;
 mod green_server;
 mod grpc;
+mod guilty_handler;
 mod http;
 mod http2_liveness;
 mod outside;

@@ -32,6 +32,9 @@ pub(super) mod sealed {
         ) -> Poll<io::Result<(Self::Stream, Self::Address)>>;
 
         fn address(&self) -> io::Result<Self::Address>;
+
+        /// For the log.
+        fn describe(peer: &Self::Address) -> String;
     }
 
     impl Accept for TcpListener {
@@ -53,6 +56,10 @@ pub(super) mod sealed {
         fn address(&self) -> io::Result<Self::Address> {
             self.local_addr()
         }
+
+        fn describe(peer: &Self::Address) -> String {
+            peer.to_string()
+        }
     }
 
     #[cfg(unix)]
@@ -69,6 +76,11 @@ pub(super) mod sealed {
 
         fn address(&self) -> io::Result<Self::Address> {
             self.local_addr()
+        }
+
+        /// A client chooses its own address, which this escapes.
+        fn describe(peer: &Self::Address) -> String {
+            format!("{peer:?}")
         }
     }
 }

@@ -22,6 +22,7 @@ mod app;
 mod delegate;
 mod listener;
 mod liveness;
+mod requests;
 mod roaming;
 mod server;
 mod socket;

@@ -19,10 +19,11 @@ use super::app::sealed::HttpService;
 use super::delegate::outside_tokio_task;
 use super::listener::accept;
 use super::liveness::Liveness;
+use super::requests::{ShownService, StreamSpawner};
 use super::roaming::Roaming;
 use super::stream::Gathering;
-use super::{App, Executor, Listener};
-use crate::job::{Origin, Task};
+use super::{App, Listener};
+use crate::job::{Origin, RequestSlot, Task};
 use crate::reactor::budget;
 use crate::runtime::Handle;
 use crate::scheduler::current;
@@ -30,8 +31,9 @@ use crate::sync::Arc;
 
 /// Serves `app` over HTTP/1 and HTTP/2, with upgrades, as `axum::serve` does.
 ///
-/// Each connection is a dunlin task, and so is each HTTP/2 request. TCP connections have
-/// `TCP_NODELAY` set. See the [module](super) for an example.
+/// Each connection is a dunlin task, and so is each HTTP/2 request. Stall warnings and dumps name
+/// the request that such a task is serving. TCP connections have `TCP_NODELAY` set.
+/// See the [module](super) for an example.
 ///
 /// The sockets live on the workers' reactors. While a task from `tokio::spawn` blocks one of those,
 /// a spare thread serves them.
@@ -177,13 +179,13 @@ impl<L: fmt::Debug, A, Kind, Signal> fmt::Debug for Serve<L, A, Kind, Signal> {
     }
 }
 
-type Protocols = Arc<auto::Builder<Executor>>;
+type Protocols = Arc<auto::Builder<StreamSpawner>>;
 
 /// hyper only sends the pings. `Liveness` decides when the answer is overdue.
 const NO_PING_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-fn protocols(header_timeout: Option<Duration>) -> Protocols {
-    let mut builder = auto::Builder::new(Executor);
+fn protocols(header_timeout: Option<Duration>, caller: &'static Location<'static>) -> Protocols {
+    let mut builder = auto::Builder::new(StreamSpawner(caller));
     builder
         .http1()
         .timer(TokioTimer::new())
@@ -209,17 +211,18 @@ async fn accept_all<L: Listener, Kind>(
     draining: watch::Receiver<()>,
     caller: &'static Location<'static>,
 ) -> io::Result<Infallible> {
-    let (runtime, protocols) = (Handle::current(), protocols(header_timeout));
+    let (runtime, protocols) = (Handle::current(), protocols(header_timeout, caller));
     let home = current::worker_index().unwrap_or(0) % runtime.worker_count();
     let mut listener = Roaming::adopt(listener, runtime.clone(), home)?;
     let mut turn = 0;
     loop {
         let (stream, peer) = accept(&mut listener, &runtime, turn).await?;
+        let slot = RequestSlot::empty(L::describe(&peer).into());
         match app.connect(peer).await {
             Ok(service) => {
                 let stream = Liveness::new(stream, header_timeout);
                 let future = connection(stream, service, protocols.clone(), draining.clone());
-                let origin = Origin::new(Some("http connection"), caller);
+                let origin = Origin::serving("http connection", caller, Some(slot));
                 (runtime.scheduler()).spawn_for_socket(turn, Task { future }, origin);
             }
             Err(error) => tracing::warn!("no service for a connection: {error}"),
@@ -237,7 +240,7 @@ async fn connection(
     current::keep_reactor();
     let (stream, service) = (
         TokioIo::new(Gathering(stream)),
-        TowerToHyperService::new(service),
+        ShownService(TowerToHyperService::new(service)),
     );
     let mut connection = pin!(protocols.serve_connection_with_upgrades(stream, service));
     let result = match until(drain_begun(&draining), connection.as_mut()).await {

@@ -10,6 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct Id(NonZeroU64);
 
 impl Id {
+    #[cfg(test)]
+    pub(crate) const FIRST: Self = Self(NonZeroU64::MIN);
+
     /// Counts one allocator's ids from 1, and so is the same in each run. It wraps after 65,536.
     pub(crate) fn ordinal(self) -> u64 {
         (self.0.get() - 1) % Ids::BLOCK + 1

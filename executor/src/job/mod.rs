@@ -22,7 +22,7 @@
 //!    went first, the job drops the outcome before it clears `ALIVE`.
 //! 4. The join waker belongs to the handle while `JOIN_WAKER` is clear. If that flag is set when
 //!    `ALIVE` clears, the waker passes to the job.
-//! 5. The id and the origin never change while the slot is occupied.
+//! 5. The id and the origin never change while the slot is occupied. A request has its own lock.
 //! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
 
 mod blocks;
@@ -37,6 +37,7 @@ mod origin;
 mod page;
 mod priority;
 mod reference;
+mod request;
 mod route;
 mod run;
 mod running;
@@ -55,6 +56,7 @@ pub use join::{AbortHandle, JoinHandle};
 pub(crate) use origin::Origin;
 pub use priority::Priority;
 pub(crate) use reference::{JobRef, Sighted};
+pub(crate) use request::{Request, RequestSlot};
 pub(crate) use route::{Place, Route, Turn};
 pub(crate) use run::{Job, Ran, ignore_panic};
 #[allow(unused_imports, reason = "only some features use it")]

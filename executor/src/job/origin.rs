@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 
-use super::Host;
+use super::{Host, Request, RequestSlot};
 
 /// Points to a `Location`, or, with the low bit set, owns a `Details`.
 pub(crate) struct Origin(NonNull<()>);
@@ -13,6 +13,7 @@ struct Details {
     name: Option<Box<str>>,
     location: &'static Location<'static>,
     host: Option<Host>,
+    request: Option<Box<RequestSlot>>,
 }
 
 // SAFETY: it stands for a `&'static Location` or a `Box<Details>`, and both are `Send`.
@@ -26,21 +27,37 @@ impl Origin {
         const { assert!(align_of::<Location<'_>>() > 1) };
         match name {
             None => Self(NonNull::from(location).cast()),
-            Some(_) => Self::boxed(name, location, None),
+            Some(_) => Self::boxed(name, location, None, None),
         }
     }
 
     /// Has `host` stand in for that of the cell's heap, which must queue nothing locally.
     pub(crate) fn with_host(self, host: Host) -> Self {
-        Self::boxed(self.name(), self.location(), Some(host))
+        Self::boxed(self.name(), self.location(), Some(host), None)
     }
 
-    fn boxed(name: Option<&str>, location: &'static Location<'static>, host: Option<Host>) -> Self {
+    /// For a task that shows which request it is serving.
+    #[allow(dead_code, reason = "only some features serve requests")]
+    pub(crate) fn serving(
+        name: &str,
+        location: &'static Location<'static>,
+        request: Option<RequestSlot>,
+    ) -> Self {
+        Self::boxed(Some(name), location, None, request.map(Box::new))
+    }
+
+    fn boxed(
+        name: Option<&str>,
+        location: &'static Location<'static>,
+        host: Option<Host>,
+        request: Option<Box<RequestSlot>>,
+    ) -> Self {
         let name = name.map(Box::from);
         let details = Box::leak(Box::new(Details {
             name,
             location,
             host,
+            request,
         }));
         Self(
             NonNull::from(details)
@@ -57,6 +74,16 @@ impl Origin {
     pub(crate) fn name(&self) -> Option<&str> {
         // SAFETY: `self` owns the box.
         unsafe { (*self.details()?).name.as_deref() }
+    }
+
+    #[inline]
+    pub(crate) fn request_slot(&self) -> Option<&RequestSlot> {
+        // SAFETY: `self` owns the box.
+        unsafe { (*self.details()?).request.as_deref() }
+    }
+
+    pub(crate) fn request(&self) -> Option<Request> {
+        self.request_slot()?.get()
     }
 
     #[inline]

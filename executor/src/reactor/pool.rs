@@ -47,12 +47,14 @@ impl PoolSample {
 }
 
 impl Pool {
-    /// Each of its threads ends the doze of `alarm` when it wakes.
+    /// Each of its threads ends the doze of `alarm` when it wakes, and calls `on_park` before it
+    /// sleeps.
     pub(crate) fn new(
         name: &'static str,
         mut builder: Builder,
         threads: usize,
         alarm: Arc<Alarm>,
+        on_park: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let activity = Arc::new(Activity {
             counts: AtomicU64::new(0),
@@ -63,7 +65,10 @@ impl Pool {
         builder
             .worker_threads(threads)
             .enable_all()
-            .on_thread_park(move || _ = parks.counts.fetch_add(CHANGE - 1, Relaxed))
+            .on_thread_park(move || {
+                on_park();
+                parks.counts.fetch_add(CHANGE - 1, Relaxed);
+            })
             .on_thread_unpark(move || unparks.wake(1));
         Self {
             name,

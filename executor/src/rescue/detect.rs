@@ -7,7 +7,7 @@ use crate::scheduler::{Phase, Wait};
 /// The time between two samples.
 pub(super) const TICK: Duration = Duration::from_millis(3);
 /// A poll this long is a stall even if it computes, and is reported.
-const STALL: Duration = Duration::from_millis(9);
+pub(super) const STALL: Duration = Duration::from_millis(9);
 
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
@@ -58,6 +58,8 @@ impl Condition {
 pub(super) struct StallTracker {
     condition: Condition,
     progress: u64,
+    /// When it was first seen at that progress, and when last.
+    since: Duration,
     sampled_at: Duration,
     cpu_time: Option<Duration>,
     length: Duration,
@@ -81,6 +83,7 @@ impl StallTracker {
                     None => Condition::Asleep,
                 },
                 progress: sample.progress,
+                since: now,
                 sampled_at: now,
                 cpu_time: is_awake.then(|| system.cpu_time()).flatten(),
                 ..Self::default()
@@ -133,6 +136,15 @@ impl StallTracker {
 
     pub(super) fn condition(&self) -> Condition {
         self.condition
+    }
+
+    pub(super) fn since(&self) -> Duration {
+        self.since
+    }
+
+    /// Of the poll so far, not counting its waits for a CPU.
+    pub(super) fn length(&self) -> Duration {
+        self.length
     }
 
     /// True once for each stall that is long enough, and was not announced.

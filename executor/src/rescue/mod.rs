@@ -8,16 +8,20 @@ mod backup;
 mod computing;
 mod crowding;
 mod detect;
+mod fold;
 mod monitor;
 mod plan;
+mod pool;
 mod probe;
 mod report;
+mod stall;
 mod watchdog;
 mod watcher;
 
 use std::io;
 
 pub(crate) use monitor::start;
+pub(crate) use pool::PoolThreads;
 pub(crate) use probe::Probe;
 pub(crate) use watchdog::Watchdog;
 

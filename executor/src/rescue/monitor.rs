@@ -10,10 +10,11 @@ use super::computing::GLANCE;
 use super::crowding;
 use super::detect::{Condition, TICK};
 use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
+use super::pool::{PoolThreads, PoolWatcher};
 use super::probe::Probe;
 use super::report::{Report, Reporter, STACK_SIZE};
 use super::watcher::{Trackers, Watcher};
-use crate::reactor::PoolSample;
+use crate::reactor::{Pool, PoolSample};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Duty, Phase, Scheduler, Stage};
 use crate::sync::Arc;
@@ -26,6 +27,7 @@ struct Monitor {
     spawn: Spawner,
     max_in_place: usize,
     pool: PoolSample,
+    pool_watcher: PoolWatcher,
     cancelling_since: Option<Duration>,
     has_stopped_tokio: bool,
     /// Whether the last attempt to start a thread failed, and so has been reported.
@@ -36,6 +38,7 @@ struct Monitor {
 pub(crate) fn start(
     scheduler: &Arc<Scheduler>,
     probes: Arc<[Probe]>,
+    pool_threads: Arc<PoolThreads>,
     max_in_place: usize,
     spawn: Spawner,
 ) -> io::Result<()> {
@@ -51,6 +54,7 @@ pub(crate) fn start(
         spawn,
         max_in_place,
         pool: PoolSample::default(),
+        pool_watcher: PoolWatcher::new(pool_threads),
         cancelling_since: None,
         has_stopped_tokio: false,
         lacks_threads: false,
@@ -94,6 +98,7 @@ impl Monitor {
                 next_tick = now + TICK;
                 let before = self.pool;
                 self.pool = self.sample_pool();
+                self.watch_pool(now);
                 if !plan.may_doze || !self.pool.is_asleep() {
                     scheduler.reactors.thaw(before, self.pool);
                 }
@@ -115,6 +120,29 @@ impl Monitor {
                 std::thread::sleep(left);
             }
         }
+        self.report_ends(start.elapsed());
+        self.watch_pool(start.elapsed());
+    }
+
+    /// For every runner, also those that are no longer sampled.
+    fn report_ends(&mut self, now: Duration) {
+        let workers = self.watcher.scheduler.workers.iter().map(|it| &*it.runner);
+        let backups = self.backups.iter_mut().map(Backup::parts);
+        let backups = backups.map(|(runner, _, trackers)| (runner, trackers));
+        for (runner, trackers) in workers.zip(&mut self.trackers).chain(backups) {
+            let progress = runner.vitals.progress();
+            (self.watcher.reporter).end_if_over(&mut trackers.reported, progress, now);
+        }
+    }
+
+    fn watch_pool(&mut self, now: Duration) {
+        let reactors = &self.watcher.scheduler.reactors;
+        if let Some(pool) = reactors.pool().and_then(Pool::handle)
+            && !self.has_stopped_tokio
+        {
+            let (is_asleep, reporter) = (self.pool.is_asleep(), &mut self.watcher.reporter);
+            (self.pool_watcher).watch(now, &pool.metrics(), is_asleep, reporter);
+        }
     }
 
     fn observe(&mut self, now: Duration) -> Observations {
@@ -132,6 +160,7 @@ impl Monitor {
                 is_awaited: scheduler.is_shutdown_awaited(),
             });
         }
+        self.report_ends(now);
         let any_has_spare_time = self.observe_crowding(now);
         for (index, worker) in scheduler.workers.iter().enumerate() {
             let is_crowded = (self.trackers[index].crowding).needs_cover(now, any_has_spare_time);

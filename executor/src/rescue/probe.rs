@@ -6,12 +6,17 @@ use std::time::Duration;
 use super::detect::SystemView;
 
 /// It knows nothing until its thread has attached it, and nothing at all off Linux.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Probe(OnceLock<Option<SystemThread>>);
 
 impl Probe {
     pub(crate) fn attach_to_this_thread(&self) {
         self.0.get_or_init(SystemThread::current);
+    }
+
+    /// The number by which `top` and debuggers know the thread.
+    pub(super) fn thread_id(&self) -> Option<u64> {
+        Some(self.0.get()?.as_ref()?.id())
     }
 }
 
@@ -43,6 +48,10 @@ impl SystemThread {
         (error == 0).then_some(Self { thread, clock })
     }
 
+    fn id(self) -> u64 {
+        self.thread as u64
+    }
+
     fn cpu_time(self) -> Option<Duration> {
         let mut time = std::mem::MaybeUninit::uninit();
         // SAFETY: `time` is valid for the write, and is initialised if the call succeeds. The clock
@@ -69,6 +78,10 @@ enum SystemThread {}
 impl SystemThread {
     fn current() -> Option<Self> {
         None
+    }
+
+    fn id(self) -> u64 {
+        match self {}
     }
 
     fn cpu_time(self) -> Option<Duration> {

@@ -7,7 +7,8 @@ use super::crowding::CrowdingTracker;
 use super::detect::{Condition, Sample, StallTracker};
 use super::plan::Thread;
 use super::probe::Probe;
-use super::report::{Report, Reporter};
+use super::report::{OpenStall, Reporter};
+use super::stall::{Culprit, Stall, Task};
 use crate::scheduler::{Phase, RunnerShared, Scheduler};
 use crate::sync::Arc;
 
@@ -22,6 +23,7 @@ pub(super) struct Watcher {
 #[derive(Default)]
 pub(super) struct Trackers {
     pub(super) stall: StallTracker,
+    pub(super) reported: Option<OpenStall>,
     computing: ComputingTracker,
     pub(super) crowding: CrowdingTracker,
 }
@@ -67,10 +69,24 @@ impl Watcher {
         if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
             scheduler.relieve(worker, runner);
         }
-        if tracker.take_report() {
+        let reported = &mut trackers.reported;
+        self.reporter.end_if_over(reported, sample.progress, now);
+        if tracker.take_report() && reported.is_none() {
             scheduler.workers[worker].stalls.add(1);
-            let job = scheduler.heaps.find(&vitals.polled);
-            self.reporter.send(Report::Stall { worker, phase, job });
+            let culprit = match (scheduler.heaps.find(&vitals.polled), phase) {
+                (Some(job), _) => Culprit::Task(Task::of(&job)),
+                (None, Phase::Reactor) => Culprit::ReactorTask,
+                (None, _) => Culprit::Unknown,
+            };
+            // Had the poll just returned, this would blame the next task, or the next request.
+            if vitals.progress() == sample.progress {
+                let stall = Stall {
+                    worker,
+                    thread: probe.thread_id(),
+                    culprit,
+                };
+                *reported = Some(self.reporter.begin(stall, sample.progress, tracker.since()));
+            }
         }
         Thread { condition, phase }
     }

@@ -11,7 +11,7 @@ use super::builder::ThreadHook;
 use super::{Builder, Handle, Id, Runtime, context, extension, start_serial};
 use crate::job::ignore_panic;
 use crate::reactor::{Alarm, Pool, Reactor, Reactors};
-use crate::rescue::{self, Probe};
+use crate::rescue::{self, PoolThreads, Probe};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{
     Config, CountingClock, Scheduler, SystemClock, reactor_parks, reactor_wakes,
@@ -24,6 +24,7 @@ const SEEDED_TICK: Duration = Duration::from_micros(20);
 pub(super) struct Shared {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) one_dump_at_a_time: Mutex<()>,
+    pub(super) pool_threads: Arc<PoolThreads>,
     pub(super) extension: extension::Slot,
     pub(super) id: Id,
     pub(super) settings: Builder,
@@ -54,11 +55,11 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         true => Alarm::default(),
         false => Alarm::with_timer(),
     });
-    let link = Link::default();
+    let (link, pool_threads) = (Link::default(), Arc::new(PoolThreads::new(workers)));
     let watchdog = config.serial.map(|_| Arc::default());
     let reactors = match &watchdog {
         _ if LOOM => Reactors::default(),
-        None => start_tokio(settings, workers, &link, &alarm)?,
+        None => start_tokio(settings, workers, &link, &alarm, pool_threads.clone())?,
         Some(watchdog) => start_serial::start_tokio(settings, &link, watchdog)?,
     };
     let is_pinned = settings.pin_workers && !settings.is_current_thread;
@@ -66,6 +67,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
     let handle = Handle(Arc::new(Shared {
         scheduler: scheduler.clone(),
         one_dump_at_a_time: Mutex::default(),
+        pool_threads: pool_threads.clone(),
         extension: extension::Slot::default(),
         id: Id::next(),
         settings: settings.clone(),
@@ -101,6 +103,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         rescue::start(
             &scheduler,
             probes,
+            pool_threads,
             settings.max_blocking_threads,
             Box::new(spawn),
         )?;
@@ -116,6 +119,7 @@ fn start_tokio(
     workers: usize,
     link: &Link,
     alarm: &Arc<Alarm>,
+    pool_threads: Arc<PoolThreads>,
 ) -> io::Result<Reactors> {
     if let Some(host) = &settings.tokio {
         return Ok(Reactors::borrowed(host.clone()));
@@ -129,9 +133,10 @@ fn start_tokio(
         builder(),
         workers,
         alarm.clone(),
+        move || pool_threads.attach_this_thread(),
     );
     // It runs no task, so the monitor need not wake with it.
-    let refuge = Pool::new("a thread for sockets", builder(), 1, Arc::default());
+    let refuge = Pool::new("a thread for sockets", builder(), 1, Arc::default(), || ());
     Ok(Reactors::own(reactors, pool, settings.tokio_pool, refuge))
 }
 
