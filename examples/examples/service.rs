@@ -1,5 +1,6 @@
 //! An HTTP service to copy from: axum, a recursive coroutine, a synchronous library on a green
-//! thread, a parallel sort in the background, metrics, and draining on Ctrl-C and SIGTERM.
+//! thread, a parallel sort in the background, metrics for Prometheus, and draining on Ctrl-C and
+//! SIGTERM.
 //!
 //! ```sh
 //! cargo run --release --example service      # listens on $ADDRESS, or on 127.0.0.1:3000
@@ -11,15 +12,23 @@
 //! ```
 
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use dunlin::runtime::Handle;
+use dunlin::runtime::{Handle, RuntimeMetrics, WorkerMetrics};
 use dunlin::task::{self, Priority};
 use dunlin::{green, parallel};
 use flate2::read::MultiGzDecoder;
 use futures_util::{FutureExt, TryStreamExt};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelValue, EncodeMetric};
+use prometheus_client::metrics::{
+    MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge,
+};
+use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
+use std::fmt;
 use std::io::{self, Read};
 use std::time::Duration;
 use tokio::net::TcpListener;
@@ -32,6 +41,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
 /// The most that one upload may unpack to.
 const UNPACKED_LIMIT: usize = 1 << 30;
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Reply = Result<Json<Value>, (StatusCode, String)>;
 type Operator = fn(i64, i64) -> Option<i64>;
@@ -47,7 +57,7 @@ pub(crate) async fn main() -> io::Result<()> {
         .route("/sort", post(sort_lines))
         // These two show the service's insides: keep them off a public address.
         .route("/metrics", get(metrics))
-        .route("/tasks", get(async || Handle::current().dump().to_string()));
+        .route("/tasks", get(tasks));
 
     let signal = stop_signal()?.shared();
     let address = std::env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
@@ -186,34 +196,86 @@ fn sort(lines: &mut [&str]) {
     parallel::join(|| sort(low), || sort(high));
 }
 
-/// Prometheus's text format.
-async fn metrics() -> String {
-    let metrics = Handle::current().metrics();
-    let mut lines = vec![
-        format!("dunlin_alive_tasks {}", metrics.num_alive_tasks()),
-        format!("dunlin_background_tasks {}", metrics.num_background_tasks()),
-        format!("dunlin_global_queue_depth {}", metrics.global_queue_depth()),
-    ];
-    for (index, worker) in metrics.workers().iter().enumerate() {
-        let values = [
-            ("polls_total", worker.polls),
-            ("steals_total", worker.steals),
-            ("moves_total", worker.moves),
-            ("parks_total", worker.parks),
-            ("stalls_total", worker.stalls),
-            ("queue_depth", worker.queue_depth as u64),
-            (
-                "background_queue_depth",
-                worker.background_queue_depth as u64,
-            ),
-        ];
-        lines.extend(
-            values.map(|(name, value)| format!("dunlin_{name}{{worker=\"{index}\"}} {value}")),
-        );
+/// A dump blocks while the workers poll each task, so it keeps out of their way.
+async fn tasks() -> Result<String, (StatusCode, String)> {
+    let dump = task::spawn_blocking(|| Handle::current().dump().to_string());
+    (dump.await).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+async fn metrics() -> impl IntoResponse {
+    // A service registers its own metrics here too.
+    let mut registry = Registry::with_prefix("dunlin");
+    registry.register_collector(Box::new(Snapshot(Handle::current().metrics())));
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .expect("a string takes any text");
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+#[derive(Debug)]
+struct Snapshot(RuntimeMetrics);
+
+impl Collector for Snapshot {
+    #[rustfmt::skip]
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (metrics, encoder) = (&self.0, &mut encoder);
+        for (name, help, value) in [
+            ("alive_tasks", "Tasks and green threads", metrics.num_alive_tasks()),
+            ("background_tasks", "Those in the background", metrics.num_background_tasks()),
+            ("tokio_tasks", "Tasks from tokio::spawn", metrics.num_tokio_tasks()),
+            ("global_queue_depth", "Tasks ready for any worker", metrics.global_queue_depth()),
+            ("blocking_threads", "Threads for blocking jobs", metrics.num_blocking_threads()),
+            ("idle_blocking_threads", "Those with no job of dunlin's", metrics.num_idle_blocking_threads()),
+            ("blocking_queue_depth", "Blocking jobs that wait", metrics.blocking_queue_depth()),
+            ("backup_threads", "Threads that cover for a worker", metrics.num_backup_threads()),
+        ] {
+            gauge(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Gauge)?)?;
+        }
+        family(encoder, "green_threads", "Green threads", "kind", [
+            ("isolated", gauge(metrics.num_isolated_green_threads())),
+            ("pinned", gauge(metrics.num_pinned_green_threads())),
+            ("migrating", gauge(metrics.num_migrating_green_threads())),
+        ])?;
+        let counter = ConstCounter::<u64>::new;
+        self.by_worker(encoder, "busy_seconds", "Time awake", |it| ConstCounter::new(it.busy.as_secs_f64()))?;
+        self.by_worker(encoder, "polls", "Polls of tasks", |it| counter(it.polls))?;
+        self.by_worker(encoder, "steals", "Work taken from others", |it| counter(it.steals))?;
+        self.by_worker(encoder, "moves", "Tasks that came from others", |it| counter(it.moves))?;
+        self.by_worker(encoder, "parks", "Times out of work", |it| counter(it.parks))?;
+        self.by_worker(encoder, "stalls", "Times stuck in a poll", |it| counter(it.stalls))?;
+        self.by_worker(encoder, "queue_depth", "Ready tasks", |it| gauge(it.queue_depth))?;
+        self.by_worker(encoder, "background_queue_depth", "Those in the background", |it| gauge(it.background_queue_depth))
     }
-    // The format wants the lines of one metric together.
-    lines.sort();
-    lines.join("\n") + "\n"
+}
+
+impl Snapshot {
+    fn by_worker<M: EncodeMetric + TypedMetric>(
+        &self,
+        encoder: &mut DescriptorEncoder<'_>,
+        name: &str,
+        help: &str,
+        metric: impl Fn(&WorkerMetrics) -> M,
+    ) -> fmt::Result {
+        let workers = self.0.workers().iter().map(metric).enumerate();
+        family(encoder, name, help, "worker", workers)
+    }
+}
+
+/// One metric, with a series for each value of a label.
+fn family<M: EncodeMetric + TypedMetric>(
+    encoder: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    label: &str,
+    series: impl IntoIterator<Item = (impl EncodeLabelValue, M)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, M::TYPE)?;
+    (series.into_iter())
+        .try_for_each(|(value, metric)| metric.encode(family.encode_family(&[(label, value)])?))
+}
+
+fn gauge(value: usize) -> ConstGauge {
+    ConstGauge::new(value as i64)
 }
 
 /// In virtual time, these take milliseconds.

@@ -135,6 +135,43 @@ fn its_routes_answer_and_refuse_bad_input() {
     });
 }
 
+#[test]
+fn prometheus_and_the_dump_see_an_upload_that_waits() {
+    let service = Service::start();
+    let address = service.address;
+    run(async move {
+        let mut upload = TcpStream::connect(address).await.unwrap();
+        let head = "POST /gunzip HTTP/1.1\r\nhost: test\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n";
+        upload.write_all(head.as_bytes()).await.unwrap();
+        upload.read_u8().await.unwrap();
+
+        let request = client()
+            .build()
+            .unwrap()
+            .get(format!("http://{address}/metrics"));
+        let response = request.send().await.unwrap();
+        let format = response.headers()["content-type"].to_str().unwrap();
+        assert!(
+            format.starts_with("application/openmetrics-text"),
+            "{format}"
+        );
+        let text = response.text().await.unwrap();
+        for line in [
+            "# TYPE dunlin_busy_seconds counter\n",
+            "\ndunlin_busy_seconds_total{worker=\"1\"} ",
+            "\ndunlin_green_threads{kind=\"isolated\"} 1\n",
+            "\ndunlin_tokio_tasks 0\n",
+            "\ndunlin_blocking_queue_depth 0\n",
+            "\ndunlin_backup_threads ",
+            "\n# EOF\n",
+        ] {
+            assert!(text.contains(line), "{line:?} is not in {text}");
+        }
+        // On a loaded machine a worker may miss a dump's deadline.
+        while !fetch(address, "/tasks").await.contains("measure") {}
+    });
+}
+
 fn assert_drains_on(signal: libc::c_int) {
     let mut service = Service::start();
     let (address, process) = (service.address, service.child.id());

@@ -1,7 +1,9 @@
-//! The names of the coroutines in a suspended chain, for task dumps.
+//! Where a poll suspends, for task dumps: the coroutines of each chain, and a green thread's stack.
 
 use std::cell::RefCell;
-use std::{fmt, iter};
+use std::collections::HashSet;
+use std::fmt;
+use std::hash::Hash;
 
 use super::header::{FramePtr, Vtable};
 use super::owner::Owner;
@@ -11,16 +13,62 @@ const SHOWN: usize = 8;
 
 crate::thread_local! {
     /// `Some` during a capture.
-    static RECORDED: RefCell<Option<Vec<Chain>>> = const { RefCell::new(None) };
+    static RECORDED: RefCell<Option<Trace>> = const { RefCell::new(None) };
+}
+
+/// What one poll has shown.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Trace {
+    /// Each distinct one. A root comes before the roots that its frames polled.
+    pub(crate) chains: Vec<Chain>,
+    pub(crate) stack: Stack,
+    /// The work is running on a thread of its own, where the poll could not see it.
+    pub(crate) is_away: bool,
 }
 
 /// The coroutines from a root to the frame that it is waiting in. It displays as one line.
-#[derive(Clone, Debug)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Chain {
-    /// Outermost first.
-    names: Vec<String>,
+    /// Outermost first, and not yet tidied.
+    names: Vec<&'static str>,
     /// How many are left out after the first `SHOWN`.
     omitted: usize,
+}
+
+/// The calls that a green thread is in.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Stack {
+    /// Each distinct return address, innermost first, and how often it is on the stack.
+    pub(crate) calls: Vec<(usize, usize)>,
+    /// The outer calls are missing.
+    pub(crate) is_cut: bool,
+}
+
+impl Trace {
+    /// What it shares with the traces that differ from it only in how often a call is repeated.
+    pub(crate) fn outline(&self) -> Self {
+        let outline = |chain: &Chain| Chain {
+            names: distinct(chain.names.clone()),
+            omitted: 0,
+        };
+        let mut stack = self.stack.clone();
+        stack.calls.iter_mut().for_each(|(_, times)| *times = 1);
+        Self {
+            chains: distinct(self.chains.iter().map(outline).collect()),
+            stack,
+            is_away: self.is_away,
+        }
+    }
+}
+
+/// Keeps the first of each.
+fn distinct<T: Clone + Eq + Hash>(mut items: Vec<T>) -> Vec<T> {
+    items.dedup();
+    if items.len() > 2 {
+        let mut seen = HashSet::new();
+        items.retain(|item| seen.insert(item.clone()));
+    }
+    items
 }
 
 impl fmt::Display for Chain {
@@ -29,16 +77,16 @@ impl fmt::Display for Chain {
             if index == SHOWN && self.omitted > 0 {
                 write!(f, " -> ({} more)", self.omitted)?;
             }
-            write!(f, "{}{name}", if index == 0 { "" } else { " -> " })?;
+            write!(f, "{}{}", if index == 0 { "" } else { " -> " }, tidy(name))?;
         }
         Ok(())
     }
 }
 
-/// Calls `poll`, and returns the chain of each root that returned `Pending` on this thread meanwhile.
-/// A root comes before the roots that its frames polled.
-pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Vec<Chain>) {
-    struct Restore(Option<Vec<Chain>>);
+/// Calls `poll`, and returns what was noted on this thread meanwhile, such as the chain of each root
+/// that returned `Pending`.
+pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Trace) {
+    struct Restore(Option<Trace>);
 
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -46,11 +94,12 @@ pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Vec<Chain>) {
         }
     }
 
-    let _outer = Restore(RECORDED.with(|recorded| recorded.replace(Some(Vec::new()))));
+    let _outer = Restore(RECORDED.with(|recorded| recorded.replace(Some(Trace::default()))));
     let result = poll();
-    let mut chains = RECORDED.with(RefCell::take).unwrap_or_default();
-    chains.reverse();
-    (result, chains)
+    let mut trace = RECORDED.with(RefCell::take).unwrap_or_default();
+    trace.chains.reverse();
+    trace.chains = distinct(trace.chains);
+    (result, trace)
 }
 
 /// Whether a capture is running on this thread.
@@ -63,46 +112,57 @@ pub(crate) fn is_capturing(barrier: crate::tls::Barrier) -> bool {
 /// Adds what a capture with other thread-locals has returned to the one that is running.
 #[allow(dead_code, reason = "only some features poll with other thread-locals")]
 #[cold]
-pub(crate) fn relay(chains: Vec<Chain>) {
-    RECORDED.with_borrow_mut(|recorded| {
-        if let Some(recorded) = recorded {
-            recorded.extend(chains.into_iter().rev());
-        }
+pub(crate) fn relay(theirs: Trace) {
+    note(|trace| {
+        trace.chains.extend(theirs.chains.into_iter().rev());
+        trace.stack = theirs.stack;
     });
 }
 
-/// Notes the chain of a root that is about to return `Pending`, if a capture is running.
+/// Calls `add` if a capture is running.
 #[inline(never)]
-pub(super) fn record(root: &mut Owner) {
+pub(crate) fn note(add: impl FnOnce(&mut Trace)) {
     let _ = RECORDED.try_with_plain(crate::tls::barrier(), |recorded| {
-        if let Some(chains) = &mut *recorded.borrow_mut() {
-            chains.push(describe(root));
+        if let Some(trace) = &mut *recorded.borrow_mut() {
+            add(trace);
         }
     });
 }
 
+/// Notes the chain of a root that is about to return `Pending`.
+#[inline(always)]
+pub(super) fn record(root: &mut Owner) {
+    note(|trace| trace.chains.push(describe(root)));
+}
+
+/// It may run on a green thread's stack, of which iterators would take much in a debug build.
 #[cold]
 fn describe(root: &mut Owner) -> Chain {
     let outermost = root.live();
     let innermost = root.header().leaf.get().unwrap_or(outermost);
     // SAFETY: each of these frames is in the chain, which is ours (rule 2 in `header`).
     let header = |frame: FramePtr| unsafe { frame.header() };
-    let outwards = iter::successors(Some(innermost), |&frame| {
-        header(frame).parent.get().filter(|_| frame != outermost)
-    });
-    let omitted = outwards.clone().count().saturating_sub(2 * SHOWN);
-    let mut names: Vec<_> = outwards
-        .enumerate()
-        .filter(|(index, _)| !(SHOWN..SHOWN + omitted).contains(index))
-        .map(|(_, frame)| name(header(frame).vtable))
-        .collect();
+    let (mut names, mut omitted, mut next) = (Vec::with_capacity(4), 0, Some(innermost));
+    while let Some(frame) = next {
+        if names.len() == 2 * SHOWN {
+            names.remove(SHOWN);
+            omitted += 1;
+        }
+        names.push((header(frame).vtable.name)());
+        next = header(frame).parent.get().filter(|_| frame != outermost);
+    }
     names.reverse();
     Chain { names, omitted }
 }
 
-/// The path of a coroutine, without the lifetimes that the macro has added.
+/// The path of a coroutine.
 pub(super) fn name(vtable: &Vtable) -> String {
-    let path = (vtable.name)().trim_end_matches("::{{closure}}");
+    tidy((vtable.name)())
+}
+
+/// Takes out what the macro has added to a path.
+fn tidy(path: &str) -> String {
+    let path = path.trim_end_matches("::{{closure}}");
     path.replace("'_, ", "").replace("<'_>", "")
 }
 
@@ -132,9 +192,13 @@ mod tests {
 
     fn lines(mut frame: Frame<'_, ()>) -> Vec<String> {
         assert_eq!((&mut frame).now_or_never(), None);
-        let (_, chains) = capture(|| (&mut frame).now_or_never());
+        let (_, trace) = capture(|| (&mut frame).now_or_never());
         let shorten = |line: String| line.replace("dunlin::frame::trace::tests::", "");
-        chains.iter().map(|c| shorten(c.to_string())).collect()
+        trace
+            .chains
+            .iter()
+            .map(|c| shorten(c.to_string()))
+            .collect()
     }
 
     #[test]

@@ -239,7 +239,7 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.spawn_here(f, Tether::ForLife)
+        self.spawn_here::<F, T, false>(f)
     }
 
     /// Like [`spawn_migrating`], with these settings.
@@ -257,20 +257,20 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.spawn_here(f, Tether::Loose)
+        self.spawn_here::<F, T, true>(f)
     }
 
     /// The caller may be a green thread that has moved, so this is behind a barrier.
     #[inline(never)]
     #[track_caller]
-    fn spawn_here<F, T>(self, f: F, tether: Tether) -> io::Result<JoinHandle<T>>
+    fn spawn_here<F, T, const MIGRATES: bool>(self, f: F) -> io::Result<JoinHandle<T>>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
         crate::tls::barrier();
         let label = self.into_label();
-        start(&runtime::current(), f, label, tether)
+        start::<F, T, MIGRATES>(&runtime::current(), f, label)
     }
 
     #[inline]
@@ -293,11 +293,10 @@ impl Default for Builder {
 
 /// Only for a green thread that the contract of an `unsafe` spawn covers.
 #[inline]
-pub(super) fn start<F, T>(
+pub(super) fn start<F, T, const MIGRATES: bool>(
     runtime: &Handle,
     f: F,
     label: Label,
-    tether: Tether,
 ) -> io::Result<JoinHandle<T>>
 where
     F: FnOnce() -> T + Send + 'static,
@@ -305,6 +304,11 @@ where
 {
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     let priority = label.priority;
-    let work = GreenThread(Fiber::new(f, label, tether)?.with_contract());
+    let tether = if MIGRATES {
+        Tether::Loose
+    } else {
+        Tether::ForLife
+    };
+    let work = GreenThread::<F, T, MIGRATES>(Fiber::new(f, label, tether)?.with_contract());
     Ok(runtime.scheduler().spawn_with(work, origin, priority))
 }

@@ -8,13 +8,13 @@ use std::{io, mem, ptr};
 use corosensei::CoroutineResult;
 
 use super::stack::{Stack, pool};
-use super::turn::{self, Control, IsolatedState, Label, Tether, Turn, Yielder};
+use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yielder};
 use super::{Isolation, cancel, overflow};
 use crate::runtime;
 use crate::tls::Barrier;
 use crate::tls::stack::StackState;
 
-type Coroutine<T> = corosensei::Coroutine<bool, (), Result<T>, Stack>;
+type Coroutine<T> = corosensei::Coroutine<Order, (), Result<T>, Stack>;
 
 /// In this order, a turn touches one cache line of it, unless `F` is large.
 #[repr(C)]
@@ -171,8 +171,9 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             cancelled,
             enter_depth,
         };
+        let order = if cancelled { Order::Cancel } else { Order::Run };
         // The root catches every unwind, so this returns.
-        let outcome = turn.take(barrier, || coroutine.resume(cancelled));
+        let outcome = turn.take(barrier, || coroutine.resume(order));
         if !ISOLATED {
             (self.parked_state).exchange(barrier, &mut self.control.has_parked_state);
         }
@@ -183,6 +184,15 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
                 self.release_stack::<ISOLATED>();
                 Poll::Ready(result)
             }
+        }
+    }
+
+    /// Has a suspended fiber add its stack to the running capture. Call it with thread-locals that
+    /// its next turn could have: the compiler may look one up as soon as the fiber is resumed.
+    #[cold]
+    pub(super) fn show_stack(&mut self) {
+        if let Stage::Started(coroutine) = &mut self.stage {
+            let _suspended_again = coroutine.resume(Order::ShowStack);
         }
     }
 

@@ -25,6 +25,7 @@
 //! suspended. The panic hook is not called, and a wait after a `catch_unwind` unwinds again. Under
 //! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
 
+mod backtrace;
 mod blocking;
 mod branch;
 mod builder;

@@ -135,7 +135,7 @@ impl<'scope> Scope<'scope, '_> {
         }
         let (runtime, body) = (&self.runtime, || child.run());
         let job = match choice.or(self.isolation) {
-            None if self.has_contract => builder::start(runtime, body, label, Tether::ForLife),
+            None if self.has_contract => builder::start::<_, _, false>(runtime, body, label),
             choice => isolated::start(runtime, body, label, choice),
         }?;
         self.family.register(job.abort_handle());

@@ -8,16 +8,16 @@ use std::thread::Result;
 use super::cancel;
 use super::fiber::Fiber;
 use super::turn::Tether;
-use crate::job::{Kind, Work};
+use crate::job::{GreenKind, Kind, Route, Work};
 use crate::scheduler::current;
 use crate::tls::Barrier;
 
 /// Aligned to cache lines: neighbours in memory settle on different workers, and every turn writes
 /// to the cell.
 #[repr(align(64))]
-pub(super) struct GreenThread<F, T>(pub(super) Fiber<F, T>);
+pub(super) struct GreenThread<F, T, const MIGRATES: bool>(pub(super) Fiber<F, T>);
 
-impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
+impl<F: FnOnce() -> T + 'static, T: 'static, const MIGRATES: bool> GreenThread<F, T, MIGRATES> {
     /// Ready if the next turn may be on this thread.
     ///
     /// Any turn may end pinned, so none is taken on a thread that only covers for a worker.
@@ -41,7 +41,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> GreenThread<F, T> {
     }
 }
 
-impl<F, T> Work for GreenThread<F, T>
+impl<F, T, const MIGRATES: bool> Work for GreenThread<F, T, MIGRATES>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
@@ -49,6 +49,10 @@ where
     type Output = T;
 
     const KIND: Kind = Kind::Green;
+    const ROUTE: Route = Route::green(match MIGRATES {
+        true => GreenKind::Migrating,
+        false => GreenKind::Pinned,
+    });
     const NEEDS_WORKER: bool = true;
 
     #[inline]
@@ -76,5 +80,9 @@ where
             Err(payload) if cancel::is_payload(&*payload) => None,
             Err(panic) => resume_unwind(panic),
         })
+    }
+
+    fn show_stack(mut self: Pin<&mut Self>) {
+        self.0.show_stack();
     }
 }

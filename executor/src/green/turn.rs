@@ -15,13 +15,21 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
-use super::Isolation;
+use super::{Isolation, backtrace};
 use crate::reactor::CarriedBudget;
 use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
 
-/// A resume says whether the green thread is cancelled.
-pub(super) type Yielder = corosensei::Yielder<bool, ()>;
+pub(super) type Yielder = corosensei::Yielder<Order, ()>;
+
+/// What a green thread is resumed for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Run,
+    Cancel,
+    /// To note its stack for a dump, and suspend again. That is no turn: none of its own code runs.
+    ShowStack,
+}
 
 /// What an overflow's message says about a green thread.
 pub(super) struct Label {
@@ -163,8 +171,25 @@ impl Switch {
     #[inline(always)]
     pub(super) fn suspend(self) -> bool {
         // SAFETY: the yielder lives at the base of the stack that this is running on.
-        unsafe { self.0.as_ref() }.suspend(())
+        let yielder = unsafe { self.0.as_ref() };
+        match yielder.suspend(()) {
+            Order::Run => false,
+            order => obey(yielder, order),
+        }
     }
+}
+
+/// Returns at the next turn, and says whether that is to cancel.
+#[cold]
+#[inline(never)]
+fn obey(yielder: &Yielder, mut order: Order) -> bool {
+    while matches!(order, Order::ShowStack) {
+        let base = ptr::from_ref(yielder).addr();
+        // This stack may be small, or nearly full.
+        yielder.on_parent_stack(move || backtrace::note(base));
+        order = yielder.suspend(());
+    }
+    matches!(order, Order::Cancel)
 }
 
 /// The current turn, if a green thread is running.

@@ -49,6 +49,7 @@ union Stage<W: Work> {
 struct Vtable {
     /// Resumes or cancels the work. When ready, the work has been replaced by its outcome.
     advance: unsafe fn(CellPtr, &mut Context<'_>, bool) -> Poll<Verdict>,
+    show_stack: unsafe fn(CellPtr),
     /// Moves the outcome to the given `Outcome<W::Output>`.
     take: unsafe fn(CellPtr, *mut ()),
     /// Drops the output, or returns the error.
@@ -58,6 +59,7 @@ struct Vtable {
 /// Replaces a cell's vtable when its outcome has been taken, which saves a flag.
 const SPENT: &Vtable = &Vtable {
     advance: |_, _, _| unreachable!("ended work has no job"),
+    show_stack: |_| unreachable!("ended work has no job"),
     take: |_, _| panic!("`JoinHandle` polled after it gave its result"),
     discard: |_| None,
 };
@@ -69,6 +71,7 @@ impl<W: Work> ReservedSlot<W> {
     const SHAPE: &Shape = &Shape::of(Layout::new::<Cell<W>>());
     const VTABLE: &Vtable = &Vtable {
         advance: Cell::<W>::advance,
+        show_stack: Cell::<W>::show_stack,
         take: Cell::<W>::take,
         discard: Cell::<W>::discard,
     };
@@ -110,7 +113,7 @@ impl<W: Work> ReservedSlot<W> {
         unsafe {
             (&raw mut (*typed).header.occupant).write(occupant);
             (&raw mut (*typed).stage).write(UnsafeCell::new(Stage { work }));
-            cell.set_route(Route::new(W::KIND));
+            cell.set_route(W::ROUTE);
             cell.state().occupy();
             (Job::from_cell(cell), JoinHandle::from_cell(cell))
         }
@@ -154,6 +157,15 @@ impl<W: Work> Cell<W> {
         };
         // SAFETY: the caller owns the job (rule 2), and this vtable belongs to a `Cell<W>`.
         unsafe { Self::with_stage(cell, advance) }
+    }
+
+    unsafe fn show_stack(cell: CellPtr) {
+        // SAFETY: as in `advance`; the stage holds the work, which stays in place.
+        unsafe {
+            Self::with_stage(cell, |stage| {
+                Pin::new_unchecked(&mut *(*stage).work).show_stack();
+            });
+        }
     }
 
     /// Replaces the work with its outcome. Out of line, to keep a poll that suspends short.
@@ -264,6 +276,11 @@ impl CellPtr {
     #[inline]
     pub(super) unsafe fn advance(self, cx: &mut Context<'_>, cancel: bool) -> Poll<Verdict> {
         unsafe { (self.occupant().vtable.with(|vtable| *vtable).advance)(self, cx, cancel) }
+    }
+
+    /// Rule 2, and the work has not ended.
+    pub(super) unsafe fn show_stack(self) {
+        unsafe { (self.occupant().vtable.with(|vtable| *vtable).show_stack)(self) }
     }
 
     /// Rule 3; `T` is the work's output. Panics if the outcome was taken before.

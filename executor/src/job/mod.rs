@@ -69,6 +69,8 @@ pub(crate) trait Work: Send + 'static {
     type Output: 'static;
 
     const KIND: Kind;
+    /// What it begins with.
+    const ROUTE: Route = Route::new(Self::KIND);
     /// Whether no backup can resume it, even while it is not pinned.
     const NEEDS_WORKER: bool = false;
 
@@ -79,6 +81,9 @@ pub(crate) trait Work: Send + 'static {
     fn cancel(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Self::Output>> {
         Poll::Ready(None)
     }
+
+    /// Follows a poll for a dump that was pending. It must not unwind.
+    fn show_stack(self: Pin<&mut Self>) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +92,14 @@ pub(crate) enum Kind {
     Blocking = 0,
     Task,
     Green,
+}
+
+/// Which spawn a green thread is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum GreenKind {
+    Pinned,
+    Migrating,
+    Isolated,
 }
 
 /// Whether a future is boxed before it is spawned. An unoptimised build copies it to the stack at

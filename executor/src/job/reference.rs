@@ -39,9 +39,10 @@ impl Sighted<'_> {
         route.is(Kind::Task) && route.place() == Place::Pinned
     }
 
-    pub(crate) fn seems_background(&self) -> bool {
+    /// If the work has ended since, it is of the kind `Blocking`, and otherwise meaningless.
+    pub(crate) fn seeming_route(&self) -> Route {
         // SAFETY: the route's word is atomic, and valid in a vacant slot too.
-        unsafe { self.0.route() }.is_background()
+        unsafe { self.0.route() }
     }
 
     /// The result must not be dropped during the scan: vacating a slot may need the heap's lock.

@@ -1,6 +1,6 @@
 //! Where a job may run next, packed into the 32 bits that a cell has for it.
 
-use super::{Kind, Priority};
+use super::{GreenKind, Kind, Priority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -67,6 +67,12 @@ const TURN: Field = field(22, 2);
 const REACTOR: Field = field(24, 6);
 const KIND: Field = field(30, 2);
 
+// Work that never settles has another use for that bit.
+const STARTED: Field = SETTLED;
+const ISOLATED: Field = SETTLED;
+/// The value of `KIND` for a green thread that moves.
+const MOVING_GREEN: u32 = Kind::Green as u32 + 1;
+
 impl Route {
     /// One index is kept for "no worker yet".
     pub(crate) const MAX_WORKERS: usize = WORKER.mask as usize;
@@ -84,8 +90,39 @@ impl Route {
         Self(WORKER.mask).set(KIND, kind as u32)
     }
 
+    #[allow(dead_code, reason = "only some features have green threads")]
+    pub(crate) const fn green(kind: GreenKind) -> Self {
+        let pinned = Self::new(Kind::Green);
+        match kind {
+            GreenKind::Pinned => pinned,
+            GreenKind::Migrating => pinned.set(KIND, MOVING_GREEN),
+            GreenKind::Isolated => pinned.set(KIND, MOVING_GREEN).set(ISOLATED, 1),
+        }
+    }
+
+    #[inline]
     pub(crate) fn is(self, kind: Kind) -> bool {
-        self.get(KIND) == kind as u32
+        match kind {
+            Kind::Green => self.get(KIND) >= kind as u32,
+            _ => self.get(KIND) == kind as u32,
+        }
+    }
+
+    pub(crate) fn green_kind(self) -> Option<GreenKind> {
+        match (self.get(KIND), self.get(ISOLATED)) {
+            (MOVING_GREEN, 0) => Some(GreenKind::Migrating),
+            (MOVING_GREEN, _) => Some(GreenKind::Isolated),
+            _ => self.is(Kind::Green).then_some(GreenKind::Pinned),
+        }
+    }
+
+    /// For blocking work: whether a thread has taken it.
+    pub(crate) fn is_started(self) -> bool {
+        self.get(STARTED) != 0
+    }
+
+    pub(crate) fn started(self) -> Self {
+        self.set(STARTED, 1)
     }
 
     #[inline]

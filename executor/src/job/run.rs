@@ -8,7 +8,7 @@ use super::cell::{CellPtr, Verdict};
 use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Interest, Suspend};
 use super::{Id, JobRef, Origin, Place, Route, Running};
-use crate::frame::trace::{self, Chain};
+use crate::frame::trace::{self, Trace};
 use crate::tls::Barrier;
 use crate::tls::stack::{self, NoSuspending};
 
@@ -100,8 +100,8 @@ impl Job {
 
     /// Polls the work once; or cancels it, if it was aborted or `cancel` is set. Never unwinds.
     ///
-    /// `after_poll` runs while the work still counts as running. It is given the chains at which
-    /// the poll suspended, if a dump asked for them.
+    /// `after_poll` runs while the work still counts as running. It is told where the poll
+    /// suspended, if a dump asked for that.
     ///
     /// The caller's stack must not suspend meanwhile.
     #[inline(always)]
@@ -109,7 +109,7 @@ impl Job {
         self,
         barrier: Barrier,
         cancel: bool,
-        after_poll: impl FnOnce(Running<'_>, Option<Vec<Chain>>),
+        after_poll: impl FnOnce(Running<'_>, Option<Trace>),
     ) -> Ran {
         let cell = self.0;
         // SAFETY: the work is alive until `end` below, and this is its job (rule 2).
@@ -118,7 +118,7 @@ impl Job {
             let waker = borrowed_waker(cell);
             let mut cx = Context::from_waker(&waker);
             let cancel = cancel || start.aborted;
-            // The arms share no `Option<Vec<_>>`: copying one just after writing its tag stalls.
+            // The arms share no `Option<Trace>`: copying one just after writing its tag stalls.
             let (poll, woke_itself) = Running::during(
                 barrier,
                 cell,
@@ -130,8 +130,8 @@ impl Job {
                         poll
                     }
                     true => {
-                        let (poll, chains) = advance_traced(cell, &mut cx, cancel);
-                        after_poll(running, chains);
+                        let (poll, trace) = advance_traced(cell, &mut cx, cancel);
+                        after_poll(running, trace);
                         poll
                     }
                 },
@@ -199,10 +199,16 @@ unsafe fn advance_traced(
     cell: CellPtr,
     cx: &mut Context<'_>,
     cancel: bool,
-) -> (Poll<Verdict>, Option<Vec<Chain>>) {
-    // SAFETY: by the contract.
-    let (poll, chains) = trace::capture(|| unsafe { cell.advance(cx, cancel) });
-    (poll, Some(chains))
+) -> (Poll<Verdict>, Option<Trace>) {
+    // SAFETY: by the contract, and work that is pending has not ended.
+    let (poll, trace) = trace::capture(|| unsafe {
+        let poll = cell.advance(cx, cancel);
+        if poll.is_pending() {
+            cell.show_stack();
+        }
+        poll
+    });
+    (poll, Some(trace))
 }
 
 /// Runs user code that has nobody to pass a panic to. The panic hook has already reported it.

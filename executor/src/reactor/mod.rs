@@ -13,6 +13,7 @@ mod census;
 mod descriptors;
 mod drivers;
 mod entered;
+mod helpers;
 pub(crate) mod hold;
 mod pool;
 mod rotation;
@@ -38,6 +39,7 @@ pub(crate) use sources::has_sources;
 pub(crate) use spawners::Chooser;
 
 use self::descriptors::Descriptors;
+use self::helpers::Helpers;
 use self::spawners::Spawners;
 
 /// With no tokio at all, as under loom, it is the default.
@@ -51,6 +53,7 @@ pub(crate) struct Reactors {
     /// The runtime that all work sees, if there is no pool.
     host: Option<Handle>,
     spawners: Spawners,
+    helpers: Helpers,
     /// `Some` if sockets are spread over the reactors.
     descriptors: Option<Descriptors>,
 }
@@ -93,6 +96,16 @@ impl Reactors {
     /// Whether any reactor has tasks of its own.
     pub(crate) fn has_tasks(&self) -> bool {
         (self.reactors.iter()).any(|it| it.handle.metrics().num_alive_tasks() > 0)
+    }
+
+    /// The application's and its libraries' tasks, in all of tokio's runtimes.
+    pub(crate) fn count_tasks(&self) -> usize {
+        let reactors = self.reactors.iter().map(|reactor| &reactor.handle);
+        let borrowed = self.host.as_ref().filter(|_| self.reactors.is_empty());
+        let runtimes = reactors
+            .chain(self.pool().and_then(Pool::handle))
+            .chain(borrowed);
+        (self.helpers).subtract_from(|| runtimes.map(|it| it.metrics().num_alive_tasks()).sum())
     }
 
     pub(crate) fn of(&self, worker: usize) -> Option<&Reactor> {
@@ -213,7 +226,7 @@ impl Reactors {
             let _waker = waker;
             std::future::pending::<()>().await;
         };
-        current.is_some_and(|runtime| !runtime.spawn(hold).is_finished())
+        current.is_some_and(|runtime| !self.helpers.spawn(runtime, hold).is_finished())
     }
 
     pub(crate) fn sample_pool(&self) -> PoolSample {
@@ -229,7 +242,7 @@ impl Reactors {
             Some(pool) => pool.handle().filter(|_| pool.may_be_frozen(before, now)),
             None => self.host.as_ref().filter(is_multi_thread),
         };
-        frozen.inspect(|runtime| drop(runtime.spawn(async {})));
+        frozen.inspect(|runtime| drop(self.helpers.spawn(runtime, async {})));
     }
 
     /// The pool, started if need be. `None` if it cannot be had, and the tasks stay on the reactors.

@@ -37,10 +37,10 @@ struct Waiting(Option<Job>);
 
 impl Waiting {
     fn run(mut self) {
-        self.0
-            .take()
-            .into_iter()
-            .for_each(|job| job.run_to_end(false));
+        if let Some(mut job) = self.0.take() {
+            job.set_route(job.route().started());
+            job.run_to_end(false);
+        }
     }
 }
 

@@ -150,13 +150,15 @@ impl Handle {
     /// A snapshot of what the workers have done, and of what waits for them. Unlike tokio's result,
     /// it does not follow later changes.
     pub fn metrics(&self) -> RuntimeMetrics {
-        RuntimeMetrics::of(self.scheduler())
+        RuntimeMetrics::of(&self.0)
     }
 
-    /// Lists every task with its name, spawn line, state and chain of coroutines.
+    /// Lists the tasks, each with its name, spawn line, state and chain of coroutines, and a green
+    /// thread with its stack trace. Running tasks come first, and identical others share an entry.
     ///
-    /// To find the chains, each task is woken and polled once more, on a worker as usual. The call
-    /// blocks until they have answered, or none has for 50 ms.
+    /// To find where they wait, each task is woken and polled once more, on a worker as usual. The
+    /// call blocks until they have answered, or none has for 50 ms. The first dump with a stack
+    /// trace also loads the program's symbols, which then stay in memory.
     ///
     /// ```
     /// let runtime = dunlin::runtime::Runtime::new()?;

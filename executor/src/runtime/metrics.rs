@@ -1,8 +1,12 @@
 //! A snapshot of a runtime's counters.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
+use super::start::Shared;
+use crate::job::{GreenKind, Kind};
 use crate::scheduler::{Scheduler, WorkerShared};
+use crate::sync::Arc;
 
 /// What [`Handle::metrics`](super::Handle::metrics) saw. The workers do not pause for it, so its
 /// figures are from slightly different moments.
@@ -21,9 +25,23 @@ use crate::scheduler::{Scheduler, WorkerShared};
 #[derive(Clone, Debug)]
 pub struct RuntimeMetrics {
     workers: Vec<WorkerMetrics>,
-    alive_tasks: usize,
-    background_tasks: usize,
+    jobs: JobCounts,
     global_queue_depth: usize,
+    tokio_tasks: usize,
+    blocking_threads: usize,
+    backup_threads: usize,
+}
+
+/// They are counted for each snapshot, so that no spawn has to.
+#[derive(Clone, Debug, Default)]
+struct JobCounts {
+    alive: usize,
+    background: usize,
+    isolated_green: usize,
+    pinned_green: usize,
+    migrating_green: usize,
+    queued_blocking: usize,
+    running_blocking: usize,
 }
 
 /// One worker's counts since the runtime started, and its queue's present depth.
@@ -44,27 +62,26 @@ pub struct WorkerMetrics {
     pub queue_depth: usize,
     /// Those of them whose priority is `Background`.
     pub background_queue_depth: usize,
+    /// The real time for which it has been awake, up to this snapshot. That includes a poll that
+    /// blocks and the tasks of its reactor, but not the time of the pool's threads or of backups.
+    pub busy: Duration,
+    parks_and_unparks: u64,
 }
 
 impl RuntimeMetrics {
-    pub(super) fn of(scheduler: &Scheduler) -> Self {
-        let (mut alive_tasks, mut background_tasks) = (0, 0);
-        scheduler.heaps.scan(|job| {
-            if !job.seems_blocking() {
-                alive_tasks += 1;
-                background_tasks += usize::from(job.seems_background());
-            }
-            ControlFlow::<()>::Continue(())
-        });
+    pub(super) fn of(shared: &Shared) -> Self {
+        let scheduler = &shared.scheduler;
+        let (jobs, workers) = (JobCounts::of(scheduler), scheduler.workers.iter());
+        let blocking_threads = shared.blocking_threads.count(workers.len());
+        let of_worker =
+            |(index, it): (_, &Arc<_>)| WorkerMetrics::of(it, scheduler.busy_time(index));
         Self {
-            workers: scheduler
-                .workers
-                .iter()
-                .map(|it| WorkerMetrics::of(it))
-                .collect(),
-            alive_tasks,
-            background_tasks,
+            workers: workers.enumerate().map(of_worker).collect(),
             global_queue_depth: scheduler.shared_queue_depth(),
+            tokio_tasks: scheduler.reactors.count_tasks(),
+            blocking_threads: blocking_threads.max(jobs.running_blocking),
+            backup_threads: scheduler.covering_threads().len(),
+            jobs,
         }
     }
 
@@ -75,12 +92,58 @@ impl RuntimeMetrics {
 
     /// Tasks and green threads that have been spawned and have not ended.
     pub fn num_alive_tasks(&self) -> usize {
-        self.alive_tasks
+        self.jobs.alive
     }
 
     /// Those of the alive tasks whose priority is `Background`.
     pub fn num_background_tasks(&self) -> usize {
-        self.background_tasks
+        self.jobs.background
+    }
+
+    /// Those of the alive tasks that are from `green::spawn_isolated`, or are their scoped children.
+    pub fn num_isolated_green_threads(&self) -> usize {
+        self.jobs.isolated_green
+    }
+
+    /// Those of the alive tasks that are from `green::spawn`, or are scoped children of either
+    /// `unsafe` spawn.
+    pub fn num_pinned_green_threads(&self) -> usize {
+        self.jobs.pinned_green
+    }
+
+    /// Those of the alive tasks that are from `green::spawn_migrating`.
+    pub fn num_migrating_green_threads(&self) -> usize {
+        self.jobs.migrating_green
+    }
+
+    /// Tasks from `tokio::spawn` that have not ended: on the reactors and in the pool, or in the
+    /// runtime that was given to [`Builder::tokio_handle`](super::Builder::tokio_handle).
+    pub fn num_tokio_tasks(&self) -> usize {
+        self.tokio_tasks
+    }
+
+    /// Threads for blocking jobs, whether dunlin's or tokio's, busy or idle.
+    ///
+    /// Of a runtime that was given to [`Builder::tokio_handle`](super::Builder::tokio_handle), it
+    /// sees only the threads that are running a job from dunlin's `spawn_blocking`.
+    pub fn num_blocking_threads(&self) -> usize {
+        self.blocking_threads
+    }
+
+    /// Those of the blocking threads that run no job from dunlin's `spawn_blocking`. It cannot see
+    /// tokio's own jobs, such as those of `tokio::fs`, so their threads count as idle.
+    pub fn num_idle_blocking_threads(&self) -> usize {
+        self.blocking_threads - self.jobs.running_blocking
+    }
+
+    /// Jobs from dunlin's `spawn_blocking` that wait for a thread. It cannot see tokio's own.
+    pub fn blocking_queue_depth(&self) -> usize {
+        self.jobs.queued_blocking
+    }
+
+    /// Threads that are covering for a worker. An idle one, which is kept for reuse, does not count.
+    pub fn num_backup_threads(&self) -> usize {
+        self.backup_threads
     }
 
     /// Tasks that are ready and wait for any worker.
@@ -98,14 +161,66 @@ impl RuntimeMetrics {
         self.workers[worker].parks
     }
 
+    /// How often one worker has gone to sleep or woken. It is odd while the worker sleeps, so an
+    /// even count that stands still means that the worker is saturated or stuck.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such worker.
+    #[track_caller]
+    pub fn worker_park_unpark_count(&self, worker: usize) -> u64 {
+        self.workers[worker].parks_and_unparks
+    }
+
+    /// The [`busy`](WorkerMetrics::busy) time of one worker.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such worker.
+    #[track_caller]
+    pub fn worker_total_busy_duration(&self, worker: usize) -> Duration {
+        self.workers[worker].busy
+    }
+
     /// Each worker's figures, by index.
     pub fn workers(&self) -> &[WorkerMetrics] {
         &self.workers
     }
 }
 
+impl JobCounts {
+    fn of(scheduler: &Scheduler) -> Self {
+        let (mut counts, mut blocking) = (Self::default(), Vec::new());
+        scheduler.heaps.scan(|job| {
+            let route = job.seeming_route();
+            if route.is(Kind::Blocking) {
+                // Any job seems so once it has ended.
+                blocking.extend(job.upgrade());
+                return ControlFlow::Continue(());
+            }
+            counts.alive += 1;
+            counts.background += usize::from(route.is_background());
+            match route.green_kind() {
+                Some(GreenKind::Isolated) => counts.isolated_green += 1,
+                Some(GreenKind::Pinned) => counts.pinned_green += 1,
+                Some(GreenKind::Migrating) => counts.migrating_green += 1,
+                None => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        let routes = blocking.iter().map(|job| job.route());
+        for route in routes.filter(|route| route.is(Kind::Blocking)) {
+            match route.is_started() {
+                true => counts.running_blocking += 1,
+                false => counts.queued_blocking += 1,
+            }
+        }
+        counts
+    }
+}
+
 impl WorkerMetrics {
-    fn of(worker: &WorkerShared) -> Self {
+    fn of(worker: &WorkerShared, busy: Duration) -> Self {
         let (vitals, background) = (&worker.runner.vitals, worker.background_queue_depth());
         Self {
             polls: vitals.polls.get(),
@@ -115,6 +230,8 @@ impl WorkerMetrics {
             stalls: worker.stalls.get(),
             queue_depth: worker.queue_depth() + background,
             background_queue_depth: background,
+            busy,
+            parks_and_unparks: worker.runner.busy.changes(),
         }
     }
 }

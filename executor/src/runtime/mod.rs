@@ -11,6 +11,7 @@
 
 mod affinity;
 mod blocking;
+mod blocking_threads;
 mod builder;
 mod carrier;
 mod context;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::runtime::Builder as TokioBuilder;
 
 use super::affinity::Cpus;
+use super::blocking_threads::BlockingThreads;
 use super::builder::ThreadHook;
 use super::{Builder, Handle, Id, Runtime, context, extension, start_serial};
 use crate::job::ignore_panic;
@@ -25,6 +26,7 @@ pub(super) struct Shared {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) one_dump_at_a_time: Mutex<()>,
     pub(super) pool_threads: Arc<PoolThreads>,
+    pub(super) blocking_threads: BlockingThreads,
     pub(super) extension: extension::Slot,
     pub(super) id: Id,
     pub(super) settings: Builder,
@@ -56,11 +58,19 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         false => Alarm::with_timer(),
     });
     let (link, pool_threads) = (Link::default(), Arc::new(PoolThreads::new(workers)));
+    let blocking_threads = BlockingThreads::default();
     let watchdog = config.serial.map(|_| Arc::default());
     let reactors = match &watchdog {
         _ if LOOM => Reactors::default(),
-        None => start_tokio(settings, workers, &link, &alarm, pool_threads.clone())?,
-        Some(watchdog) => start_serial::start_tokio(settings, &link, watchdog)?,
+        None => start_tokio(
+            settings,
+            workers,
+            &link,
+            &alarm,
+            pool_threads.clone(),
+            &blocking_threads,
+        )?,
+        Some(watchdog) => start_serial::start_tokio(settings, &link, watchdog, &blocking_threads)?,
     };
     let is_pinned = settings.pin_workers && !settings.is_current_thread;
     let (scheduler, inits) = Scheduler::new(config, reactors, alarm);
@@ -68,6 +78,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         scheduler: scheduler.clone(),
         one_dump_at_a_time: Mutex::default(),
         pool_threads: pool_threads.clone(),
+        blocking_threads,
         extension: extension::Slot::default(),
         id: Id::next(),
         settings: settings.clone(),
@@ -120,23 +131,32 @@ fn start_tokio(
     link: &Link,
     alarm: &Arc<Alarm>,
     pool_threads: Arc<PoolThreads>,
+    threads: &BlockingThreads,
 ) -> io::Result<Reactors> {
     if let Some(host) = &settings.tokio {
         return Ok(Reactors::borrowed(host.clone()));
     }
-    let builder = || configure(TokioBuilder::new_current_thread(), settings, link);
+    let builder = || {
+        configure(
+            TokioBuilder::new_current_thread(),
+            settings,
+            link,
+            threads.of_reactors.hook(),
+        )
+    };
     let reactors = (0..workers).map(|_| start_reactor(builder(), settings));
     let reactors = reactors.collect::<io::Result<_>>()?;
-    let builder = || configure(TokioBuilder::new_multi_thread(), settings, link);
+    let builder = TokioBuilder::new_multi_thread;
     let pool = Pool::new(
         "the pool for tokio's tasks",
-        builder(),
+        configure(builder(), settings, link, threads.of_pool.hook()),
         workers,
         alarm.clone(),
         move || pool_threads.attach_this_thread(),
     );
     // It runs no task, so the monitor need not wake with it.
-    let refuge = Pool::new("a thread for sockets", builder(), 1, Arc::default(), || ());
+    let refuge = configure(builder(), settings, link, |_| ());
+    let refuge = Pool::new("a thread for sockets", refuge, 1, Arc::default(), || ());
     Ok(Reactors::own(reactors, pool, settings.tokio_pool, refuge))
 }
 
@@ -156,13 +176,9 @@ pub(super) fn start_reactor(mut builder: TokioBuilder, settings: &Builder) -> io
     Reactor::start(&mut builder)
 }
 
-fn configure(builder: TokioBuilder, settings: &Builder, link: &Link) -> TokioBuilder {
-    configure_with(builder, settings, link, |_| ())
-}
-
 /// Makes the threads that tokio starts the runtime's own. `count` hears of each: true as it starts,
 /// and false as it stops.
-pub(super) fn configure_with(
+pub(super) fn configure(
     mut builder: TokioBuilder,
     settings: &Builder,
     link: &Link,

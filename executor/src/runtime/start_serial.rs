@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::runtime::Builder as TokioBuilder;
 
-use super::start::{Link, configure_with, start_reactor};
+use super::blocking_threads::BlockingThreads;
+use super::start::{Link, configure, start_reactor};
 use super::{Builder, Handle};
 use crate::reactor::Reactors;
 use crate::rescue::Watchdog;
@@ -34,13 +35,17 @@ pub(super) fn start_tokio(
     settings: &Builder,
     link: &Link,
     watchdog: &Arc<Watchdog>,
+    threads: &BlockingThreads,
 ) -> io::Result<Reactors> {
-    let watchdog = watchdog.clone();
-    let count = move |is_start| match is_start {
-        true => _ = watchdog.blocking_threads.fetch_add(1, SeqCst),
-        false => _ = watchdog.blocking_threads.fetch_sub(1, SeqCst),
+    let (watchdog, for_metrics) = (watchdog.clone(), threads.of_reactors.hook());
+    let count = move |is_start| {
+        for_metrics(is_start);
+        match is_start {
+            true => _ = watchdog.blocking_threads.fetch_add(1, SeqCst),
+            false => _ = watchdog.blocking_threads.fetch_sub(1, SeqCst),
+        }
     };
-    let mut tokio = configure_with(TokioBuilder::new_current_thread(), settings, link, count);
+    let mut tokio = configure(TokioBuilder::new_current_thread(), settings, link, count);
     #[cfg(feature = "test-util")]
     tokio.start_paused(settings.starts_paused());
     if settings.seed.is_some() {

@@ -13,7 +13,7 @@ use super::clock::Pacer;
 use super::queues::in_turn;
 use super::role::Role;
 use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
-use super::{Phase, RunnerShared, Scheduler, Stage, WorkerShared};
+use super::{AsSerial, Phase, RunnerShared, Scheduler, Stage, WorkerShared};
 use crate::job::{Job, Place};
 use crate::reactor::Chooser;
 use crate::sync::Arc;
@@ -83,6 +83,11 @@ impl Scheduler {
     /// The backups that are covering for a worker.
     pub(crate) fn backups(&self) -> Vec<Arc<RunnerShared>> {
         self.backups.lock().clone()
+    }
+
+    /// As `backups`, for either kind of scheduler.
+    pub(crate) fn covering_threads(self: &Arc<Self>) -> Vec<Arc<RunnerShared>> {
+        (self.as_serial()).map_or_else(|| self.backups(), AsSerial::backups)
     }
 
     /// Covers for `worker` on this thread, until `duty` gives none. Whoever changes its answer must

@@ -19,6 +19,7 @@
 
 mod background;
 mod backup;
+mod busy;
 mod clock;
 pub(crate) mod current;
 mod fork;
@@ -40,10 +41,11 @@ mod runner;
 mod serial;
 mod sleepers;
 pub(crate) mod threads;
+mod traces;
 mod vitals;
 mod worker;
 
-use std::collections::HashMap;
+use std::time::Duration;
 
 pub(crate) use backup::Duty;
 pub(crate) use clock::{Clock, CountingClock, SystemClock};
@@ -69,8 +71,8 @@ use self::ring::Producer;
 use self::serial::Serial;
 use self::sleepers::Sleepers;
 use self::threads::Threads;
-use crate::frame::trace::Chain;
-use crate::job::{Allocator, Heaps, Host, Id, PanicHook};
+use self::traces::Traces;
+use crate::job::{Allocator, Heaps, Host, PanicHook};
 use crate::reactor::{Alarm, Reactors};
 use crate::sync::{Arc, CachePadded, Mutex};
 
@@ -93,8 +95,7 @@ pub(crate) struct Scheduler {
     pub(crate) threads: Arc<Threads>,
     /// Its doze ends when a runner wakes. It rings when one needs cover at once, and at the drain.
     pub(crate) alarm: Arc<Alarm>,
-    /// Where traced polls leave their chains. `Some` while a dump is being taken.
-    pub(crate) traces: Mutex<Option<HashMap<Id, Vec<Chain>>>>,
+    pub(crate) traces: Traces,
     config: Config,
     serial: Option<Box<Serial>>,
     shared: CachePadded<Queue>,
@@ -125,7 +126,7 @@ impl Scheduler {
             heaps: Heaps::new(),
             threads: Arc::default(),
             alarm,
-            traces: Mutex::new(None),
+            traces: Traces::default(),
             serial: (config.serial).map(|serial| Box::new(Serial::new(serial, config.seed))),
             shared: CachePadded::default(),
             sleepers: CachePadded(Sleepers::new(config.workers)),
@@ -154,6 +155,13 @@ impl Scheduler {
 
     pub(crate) fn shared_queue_depth(&self) -> usize {
         self.shared.len() + self.serial_queue_depth()
+    }
+
+    /// With that of the thread that runs a current-thread runtime's green threads.
+    pub(crate) fn busy_time(self: &Arc<Self>, worker: usize) -> Duration {
+        let green = self.as_serial().and_then(AsSerial::green_runner);
+        let runners = green.iter().chain([&self.workers[worker].runner]);
+        runners.map(|runner| runner.busy.total()).sum()
     }
 
     /// Whether a job is queued that any runner may take.

@@ -21,6 +21,8 @@ pub(super) struct Parker {
     /// It is on the list of sleepers, though it may be running the reactor's tasks.
     is_sleeper: Cell<bool>,
     in_reactor: Cell<bool>,
+    /// It only polls its reactor, though tokio calls the hooks for a park.
+    is_polling: Cell<bool>,
     /// `None` if it is due at once.
     reactor_due: Cell<Option<Instant>>,
     hint_due: Cell<Instant>,
@@ -34,6 +36,7 @@ impl Parker {
             is_searching: Cell::new(false),
             is_sleeper: Cell::new(false),
             in_reactor: Cell::new(false),
+            is_polling: Cell::new(false),
             reactor_due: Cell::new(Some(now + REACTOR_GAP)),
             hint_due: Cell::new(now),
             trim_due: Cell::new(now + TRIM_GAP),
@@ -78,7 +81,9 @@ impl Runner {
     pub(super) fn poll_reactor(&self) -> Instant {
         if !self.is_cancelling.get() {
             self.end_search();
+            self.parker.is_polling.set(true);
             self.try_drive(None);
+            self.parker.is_polling.set(false);
             self.shared.vitals.set_phase(Phase::Jobs);
         }
         self.back_to_jobs()
@@ -125,6 +130,7 @@ impl Runner {
     }
 
     pub(super) fn wake_up(&self, phase: Phase) {
+        self.shared.busy.start();
         self.shared.vitals.set_phase(phase);
         let snooze = &self.parker.snooze;
         match self.scheduler.is_closed() {
@@ -139,6 +145,9 @@ impl Runner {
             self.scheduler.alarm.back_to_sleep(snooze);
         }
         self.shared.vitals.set_phase(Phase::Asleep);
+        if !self.parker.is_polling.get() {
+            self.shared.busy.stop();
+        }
     }
 
     /// Ends the runner's sleep, if what it does inside its reactor has just given it a job.

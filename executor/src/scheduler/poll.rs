@@ -1,8 +1,7 @@
 //! The one path by which any thread polls a queued job.
 
 use super::runner::Runner;
-use crate::frame::trace::Chain;
-use crate::job::{Id, Job, Place, Ran, Running};
+use crate::job::{Job, Place, Ran, Running};
 use crate::reactor::Chooser;
 use crate::tls::Barrier;
 
@@ -40,12 +39,12 @@ impl Runner {
             barrier,
             self.is_cancelling.get(),
             #[inline(always)]
-            |running, chains| {
+            |running, trace| {
                 vitals.polled.clear();
                 after(prepared, running);
                 tokio.after_poll(|| running.origin().location());
-                if let Some(chains) = chains {
-                    self.record_trace(running.id(), chains);
+                if let Some(trace) = trace {
+                    self.scheduler.traces.record(running.id(), trace);
                 }
             },
         );
@@ -72,12 +71,5 @@ impl Runner {
             self.shared.vitals.moves.add(1);
         }
         job.set_route(route.to(Place::Anywhere, self.index));
-    }
-
-    #[cold]
-    fn record_trace(&self, id: Id, chains: Vec<Chain>) {
-        if let Some(traces) = &mut *self.scheduler.traces.lock() {
-            traces.insert(id, chains);
-        }
     }
 }

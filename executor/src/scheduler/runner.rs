@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
+use super::busy::BusyTime;
 use super::fork::Forks;
 use super::offers::Offers;
 use super::park::Parker;
@@ -24,6 +25,7 @@ pub(crate) struct RunnerShared {
     pub(crate) vitals: CachePadded<Vitals>,
     /// What the thread sleeps on.
     pub(crate) signal: Signal,
+    pub(crate) busy: BusyTime,
     pub(super) offers: CachePadded<Offers>,
     /// Not zero if the runner has woken a sleeper in vain. See `Runner::hint`.
     pub(super) hint_spent: Tally,

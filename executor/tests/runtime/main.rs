@@ -8,12 +8,14 @@ mod budget;
 mod corners;
 mod destructors;
 mod differences;
+mod dumps;
 mod fairness;
 mod fork;
 mod hostile;
 mod insight;
 #[cfg(target_os = "linux")]
 mod machine;
+mod metrics;
 mod misuse;
 mod moves;
 mod overload;

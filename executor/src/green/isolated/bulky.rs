@@ -5,7 +5,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::job::{Kind, Work};
+use crate::job::{Kind, Route, Work};
 
 /// An unoptimised build makes a dozen copies or more.
 const LARGEST_UNBOXED: usize = 2 << 10;
@@ -31,6 +31,7 @@ impl<W: Work<Output = Box<T>>, T: 'static> Work for Unboxing<W> {
     type Output = T;
 
     const KIND: Kind = W::KIND;
+    const ROUTE: Route = W::ROUTE;
     const NEEDS_WORKER: bool = W::NEEDS_WORKER;
 
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {

@@ -10,7 +10,7 @@
 //! | The running job, and its wake of itself | Lent for the turn |
 //! | The thread's role | Lent for the turn, if the runner waits for it; or else a proxy |
 //! | tokio's budget | The poll's, but only inside `wait`: another executor could not renew it |
-//! | A dump's trace | Passed back after the turn |
+//! | A dump's trace | Passed back after the turn, or else straight to the dump |
 //! | Task-locals, pools of frames | The donor's own |
 
 use std::mem::ManuallyDrop;
@@ -21,7 +21,7 @@ use std::thread::Result;
 use errno::Errno;
 use tokio::runtime::Handle as TokioHandle;
 
-use crate::frame::trace::{self, Chain};
+use crate::frame::trace::{self, Trace};
 use crate::green::fiber::Fiber;
 use crate::job::LentJob;
 use crate::reactor::Entered;
@@ -43,7 +43,7 @@ pub(super) struct Guest<F, T> {
     pub(super) destination: Option<usize>,
     /// The green thread has left another runtime current, which no successor should inherit.
     pub(super) has_leaked_guard: bool,
-    pub(super) chains: Option<Vec<Chain>>,
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 /// What a poll gives to a turn.
@@ -65,7 +65,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
             result: None,
             destination: None,
             has_leaked_guard: false,
-            chains: None,
+            trace: None,
         }
     }
 
@@ -106,9 +106,12 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
 
     #[cold]
     fn resume_traced(&mut self, barrier: Barrier, visit: &Visit, waker: &Waker) -> Poll<Result<T>> {
-        let resume = || (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled);
-        let (poll, chains) = trace::capture(resume);
-        self.chains = Some(chains);
+        let (poll, trace) = trace::capture(|| {
+            let poll = (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled);
+            self.fiber.show_stack();
+            poll
+        });
+        self.trace = Some(Box::new(trace));
         poll
     }
 

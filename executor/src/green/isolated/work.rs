@@ -14,13 +14,13 @@ use super::Isolation;
 use super::donor::Lease;
 use super::guest::{Guest, Visit};
 use super::pool::Pool;
-use crate::frame::trace;
+use crate::frame::trace::{self, Trace};
 use crate::green::fiber::Fiber;
 use crate::green::stack::Stack;
 use crate::green::turn::Label;
 use crate::green::{cancel, overflow};
-use crate::job::{Kind, LentJob, Work};
-use crate::runtime;
+use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work};
+use crate::runtime::{self, Handle};
 use crate::scheduler::{LentRole, current};
 use crate::sync::UnsafeCell;
 use crate::tls::Barrier;
@@ -55,6 +55,22 @@ struct Luggage<F, T>(*const UnsafeCell<Guest<F, T>>, Visit);
 
 // SAFETY: `send_to_donor` keeps the contracts of both parts.
 unsafe impl<F: Send, T: Send> Send for Luggage<F, T> {}
+
+/// The way to a dump for the trace of a turn that outlasts its poll.
+struct Reply(Handle, Id);
+
+impl Reply {
+    #[cold]
+    fn promise() -> Option<Self> {
+        trace::note(|trace| trace.is_away = true);
+        let id = Running::with(|running| running.map(Running::id))?;
+        Some(Self(runtime::try_current()?.into_owned(), id))
+    }
+
+    fn send(self, trace: Trace) {
+        self.0.scheduler().traces.record(self.1, trace);
+    }
+}
 
 impl<F, T> Isolated<F, T>
 where
@@ -99,6 +115,7 @@ where
             // Only its start can be in progress. A wake at the end of that would come by the clock.
             self.donor.wait_until_parked();
         } else if self.donor.poll_parked(cx.waker()).is_pending() {
+            trace::note(|trace| trace.is_away = true);
             if is_closing {
                 self.keep_watch(cx.waker());
             }
@@ -181,7 +198,7 @@ where
                 false
             }
             None => {
-                (visit.role, visit.is_traced) = (LentRole::proxy(), false);
+                visit.role = LentRole::proxy();
                 // SAFETY: the donor is parked, and the role is a proxy's.
                 unsafe { self.send_to_donor(visit, waker) };
                 if is_closing {
@@ -196,7 +213,7 @@ where
         }
         let collect = |guest: &mut Guest<F, T>| {
             if visit.is_traced {
-                trace::relay(guest.chains.take().unwrap_or_default());
+                trace::relay(*guest.trace.take().unwrap_or_default());
             }
             guest.result.take().map_or(Poll::Pending, Poll::Ready)
         };
@@ -210,12 +227,19 @@ where
     #[inline(never)]
     unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker) {
         let (luggage, waker) = (Luggage(&raw const self.guest, visit), waker.clone());
+        let reply = (visit.is_traced && !self.is_serial)
+            .then(Reply::promise)
+            .flatten();
         self.donor.send(Box::new(move || {
             let Luggage(guest, visit) = { luggage };
             // SAFETY: the job neither ends nor touches the guest until the donor is parked, and its
             // work is pinned. This is the donor's thread, and its own stack.
             let is_ready = unsafe { &*guest }.with_mut(|guest| unsafe {
-                (*guest).take_turn(&visit, &waker) || (*guest).result.is_some()
+                let woke_itself = (*guest).take_turn(&visit, &waker);
+                if let Some(reply) = reply {
+                    reply.send(*(*guest).trace.take().unwrap_or_default());
+                }
+                woke_itself || (*guest).result.is_some()
             });
             is_ready.then_some(waker)
         }));
@@ -230,6 +254,7 @@ where
     type Output = T;
 
     const KIND: Kind = Kind::Green;
+    const ROUTE: Route = Route::green(GreenKind::Isolated);
     // A backup can resume it. But the thief of one of its closures blocks while that waits, perhaps
     // for pinned work, so no worker may be that thief.
     const NEEDS_WORKER: bool = true;

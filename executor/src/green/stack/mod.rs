@@ -21,7 +21,7 @@ pub(super) use {arena::Stack, mapping::ThreadRoom};
 /// Room for ordinary libraries in a debug build, at about 550 bytes of page tables for each stack.
 pub(super) const DEFAULT_SIZE: usize = 256 << 10;
 /// The unwinder alone takes about half of this.
-const MIN_SIZE: usize = 16 << 10;
+pub(super) const MIN_SIZE: usize = 16 << 10;
 const MAX_SIZE: usize = 1 << 30;
 
 /// Whether stacks are reused. Loom replays each model from nothing, and valgrind can only see a use

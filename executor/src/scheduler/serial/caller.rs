@@ -69,6 +69,7 @@ impl Drop for Caller<'_> {
             state.readmit(CALLER);
             let caller = &mut state.members[CALLER];
             caller.shared.vitals.set_phase(Phase::Asleep);
+            caller.shared.busy.stop();
             // A shutdown's deadline can pass just as a step is given.
             if let Some(Step::Poll(job, _)) = caller.step.take() {
                 state.ready.push(Entry::Job(job));

@@ -59,6 +59,7 @@ impl Participant {
         // It stays in tokio's context throughout, since a pinned task may keep a guard on top.
         let run = |_: &Chooser<'_>| ControlFlow::Break(this.run(None, &mut || unreachable!()));
         crate::job::ignore_panic(|| _ = scheduler.reactors.repeat(0, false, run));
+        this.runner.shared.busy.stop();
         this.afterwards.get()
     }
 

@@ -3,7 +3,8 @@
 use super::ready::Entry;
 use super::{AsSerial, CALLER};
 use crate::job::JobRef;
-use crate::scheduler::{Phase, Stage, Wait};
+use crate::scheduler::{Phase, RunnerShared, Stage, Wait};
+use crate::sync::Arc;
 
 /// Two of these are equal only if the scheduler has got nowhere in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +88,21 @@ impl AsSerial<'_> {
     /// Whether any poll blocks while the others go on. A failed run may then never end.
     pub(crate) fn has_blocked_poll(self) -> bool {
         self.edit(|state| state.members.iter().any(|it| it.is_overtaken))
+    }
+
+    /// The backups, which take steps only while some poll blocks.
+    pub(crate) fn backups(self) -> Vec<Arc<RunnerShared>> {
+        let state = self.serial.state.lock();
+        let is_needed = state.members.iter().any(|it| it.is_overtaken);
+        let backups = state.members.iter().skip(self.scheduler.workers.len() + 1);
+        (backups.filter(|_| is_needed).map(|it| it.shared.clone())).collect()
+    }
+
+    /// The thread that runs the green threads of a current-thread runtime.
+    pub(crate) fn green_runner(self) -> Option<Arc<RunnerShared>> {
+        let state = self.serial.state.lock();
+        let member = state.members.get(CALLER + 1)?;
+        (self.config().is_current_thread).then(|| member.shared.clone())
     }
 
     /// Whether the caller has yet to panic after `fail`.

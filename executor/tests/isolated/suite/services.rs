@@ -151,15 +151,13 @@ fn a_dump_names_it() {
     builder().name("parser").spawn_isolated(body).unwrap();
     crate::support::eventually(|| is_waiting.load(SeqCst));
     assert!(runtime.handle().dump().to_string().contains("parser"));
-    if run(&runtime, green::isolation) == green::Isolation::Switch {
-        crate::support::eventually(|| {
-            runtime
-                .handle()
-                .dump()
-                .to_string()
-                .contains("await_request")
-        });
-    }
+    crate::support::eventually(|| {
+        runtime
+            .handle()
+            .dump()
+            .to_string()
+            .contains("await_request")
+    });
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! The time for which a runner has been awake.
+//!
+//! The runner reads the clock only as it goes to sleep and as it wakes, and a reader adds the present
+//! spell. The clock is the system's, because each reading moves that of a seeded run.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::Tally;
+
+const AWAKE: u64 = 1 << 63;
+
+/// It begins asleep.
+pub(crate) struct BusyTime {
+    epoch: Instant,
+    /// In nanoseconds, whichever total stands still: the time awake, or with `AWAKE`, the time
+    /// asleep. It is one word so that readers need no protocol.
+    standing: Tally,
+    changes: Tally,
+    /// The most that a reader has been told.
+    reported: AtomicU64,
+}
+
+impl Default for BusyTime {
+    fn default() -> Self {
+        Self {
+            epoch: Instant::now(),
+            standing: Tally::default(),
+            changes: Tally::default(),
+            reported: AtomicU64::new(0),
+        }
+    }
+}
+
+impl BusyTime {
+    /// It does nothing if the runner is awake.
+    #[inline]
+    pub(super) fn start(&self) {
+        if self.standing.get() & AWAKE == 0 {
+            self.change(self.now());
+        }
+    }
+
+    /// It does nothing if the runner is asleep.
+    #[inline]
+    pub(super) fn stop(&self) {
+        if self.standing.get() & AWAKE != 0 {
+            self.change(self.now());
+        }
+    }
+
+    /// Odd while the runner sleeps.
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.get() + 1
+    }
+
+    pub(super) fn total(&self) -> Duration {
+        // The clock comes first, so that a reader that is held up counts no sleep.
+        Duration::from_nanos(self.total_at(self.now()))
+    }
+
+    fn change(&self, now: u64) {
+        let standing = self.standing.get();
+        (self.standing).set(now.saturating_sub(standing & !AWAKE) | !standing & AWAKE);
+        self.changes.add(1);
+    }
+
+    fn total_at(&self, now: u64) -> u64 {
+        let total = match self.standing.get() {
+            awake if awake & AWAKE == 0 => awake,
+            asleep => now.saturating_sub(asleep & !AWAKE),
+        };
+        // A runner may be held up between reading the clock and showing that it sleeps.
+        self.reported.fetch_max(total, Relaxed).max(total)
+    }
+
+    fn now(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+}
+
+#[cfg(all(test, not(dunlin_loom)))]
+mod tests {
+    use super::BusyTime;
+
+    #[test]
+    fn it_grows_only_while_the_runner_is_awake() {
+        let busy = BusyTime::default();
+        assert_eq!((busy.total_at(5), busy.changes()), (0, 1));
+        busy.change(10);
+        assert_eq!((busy.total_at(13), busy.changes()), (3, 2));
+        busy.change(20);
+        assert_eq!((busy.total_at(90), busy.changes()), (10, 3));
+        busy.change(100);
+        assert_eq!(busy.total_at(101), 11);
+    }
+
+    #[test]
+    fn a_sleep_that_shows_late_takes_nothing_back() {
+        let busy = BusyTime::default();
+        busy.change(0);
+        assert_eq!(busy.total_at(30), 30);
+        busy.change(20);
+        assert_eq!(busy.total_at(40), 30);
+    }
+}
