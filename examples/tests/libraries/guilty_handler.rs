@@ -162,6 +162,25 @@ fn a_body_and_an_http2_stream_are_named_too_until_they_end() {
 }
 
 #[test]
+fn a_dump_counts_the_requests_that_wait_on_each_common_route() {
+    let runtime = runtime();
+    let app = Router::new().fallback(std::future::pending::<()>);
+    let address = runtime.block_on(Server::Dunlin.spawn(app));
+    let common = (0..30).map(|id| format!("/item/{id}"));
+    let rare = ('a'..='z').map(|name| format!("/user/{name}"));
+    (rare.chain(common)).for_each(|path| _ = request(&runtime, address, &path));
+
+    eventually(|| {
+        let dump = runtime.handle().dump().to_string();
+        let has = |count, route| {
+            dump.lines()
+                .any(|it| it.starts_with(count) && it.contains(route))
+        };
+        has("30 tasks", "waiting, serving GET /item/#;") && has("7 tasks", "serving rarer routes")
+    });
+}
+
+#[test]
 fn a_clients_text_stays_text() {
     isolated(|| {
         let (log, runtime, gate) = (Log::install(), runtime(), Gate::default());
@@ -229,7 +248,7 @@ fn the_thread_is_named_under_axums_server() {
             log.await_line(&["has stalled in a task from `tokio::spawn`", &thread]);
             eventually(|| {
                 let dump = runtime.handle().dump().to_string();
-                dump.contains("blocked in tokio's tasks") && runtime.metrics().num_alive_tasks() > 0
+                dump.contains("blocked in tokio's tasks") && runtime.metrics().num_tokio_tasks() > 0
             });
 
             drop(opener);

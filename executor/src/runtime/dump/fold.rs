@@ -12,6 +12,8 @@ use crate::job::{GreenKind, Place};
 const EXAMPLES: usize = 3;
 /// If a spawn line has more names than this, they are data and tell its tasks apart no longer.
 const NAMES_PER_LINE: usize = 20;
+/// This many of the commonest routes tell tasks apart.
+const ROUTES: usize = 20;
 /// The most entries of a spawn line, besides running tasks. The smallest are left out.
 const ENTRIES_PER_LINE: usize = 40;
 
@@ -25,9 +27,17 @@ pub(super) struct Key {
     pub(super) name: Option<String>,
     pub(super) line: Line,
     pub(super) state: State,
+    pub(super) serving: Serving,
     pub(super) is_background: bool,
     pub(super) is_pinned: bool,
     outline: Option<Trace>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Serving {
+    Nothing,
+    Route(String),
+    RareRoute,
 }
 
 /// The tasks of an entry, and what differs among them although it is not in the key.
@@ -48,13 +58,18 @@ pub(super) struct Folded<'a> {
 }
 
 impl Key {
-    fn of(task: &Task, names: &Names) -> Self {
+    fn of(task: &Task, names: &Names, routes: &HashSet<String>) -> Self {
         let origin = task.job.origin();
         Self {
             green: task.route.green_kind(),
             name: (origin.name().filter(|_| !names.are_many(origin.location()))).map(pattern),
             line: origin.location(),
             state: task.state,
+            serving: match route(task) {
+                Some(route) if routes.contains(&route) => Serving::Route(route),
+                Some(_) => Serving::RareRoute,
+                None => Serving::Nothing,
+            },
             is_background: task.route.is_background(),
             is_pinned: task.route.place() == Place::Pinned,
             outline: task.trace.as_deref().map(Trace::outline),
@@ -107,6 +122,24 @@ impl Names {
     }
 }
 
+/// The method of the task's request, and the `pattern` of its path.
+fn route(task: &Task) -> Option<String> {
+    let request = task.request.as_ref()?;
+    Some(format!(
+        "{} {}",
+        request.method,
+        pattern(&request.path.to_string())
+    ))
+}
+
+fn commonest_routes(tasks: &[Task]) -> HashSet<String> {
+    let mut counts = HashMap::<_, usize>::new();
+    (tasks.iter().filter_map(route)).for_each(|route| *counts.entry(route).or_default() += 1);
+    let mut routes = Vec::from_iter(counts.into_iter().map(|(it, count)| (Reverse(count), it)));
+    routes.sort_unstable();
+    routes.into_iter().take(ROUTES).map(|it| it.1).collect()
+}
+
 /// The name, with `#` for each run of digits.
 fn pattern(name: &str) -> String {
     let (mut pattern, mut was_digit) = (String::with_capacity(name.len()), false);
@@ -122,10 +155,10 @@ fn pattern(name: &str) -> String {
 }
 
 pub(super) fn fold(tasks: &[Task]) -> Folded<'_> {
-    let names = Names::of(tasks);
+    let (names, routes) = (Names::of(tasks), commonest_routes(tasks));
     let (mut entries, mut groups) = (Vec::new(), HashMap::<_, Members<'_>>::new());
     for task in tasks {
-        let key = Key::of(task, &names);
+        let key = Key::of(task, &names, &routes);
         if task.state.is_running() {
             entries.push((key, Members::of(task)));
         } else {

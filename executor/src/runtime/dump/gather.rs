@@ -6,7 +6,8 @@
 use std::time::{Duration, Instant};
 
 use crate::frame::trace::Trace;
-use crate::job::{Id, JobRef, Kind, Route};
+use crate::job::{Id, JobRef, Kind, Request, Route};
+use crate::runtime::start::Shared;
 use crate::scheduler::{AsSerial, Phase, RunnerShared, Scheduler};
 use crate::sync::Arc;
 
@@ -17,6 +18,8 @@ pub(super) struct Findings {
     /// In the order of their ids.
     pub(super) tasks: Vec<Task>,
     pub(super) workers: Vec<Activity>,
+    /// The stuck workers of tokio's pool, and the system's numbers for their threads.
+    pub(super) stuck_in_pool: Vec<(usize, Option<u64>)>,
     /// How many were asked, and not polled in time.
     pub(super) silent_tasks: usize,
     pub(super) tokio_tasks: usize,
@@ -27,6 +30,7 @@ pub(super) struct Task {
     pub(super) id: Id,
     pub(super) route: Route,
     pub(super) state: State,
+    pub(super) request: Option<Box<Request>>,
     pub(super) trace: Option<Arc<Trace>>,
 }
 
@@ -82,6 +86,7 @@ impl Task {
         };
         Self {
             id: job.id(),
+            request: job.origin().request().map(Box::new),
             job,
             route,
             state,
@@ -99,7 +104,8 @@ impl Task {
 }
 
 impl Findings {
-    pub(super) fn gather(scheduler: &Arc<Scheduler>, caller: Option<Id>) -> Self {
+    pub(super) fn gather(shared: &Shared, caller: Option<Id>) -> Self {
+        let scheduler = &shared.scheduler;
         let activity = |runner: &RunnerShared| Activity::of(scheduler, runner);
         let workers = Vec::from_iter(scheduler.workers.iter().map(|it| activity(&it.runner)));
         let green_runner = scheduler.as_serial().and_then(AsSerial::green_runner);
@@ -122,6 +128,7 @@ impl Findings {
         let mut findings = Self {
             tasks,
             workers,
+            stuck_in_pool: shared.pool_threads.stalled(),
             silent_tasks: 0,
             tokio_tasks: scheduler.reactors.count_tasks(),
         };

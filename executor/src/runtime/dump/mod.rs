@@ -35,7 +35,7 @@ impl Dump {
         let caller = Running::with(|running| running.map(Running::id));
         let take = |symbols| {
             let _turn = shared.one_dump_at_a_time.lock();
-            let findings = Findings::gather(&shared.scheduler, caller);
+            let findings = Findings::gather(shared, caller);
             Self(print::text(&findings, symbols))
         };
         // Not `block_in_place`, which tokio refuses inside a `LocalSet`.

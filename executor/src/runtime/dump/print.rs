@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::fold::{Key, Members, fold};
+use super::fold::{Key, Members, Serving, fold};
 use super::gather::{Findings, State};
 use super::symbols::Symbols;
 use crate::frame::trace::{Stack, Trace};
@@ -74,10 +74,24 @@ impl Printer {
             write!(self.text, "worker {worker}: ")?;
             match (activity.phase, task.map(|index| &findings.tasks[index])) {
                 (_, Some(task)) => {
-                    writeln!(self.text, "{verb} task {} {}", task.id, task.job.origin())
+                    write!(self.text, "{verb} task {} {}", task.id, task.job.origin())?;
+                    match &task.request {
+                        Some(request) => writeln!(self.text, ", serving {request}"),
+                        None => writeln!(self.text),
+                    }
                 }
                 (Phase::Reactor, _) => writeln!(self.text, "{verb} tokio's tasks"),
                 _ => writeln!(self.text, "idle"),
+            }?;
+        }
+        for (worker, thread) in &findings.stuck_in_pool {
+            write!(
+                self.text,
+                "worker {worker} of tokio's pool: blocked in tokio's tasks"
+            )?;
+            match thread {
+                Some(thread) => writeln!(self.text, ", on thread {thread}"),
+                None => writeln!(self.text),
             }?;
         }
         Ok(())
@@ -103,6 +117,12 @@ impl Printer {
             Some(_) if members.workers_differ => write!(text, ", pinned to several workers")?,
             Some(worker) => write!(text, ", pinned to worker {worker}")?,
             None => {}
+        }
+        match (&first.request, &key.serving) {
+            (Some(request), _) if members.count == 1 => write!(text, ", serving {request}")?,
+            (_, Serving::Route(route)) => write!(text, ", serving {route}")?,
+            (_, Serving::RareRoute) => write!(text, ", serving rarer routes")?,
+            (_, Serving::Nothing) => {}
         }
         if members.count > 1 {
             for (index, task) in members.examples.iter().enumerate() {
