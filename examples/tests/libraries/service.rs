@@ -168,7 +168,7 @@ fn prometheus_and_the_dump_see_an_upload_that_waits() {
             assert!(text.contains(line), "{line:?} is not in {text}");
         }
         // On a loaded machine a worker may miss a dump's deadline.
-        while !fetch(address, "/tasks").await.contains("measure") {}
+        while !fetch(address, "/tasks").await.contains("MultiGzDecoder") {}
     });
 }
 

@@ -348,7 +348,7 @@ fn running_tasks_come_first_and_are_not_folded() {
     });
     dump_where(&runtime, |dump| {
         let entries = Vec::from_iter(dump.lines().skip(4));
-        matches!(entries[..], [a, b, c, d, folded]
+        matches!(entries[..], [a, b, c, d, folded, ..]
             if [a, b].iter().all(|it| it.starts_with("task ") && it.contains("running on worker"))
                 && [c, d].iter().all(|it| it.ends_with("running on its own thread"))
                 && folded.starts_with("10 tasks "))

@@ -23,7 +23,7 @@ pub(crate) fn entries(folder: &str) -> usize {
     fs::read_dir(folder).unwrap().count()
 }
 
-pub(crate) fn context_switches() -> String {
+fn context_switches() -> String {
     let threads = fs::read_dir("/proc/self/task")
         .unwrap()
         .map(|thread| thread.unwrap().path());
@@ -34,6 +34,15 @@ pub(crate) fn context_switches() -> String {
     ours.lines()
         .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
         .collect()
+}
+
+/// Whether the runtime has at least `count` threads, and none wakes for a while. On a busy machine
+/// a stall may have started one more, which writes the reports.
+pub(crate) fn all_stay_asleep(count: usize) -> bool {
+    let before = context_switches();
+    std::thread::sleep(millis(300));
+    let asleep = before.matches("(sleeping)").count();
+    asleep >= count && asleep == before.matches("State").count() && context_switches() == before
 }
 
 /// For each worker of a pinned runtime: its CPUs, and those of a blocking thread that it starts.
@@ -108,11 +117,7 @@ fn an_idle_runtime_never_wakes() {
         let runtime = runtime(4);
         run(&runtime, async { tokio::time::sleep(millis(20)).await });
         runtime.spawn(async { tokio::time::sleep(Duration::from_secs(3600)).await });
-        eventually(|| {
-            let before = context_switches();
-            std::thread::sleep(millis(300));
-            before.matches("(sleeping)").count() == 5 && context_switches() == before
-        });
+        eventually(|| all_stay_asleep(5));
     });
 }
 

@@ -96,7 +96,7 @@ fn a_worker_that_only_polls_its_reactor_is_busy_and_does_not_park() {
     runtime.spawn(async move {
         // Pinned, so that no backup can take it from the worker.
         dunlin::task::spawn_pinned(|| async move {
-            drop(gate.0.send(()));
+            let _ = gate.0.send(());
             while !is_stopped.load(SeqCst) {
                 yield_now().await;
             }
