@@ -3,19 +3,49 @@
 //! One work-stealing pool runs async tasks, coroutines, fork-join computations and green threads.
 //! tokio's sockets, timers and channels work in all of them, with no set-up.
 //!
-//! | Module | For | Feature |
-//! |---|---|---|
-//! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | |
-//! | [`tls`] | Thread-locals that stay right after a move | |
-//! | `runtime`, `task` | The executor, with tokio's names | `runtime` (default) |
-//! | `fork` | Dividing an async computation over the workers | `runtime` (default) |
-//! | `parallel` | The same for closures that borrow, and for rayon's iterators | `runtime` (default), `rayon` |
-//! | `green` | Blocking-style code that can wait on any future | `green` (default) |
-//! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` |
+//! ```
+//! # #[cfg(feature = "green")] {
+//! use dunlin::{green, parallel};
+//! use std::time::Duration;
 //!
-//! The feature `test-util` adds virtual time, for tests.
+//! #[dunlin::main]
+//! async fn main() {
+//!     // A task, as on tokio.
+//!     let numbers = dunlin::spawn(async {
+//!         tokio::time::sleep(Duration::from_millis(1)).await;
+//!         Vec::from_iter(1..=1000_u64)
+//!     });
+//!     // A green thread: synchronous code that can wait on any future.
+//!     let total = green::spawn_isolated(|| {
+//!         let numbers = green::wait(numbers).unwrap();
+//!         let (low, high) = numbers.split_at(500);
+//!         // A computation that borrows, on the same workers.
+//!         let sum = |half: &[u64]| half.iter().sum::<u64>();
+//!         let (low, high) = parallel::join(|| sum(low), || sum(high));
+//!         low + high
+//!     });
+//!     assert_eq!(total.await.unwrap(), 500_500);
+//! }
+//! # main() }
+//! ```
 //!
-//! The manual is in the repository's `docs` folder.
+//! **The [manual] begins with [First steps](manual::first_steps), or with
+//! [Moving from tokio](manual::from_tokio).**
+//!
+//! | Module | For | Feature | In the manual |
+//! |---|---|---|---|
+//! | `runtime`, `task` | The executor, with tokio's names | `runtime` (default) | [First steps](manual::first_steps) |
+//! | `green` | Blocking-style code that can wait on any future | `green` (default) | [Green threads](manual::green_threads) |
+//! | `fork` | Dividing an async computation over the workers | `runtime` (default) | [Fork-join](manual::fork_join#futures) |
+//! | `parallel` | The same for closures that borrow, and for rayon's iterators | `runtime` (default), `rayon` | [Fork-join](manual::fork_join#closures) |
+//! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` | [Running a service](manual::service) |
+//! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | | [Coroutines](manual::coroutines) |
+//! | [`tls`] | Thread-locals that stay right after a move | | [Thread-locals](manual::thread_locals) |
+//!
+//! The feature `test-util` adds virtual time, for [tests](manual::testing).
+
+// Labels each item with the features that it needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The attribute macros name this crate in the same way inside it as outside.
 extern crate self as dunlin;
@@ -62,6 +92,8 @@ pub mod fork;
 pub mod green;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 #[cfg(feature = "runtime")]
 pub mod parallel;
 #[cfg(feature = "runtime")]
@@ -69,38 +101,3 @@ pub mod task;
 
 #[cfg(feature = "runtime")]
 pub use task::spawn;
-
-/// Runs the manual's examples as tests.
-#[cfg(doctest)]
-mod manual {
-    #[cfg(feature = "runtime")]
-    #[doc = include_str!("../../README.md")]
-    struct Readme;
-    #[cfg(feature = "runtime")]
-    #[doc = include_str!("../../docs/first-steps.md")]
-    struct FirstSteps;
-    #[cfg(feature = "runtime")]
-    #[doc = include_str!("../../docs/fork-join.md")]
-    struct ForkJoin;
-    #[cfg(feature = "runtime")]
-    #[doc = include_str!("../../docs/coroutines.md")]
-    struct Coroutines;
-    #[cfg(feature = "runtime")]
-    #[doc = include_str!("../../docs/from-tokio.md")]
-    struct FromTokio;
-    #[cfg(feature = "test-util")]
-    #[doc = include_str!("../../docs/testing.md")]
-    struct Testing;
-    #[cfg(feature = "green")]
-    #[doc = include_str!("../../docs/green-threads.md")]
-    struct GreenThreads;
-    #[cfg(feature = "green")]
-    #[doc = include_str!("../../docs/unsafe-green-threads.md")]
-    struct UnsafeGreenThreads;
-    #[cfg(feature = "green")]
-    #[doc = include_str!("../../docs/thread-locals.md")]
-    struct ThreadLocals;
-    #[cfg(feature = "hyper")]
-    #[doc = include_str!("../../docs/service.md")]
-    struct Service;
-}

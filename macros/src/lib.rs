@@ -1,8 +1,10 @@
-//! The attribute macros of dunlin. Use them through that crate.
+//! The attribute macros of dunlin. Depend on that crate, which re-exports and documents them as
+//! `#[dunlin::coroutine]`, `#[dunlin::main]` and `#[dunlin::test]`.
 
 mod coroutine;
 mod entry;
 mod fragments;
+mod manual;
 mod options;
 mod span;
 
@@ -26,6 +28,14 @@ pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
 pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
     let expanded = entry::expand(entry::Kind::Test, options.into(), item.clone().into());
     or_unchanged(expanded, item)
+}
+
+/// The text of a page of dunlin's manual, for rustdoc. It is no part of the public interface.
+#[doc(hidden)]
+#[proc_macro]
+pub fn __manual_page(path: TokenStream) -> TokenStream {
+    let page = manual::expand(path.into());
+    page.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// After an error the item is still emitted, so that editors and its callers keep working.

@@ -28,7 +28,7 @@ fn files_under(folder: &Path) -> Vec<(String, String)> {
 
 fn dunlin() -> (String, Vec<(String, String)>) {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let page = fs::read_to_string(package.join("../docs/architecture.md")).unwrap();
+    let page = fs::read_to_string(package.join("docs/architecture.md")).unwrap();
     (page, files_under(&package.join("src")))
 }
 
