@@ -7,7 +7,7 @@ dunlin::thread_local!(static COUNT: AtomicU32 = const { AtomicU32::new(0) });
 #[dunlin::coroutine]
 async fn leaked_through_a_box() {
     let count = address!(COUNT);
-    let leaked = Box::leak(Box::new(count));
+    let leaked = Box::leak(Box::new(count)); //~ E0716
     tokio::select! { () = async {} => {} }
     leaked.load(Relaxed);
 }
@@ -15,7 +15,7 @@ async fn leaked_through_a_box() {
 #[dunlin::coroutine]
 async fn returned() -> &'static AtomicU32 {
     let count = address!(COUNT);
-    count
+    count //~ E0716
 }
 
 #[dunlin::coroutine]
@@ -23,7 +23,7 @@ async fn missed_by_the_rewrite() {
     let count = address!(COUNT);
     macro_rules! load {
         () => {
-            count.load(Relaxed)
+            count.load(Relaxed) //~ E0599
         };
     }
     load!();

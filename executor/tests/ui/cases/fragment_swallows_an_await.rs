@@ -12,6 +12,8 @@ macro_rules! define {
         #[dunlin::coroutine]
         async fn parent() {
             start(#[allow(unused)] $e + child().await);
+            //~^ E0658
+            //~| E0369
         }
     };
 }

@@ -16,7 +16,7 @@ mod lender {
 #[dunlin::coroutine]
 async fn steals_the_lender() {
     use lender::Steal;
-    let (_lender, _address) = dunlin::tls::address!(KEY);
+    let (_lender, _address) = dunlin::tls::address!(KEY); //~ E0308
 }
 
 mod scope {
@@ -31,7 +31,7 @@ mod scope {
 #[dunlin::coroutine]
 async fn steals_the_scope() {
     use scope::Steal;
-    let _scope = async {}.await;
+    let _scope = async {}.await; //~ E0034
 }
 
 fn main() {}

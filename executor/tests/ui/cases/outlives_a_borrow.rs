@@ -10,7 +10,7 @@ fn main() {
     let (a, b, c);
     {
         let texts = (String::new(), String::new(), String::new());
-        a = length("", Some(&texts.0));
+        a = length("", Some(&texts.0)); //~ E0597
         b = hold(&texts.1, ());
         c = hold((), &texts.2);
     }
@@ -20,5 +20,5 @@ fn main() {
 fn dropped_after_its_borrow() {
     let _frame;
     let text = String::new();
-    _frame = hold(&text, ());
+    _frame = hold(&text, ()); //~ E0597
 }
