@@ -11,7 +11,7 @@
 //! | [Fork-join](fork_join) | Dividing a computation: closures that borrow, rayon's iterators, futures |
 //! | [Coroutines and frames](coroutines) | Signatures, alignment, allocators, depth, side exits |
 //! | [Thread-locals and migration](thread_locals) | `thread_local!`, `address!`, task-locals |
-//! | [Limits](limits) | Every bound in one table |
+//! | [Limits](limits) | Every bound, and what dunlin does not do |
 //! | [Performance](performance) | All ratios, with their spread and method |
 //! | [Architecture](architecture) | The floors, and the life of a task |
 //! | [Checks and platforms](checks) | The evidence, and how to run it |

@@ -11,9 +11,11 @@ use tokio::net::{UnixListener, UnixStream};
 pub(super) mod sealed {
     use super::*;
 
-    pub trait Socket: Sized + Unpin + Send + 'static {
+    pub trait Socket: Unpin + Send + 'static {
         /// Hands the socket over to the current tokio runtime. An error closes it.
-        fn register_again(self) -> io::Result<Self>;
+        fn register_again(self) -> io::Result<Self>
+        where
+            Self: Sized;
     }
 
     #[allow(

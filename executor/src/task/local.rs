@@ -34,6 +34,7 @@ use crate::tls::stack::{RUNNING, ended_out_of_order};
 /// # });
 /// ```
 #[macro_export]
+#[cfg_attr(docsrs, doc(cfg(feature = "runtime")))]
 macro_rules! task_local {
     ($($(#[$attr:meta])* $vis:vis static $name:ident: $t:ty);* $(;)?) => {$(
         $(#[$attr])*
