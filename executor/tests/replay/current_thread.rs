@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use crate::support::{Drops, OnDrop};
+use crate::support::{DEADLINE, Drops, OnDrop};
 use crate::{Log, current_thread, millis, panic_of};
 
 #[test]
@@ -186,6 +186,29 @@ fn a_green_thread_keeps_its_thread_when_the_runtime_changes_callers() {
     go.send(()).unwrap();
     runtime.block_on(green.unwrap()).unwrap();
     assert_eq!(drops.count(), 1);
+}
+
+/// A green thread's turn ends by handing the caller its sleep, which each wake here races.
+#[test]
+fn no_wake_from_outside_is_lost_after_a_green_threads_turn() {
+    let runtime = current_thread();
+    let (ask, mut asked) = tokio::sync::mpsc::unbounded_channel();
+    let (answer, answers) = std::sync::mpsc::channel();
+    let body = move || {
+        while let Some(round) = green::wait(asked.recv()) {
+            answer.send(round).unwrap();
+        }
+    };
+    let caller = thread::spawn(move || {
+        runtime.block_on(async { green::spawn_isolated(body).await.unwrap() });
+    });
+    for round in 0..5000 {
+        ask.send(round).unwrap();
+        assert_eq!(answers.recv_timeout(DEADLINE), Ok(round));
+        (0..round % 500).for_each(|_| std::hint::spin_loop());
+    }
+    drop(ask);
+    caller.join().unwrap();
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::future::pending;
 use std::sync::Arc;
 
+use dunlin::green;
 use dunlin::runtime::{Builder, Runtime};
 use dunlin::task::yield_now;
-use dunlin_loom_tests::{Flag, Token, explore, race, saw};
+use dunlin_loom_tests::{Flag, Token, explore, explore_schedules, finish, race, saw};
 use loom::cell::UnsafeCell;
 
 fn current_thread() -> Runtime {
@@ -24,6 +25,28 @@ fn a_wake_from_outside_reaches_the_caller() {
             waker.wake();
         };
         race(move || runtime.block_on(task).unwrap(), wake);
+    });
+}
+
+/// The thread that runs green threads hands the caller its park, with a wake of its own.
+#[test]
+fn a_wake_from_outside_ends_a_park_that_the_caller_has_yet_to_begin() {
+    explore_schedules(2, &[], || {
+        let (runtime, flag) = (current_thread(), Flag::default());
+        let task = runtime.spawn(flag.clone().wait());
+        runtime.block_on(yield_now());
+        let waker = flag.waker();
+        let wake = move || {
+            flag.raise();
+            waker.wake();
+        };
+        let main = async {
+            // SAFETY: it does nothing.
+            drop(unsafe { green::spawn(|| ()) });
+            task.await.unwrap();
+        };
+        let (runtime, ()) = race(move || (runtime.block_on(main), runtime).1, wake);
+        finish(runtime);
     });
 }
 

@@ -126,10 +126,15 @@ impl Participant {
                 runner.is_cancelling.set(state.stage != Stage::Polling);
                 let leave = (state.stage == Stage::Drained).then_some(Step::Leave);
                 let step = state.members[me].step.take();
-                if step.is_some() && state.is_parked && owner.config().is_seeded {
-                    // Whether a wake is left over depends on timing, so take one in any case.
-                    runner.shared.signal.notify();
-                    runner.shared.signal.wait(None);
+                if matches!(step, Some(Step::Park | Step::Nap)) {
+                    if !state.is_parked {
+                        // The wake that ends the park may have merged with the one that brought it.
+                        runner.shared.signal.notify();
+                    } else if owner.config().is_seeded {
+                        // Whether a wake is left over depends on timing, so take one in any case.
+                        runner.shared.signal.notify();
+                        runner.shared.signal.wait(None);
+                    }
                 }
                 step.or(leave)
             });
