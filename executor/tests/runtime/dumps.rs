@@ -85,7 +85,7 @@ async fn recurse(depth: usize) {
 
 /// The first dump that is as wanted. On a loaded machine, a worker may miss a dump's deadline.
 #[track_caller]
-fn dump_where(runtime: &Runtime, is_wanted: impl Fn(&str) -> bool) -> String {
+pub(crate) fn dump_where(runtime: &Runtime, is_wanted: impl Fn(&str) -> bool) -> String {
     let mut dump = String::new();
     eventually(|| {
         let last = std::mem::replace(&mut dump, runtime.handle().dump().to_string());
@@ -110,8 +110,8 @@ fn shows_landmarks(dump: &str, heading: &str) -> bool {
 
 #[test]
 fn each_kind_of_green_thread_shows_its_own_calls_first() {
-    let runtime = runtime(2);
     for spawn in SPAWNS {
+        let runtime = runtime(2);
         let heading = format!("green thread {} ", spawn.on(&runtime, outer_landmark).id());
         let dump = dump_where(&runtime, |dump| shows_landmarks(dump, &heading));
         assert_eq!(under(&dump, &heading).len(), 2, "{spawn:?}\n{dump}");

@@ -9,7 +9,7 @@ use dunlin::green::{self, Isolation};
 use dunlin::runtime::{Builder, Runtime, RuntimeMetrics};
 use dunlin::task::yield_now;
 
-use crate::dumps::Spawn;
+use crate::dumps::{Spawn, dump_where};
 use crate::support::eventually;
 use crate::{block_worker, gate, millis, run, runtime};
 
@@ -207,15 +207,7 @@ fn green_threads_are_counted_by_kind() {
         let body = || green::pinned(|| green::wait(pending()));
         let threads = Vec::from_iter(spawns.iter().map(|spawn| spawn.on(runtime, body)));
         assert_eq!(kinds(runtime.metrics()), [4, 3, 2, 9]);
-        eventually(|| {
-            runtime
-                .handle()
-                .dump()
-                .to_string()
-                .matches(": waiting")
-                .count()
-                == 3
-        });
+        dump_where(runtime, |dump| dump.matches(": waiting").count() == 3);
         assert_eq!(kinds(runtime.metrics()), [4, 3, 2, 9]);
         threads.iter().for_each(|thread| thread.abort());
         eventually(|| kinds(runtime.metrics()) == [0; 4]);
