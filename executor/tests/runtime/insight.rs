@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use dunlin::runtime::Handle;
 use dunlin::task::{self, migrate_to, yield_now};
 
+use crate::dumps::dump_where;
 use crate::support::{DEADLINE, eventually};
 use crate::{gate, run, runtime};
 
@@ -78,9 +79,7 @@ fn a_dump_names_each_task_and_marks_only_the_blocked_worker() {
         .unwrap();
     latch.await_arrival();
 
-    // On a loaded machine a worker may miss the dump's deadline.
-    eventually(|| {
-        let dump = runtime.handle().dump().to_string();
+    dump_where(&runtime, |dump| {
         let lines: Vec<_> = dump.lines().collect();
         let chain_of = |name: &str| {
             lines
@@ -92,7 +91,7 @@ fn a_dump_names_each_task_and_marks_only_the_blocked_worker() {
         };
         let blocked: Vec<_> = lines
             .iter()
-            .filter(|line| line.contains("blocked"))
+            .filter(|line| line.contains(": blocked"))
             .collect();
         let has_in_order = |chain: &str, names: &[&str]| {
             let places: Option<Vec<_>> = names.iter().map(|name| chain.find(name)).collect();
