@@ -34,7 +34,9 @@ pub(super) mod sealed {
         fn address(&self) -> io::Result<Self::Address>;
 
         /// For the log.
-        fn describe(peer: &Self::Address) -> String;
+        fn describe(peer: &Self::Address) -> String
+        where
+            Self: Sized;
     }
 
     impl Accept for TcpListener {
