@@ -84,19 +84,23 @@ impl fmt::Display for Chain {
 }
 
 /// Calls `poll`, and returns what was noted on this thread meanwhile, such as the chain of each root
-/// that returned `Pending`.
+/// that returned `Pending`. Nothing is noted on a thread that is exiting and has destroyed the record.
 pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Trace) {
+    fn exchange(new: Option<Trace>) -> Option<Trace> {
+        RECORDED.try_with(|recorded| recorded.replace(new)).ok()?
+    }
+
     struct Restore(Option<Trace>);
 
     impl Drop for Restore {
         fn drop(&mut self) {
-            RECORDED.with(|recorded| recorded.replace(self.0.take()));
+            exchange(self.0.take());
         }
     }
 
-    let _outer = Restore(RECORDED.with(|recorded| recorded.replace(Some(Trace::default()))));
+    let _outer = Restore(exchange(Some(Trace::default())));
     let result = poll();
-    let mut trace = RECORDED.with(RefCell::take).unwrap_or_default();
+    let mut trace = exchange(None).unwrap_or_default();
     trace.chains.reverse();
     trace.chains = distinct(trace.chains);
     (result, trace)

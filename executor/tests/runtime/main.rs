@@ -8,6 +8,7 @@ mod budget;
 mod corners;
 mod destructors;
 mod differences;
+mod dump_races;
 mod dumps;
 mod fairness;
 mod fork;
