@@ -296,6 +296,11 @@ impl Participant {
         });
         if is_overtaken {
             self.next_step(None, None);
+            // One of tokio's tasks may have blocked within a park, which no later wake would end:
+            // this thread has the permit again, and does not count as parked.
+            if self.runner.parker.in_reactor() {
+                self.runner.shared.signal.notify();
+            }
         }
     }
 
