@@ -1,4 +1,4 @@
-//! Dumps that meet a thread's exit, or the handovers of a runtime that runs one poll at a time.
+//! Dumps and other blocking calls that meet a thread's exit, or a serial runtime's handovers.
 
 use std::future::pending;
 use std::sync::mpsc;
@@ -50,6 +50,38 @@ fn a_seeded_run_goes_on_after_a_dump_in_a_tokio_task() {
             });
             assert!(dump.to_string().contains("waiting"), "{dump}");
         }
+        done.send(()).unwrap();
+    });
+    finished.recv_timeout(DEADLINE).unwrap();
+}
+
+/// Both of this thread's calls of `block_on` sleep on one parker of tokio's.
+#[test]
+fn a_second_caller_takes_over_though_the_first_left_during_its_nested_block_on() {
+    let (done, finished) = mpsc::channel();
+    thread::spawn(move || {
+        let runtime = Builder::new().worker_threads(2).seed(0).build().unwrap();
+        let (arrive, arrived) = mpsc::channel();
+        let (dismiss, dismissed) = tokio::sync::oneshot::channel();
+        thread::scope(|scope| {
+            let first = scope.spawn(|| {
+                runtime.block_on(async move {
+                    arrive.send(()).unwrap();
+                    dismissed.await.unwrap();
+                });
+            });
+            arrived.recv().unwrap();
+            let nested = async {
+                dismiss.send(()).unwrap();
+                first.join().unwrap();
+                // It parks once, and so takes the wake that the first caller has left.
+                task::yield_now().await;
+            };
+            runtime.block_on(async {
+                task::block_in_place(|| runtime.handle().block_on(nested));
+                dunlin::spawn(async {}).await.unwrap();
+            });
+        });
         done.send(()).unwrap();
     });
     finished.recv_timeout(DEADLINE).unwrap();

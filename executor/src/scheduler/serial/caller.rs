@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
-use super::permit::Step;
+use super::permit::{State, Step};
 use super::ready::Entry;
 use super::{AsSerial, CALLER, Participant};
 use crate::job::Kind;
@@ -27,13 +27,7 @@ impl<'a> Caller<'a> {
     fn claim(owner: AsSerial<'a>, waker: &Waker) -> Result<Option<Self>, PinnedElsewhere> {
         let this_thread = Some(thread::current().id());
         let is_claimed = owner.edit(|state| {
-            if state.stage != Stage::Polling {
-                return Ok(false);
-            }
-            if state.has_caller {
-                if !state.next_callers.iter().any(|it| it.will_wake(waker)) {
-                    state.next_callers.push(waker.clone());
-                }
+            if !is_place_free(state, waker) {
                 return Ok(false);
             }
             if state.last_caller != this_thread && has_pinned_task(owner) {
@@ -49,6 +43,17 @@ impl<'a> Caller<'a> {
         })?;
         Ok(is_claimed.then(|| Self(owner)))
     }
+}
+
+/// If another thread has the caller's place, `waker` is woken when that one leaves.
+fn is_place_free(state: &mut State, waker: &Waker) -> bool {
+    if state.stage != Stage::Polling {
+        return false;
+    }
+    if state.has_caller && !state.next_callers.iter().any(|it| it.will_wake(waker)) {
+        state.next_callers.push(waker.clone());
+    }
+    !state.has_caller
 }
 
 fn has_pinned_task(owner: AsSerial<'_>) -> bool {
@@ -116,6 +121,11 @@ impl AsSerial<'_> {
             let is_ready = may_drive && self.try_drive(cx.waker(), &mut || hold = None, &mut poll);
             if !is_ready {
                 _ = (hold.get_or_insert_with(|| self.hold_clock())).poll(cx, poll);
+            }
+            // A `block_on` within that poll shares this thread's parker, and may have taken the wake
+            // that said the place was free.
+            if may_drive && output.is_none() && self.edit(|it| is_place_free(it, cx.waker())) {
+                cx.waker().wake_by_ref();
             }
             output.map_or(Poll::Pending, Poll::Ready)
         })
