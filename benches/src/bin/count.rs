@@ -11,7 +11,8 @@ use std::hint::black_box;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use dunlin::parallel::join;
 
@@ -21,6 +22,9 @@ const SIZE: u64 = 100_000;
 fn main() -> Result<(), Box<dyn Error>> {
     if let [_, operation, times] = &env::args().collect::<Vec<_>>()[..] {
         let runtime = dunlin::runtime::Builder::new().worker_threads(1).build()?;
+        // Forks are fenced until another thread, which these start, has registered a cheaper way.
+        runtime.block_on(runtime.spawn(repeat("fork".to_owned(), 2000)))?;
+        thread::sleep(Duration::from_millis(500));
         let work = repeat(operation.clone(), times.parse()?);
         let on_the_worker = runtime.spawn(async {
             work.await;
