@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dunlin::green;
 use dunlin::runtime::{Builder, Runtime};
-use dunlin::task::yield_now;
+use dunlin::task::{JoinHandle, yield_now};
 use dunlin_loom_tests::{Flag, Token, explore, explore_schedules, finish, race, saw};
 use loom::cell::UnsafeCell;
 
@@ -13,17 +13,24 @@ fn current_thread() -> Runtime {
     Builder::new_current_thread().build().unwrap()
 }
 
+/// A task that has been polled, and what wakes it.
+fn waiting_task(runtime: &Runtime) -> (JoinHandle<()>, impl FnOnce() + use<>) {
+    let flag = Flag::default();
+    let task = runtime.spawn(flag.clone().wait());
+    runtime.block_on(yield_now());
+    let waker = flag.waker();
+    let wake = move || {
+        flag.raise();
+        waker.wake();
+    };
+    (task, wake)
+}
+
 #[test]
 fn a_wake_from_outside_reaches_the_caller() {
     explore(2, &[], || {
-        let (runtime, flag) = (current_thread(), Flag::default());
-        let task = runtime.spawn(flag.clone().wait());
-        runtime.block_on(yield_now());
-        let waker = flag.waker();
-        let wake = move || {
-            flag.raise();
-            waker.wake();
-        };
+        let runtime = current_thread();
+        let (task, wake) = waiting_task(&runtime);
         race(move || runtime.block_on(task).unwrap(), wake);
     });
 }
@@ -32,14 +39,8 @@ fn a_wake_from_outside_reaches_the_caller() {
 #[test]
 fn a_wake_from_outside_ends_a_park_that_the_caller_has_yet_to_begin() {
     explore_schedules(2, &[], || {
-        let (runtime, flag) = (current_thread(), Flag::default());
-        let task = runtime.spawn(flag.clone().wait());
-        runtime.block_on(yield_now());
-        let waker = flag.waker();
-        let wake = move || {
-            flag.raise();
-            waker.wake();
-        };
+        let runtime = current_thread();
+        let (task, wake) = waiting_task(&runtime);
         let main = async {
             // SAFETY: it does nothing.
             drop(unsafe { green::spawn(|| ()) });
