@@ -166,11 +166,33 @@ impl Producer {
     pub(super) fn pop(&self) -> Option<Job> {
         let ring = &*self.0;
         let tail = ring.tail.load(Relaxed);
+        let mut job = null_mut();
+        // Loads that follow the exchange would wait for it, so these come first.
+        let step = |head| {
+            if head == tail {
+                return None;
+            }
+            job = ring.slot(head).load(Relaxed);
+            if !LOOM && head + 1 != tail {
+                prefetch(ring.slot(head + 1).load(Relaxed));
+            }
+            Some(head + 1)
+        };
         // Release: a thief that sees the new head must also see a tail that is not behind it.
-        let step = |head| (head != tail).then_some(head + 1);
-        let head = ring.head.fetch_update(Release, Relaxed, step).ok()?;
+        ring.head.fetch_update(Release, Relaxed, step).ok()?;
         // SAFETY: the exchange claimed this slot, and only this thread overwrites slots.
-        Some(unsafe { Job::from_raw(ring.slot(head).load(Relaxed)) })
+        Some(unsafe { Job::from_raw(job) })
+    }
+}
+
+/// Starts to bring a queued job's header into the cache.
+#[inline(always)]
+fn prefetch(_job: *mut ()) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch of any address is only a hint.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_job.cast());
     }
 }
 
