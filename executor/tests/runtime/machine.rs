@@ -36,13 +36,23 @@ fn context_switches() -> String {
         .collect()
 }
 
-/// Whether the runtime has at least `count` threads, and none wakes for a while. On a busy machine
-/// a stall may have started one more, which writes the reports.
+/// How many threads write reports. On a busy machine, a stall may have started one.
+pub(crate) fn reporters() -> usize {
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
+    names
+        .filter(|it| it.trim_end() == "dunlin-reporter")
+        .count()
+}
+
+/// Whether the runtime has `count` threads besides those, and none wakes for a while.
 pub(crate) fn all_stay_asleep(count: usize) -> bool {
     let before = context_switches();
     std::thread::sleep(millis(300));
     let asleep = before.matches("(sleeping)").count();
-    asleep >= count && asleep == before.matches("State").count() && context_switches() == before
+    asleep == count + reporters()
+        && asleep == before.matches("State").count()
+        && context_switches() == before
 }
 
 /// For each worker of a pinned runtime: its CPUs, and those of a blocking thread that it starts.

@@ -9,7 +9,7 @@ use dunlin::task::{migrate_to, spawn_pinned, yield_now};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
-use crate::machine::{all_stay_asleep, allowed_cpus, entries};
+use crate::machine::{all_stay_asleep, allowed_cpus, entries, reporters};
 use crate::places::{get_pool, has_pool, pooled};
 use crate::support::limits::set_limit;
 use crate::support::{eventually, is_emulated, isolated};
@@ -17,12 +17,6 @@ use crate::{gate, millis, run, runtime};
 
 fn threads() -> usize {
     entries("/proc/self/task")
-}
-
-fn has_thread(name: &str) -> bool {
-    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-    names.any(|it| it.trim_end() == name)
 }
 
 /// Has every later attempt to open a descriptor fail, until the result is dropped.
@@ -52,7 +46,7 @@ fn the_pool_costs_nothing_until_tokio_spawn_is_called() {
         run(&runtime, no_spawn());
         let workers_and_monitor = 3;
         // On a busy machine a stall may start the thread that writes the reports.
-        let added = || threads() - outside - usize::from(has_thread("dunlin-reporter"));
+        let added = || threads() - outside - reporters();
         eventually(|| added() == workers_and_monitor);
         assert_eq!(entries("/proc/self/fd"), descriptors);
 
