@@ -85,12 +85,14 @@ impl Reactor {
         true
     }
 
-    /// For whoever finds the thread that drives this reactor stalled. It must then end that drive
-    /// through its signal, for the hold lasts until a drive ends.
-    pub(crate) fn note_stall(&self) {
-        if self.handle.metrics().num_alive_tasks() > 0 {
+    /// For whoever finds the thread that drives this reactor stalled. Returns whether a hold begins.
+    /// The caller must then end the drive through its signal, for the hold lasts until a drive ends.
+    pub(crate) fn note_stall(&self) -> bool {
+        let begins = !self.hold.is_on() && self.handle.metrics().num_alive_tasks() > 0;
+        if begins {
             self.hold.begin();
         }
+        begins
     }
 
     /// Keeps every thread from driving the reactor again. One that is parked in it must be woken.

@@ -60,11 +60,19 @@ impl Watcher {
         if condition != Condition::Asleep {
             runner.remind();
         }
-        if phase == Phase::Reactor && scheduler.reactors.find_spawner(worker) {
+        let driven = match phase {
+            Phase::Reactor => Some(worker),
+            Phase::OtherReactor => Some(vitals.victim.get() as usize),
+            Phase::Asleep | Phase::Jobs => None,
+        };
+        if driven.is_some_and(|it| scheduler.reactors.find_spawner(it)) {
             runner.signal.notify();
         }
-        if condition.stall().is_some() && phase == Phase::Reactor {
-            scheduler.reactors.of(worker).inspect(|it| it.note_stall());
+        if let Some(owner) = driven.filter(|_| condition.stall().is_some())
+            && (scheduler.reactors.of(owner)).is_some_and(|it| it.note_stall())
+        {
+            // A thief's drive may have ended by now, and then the owner's must end the hold.
+            scheduler.workers[owner].runner.signal.notify();
         }
         if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
             scheduler.relieve(worker, runner);
@@ -73,10 +81,10 @@ impl Watcher {
         self.reporter.end_if_over(reported, sample.progress, now);
         if tracker.take_report() && reported.is_none() {
             scheduler.workers[worker].stalls.add(1);
-            let culprit = match (scheduler.heaps.find(&vitals.polled), phase) {
+            let culprit = match (scheduler.heaps.find(&vitals.polled), driven) {
                 (Some(job), _) => Culprit::Task(Task::of(&job)),
-                (None, Phase::Reactor) => Culprit::ReactorTask,
-                (None, _) => Culprit::Unknown,
+                (None, Some(_)) => Culprit::ReactorTask,
+                (None, None) => Culprit::Unknown,
             };
             // Had the poll just returned, this would blame the next task, or the next request.
             if vitals.progress() == sample.progress {

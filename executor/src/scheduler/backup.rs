@@ -132,6 +132,7 @@ impl Backup {
                 (Pause::Close, _) => runner.close(),
                 (_, None) => break,
                 (Pause::PollReactor, _) => _ = runner.poll_reactor(),
+                (Pause::StealEvents(_), _) => unreachable!("only workers do that"),
                 (Pause::Park, Some(duty)) => {
                     if runner.rest(|| self.park(duty)).is_break() {
                         break;

@@ -20,7 +20,8 @@ pub(super) struct Parker {
     is_searching: Cell<bool>,
     /// It is on the list of sleepers, though it may be running the reactor's tasks.
     is_sleeper: Cell<bool>,
-    in_reactor: Cell<bool>,
+    /// The worker whose reactor it drives.
+    driven: Cell<Option<usize>>,
     /// It only polls its reactor, though tokio calls the hooks for a park.
     is_polling: Cell<bool>,
     /// `None` if it is due at once.
@@ -35,7 +36,7 @@ impl Parker {
         Self {
             is_searching: Cell::new(false),
             is_sleeper: Cell::new(false),
-            in_reactor: Cell::new(false),
+            driven: Cell::new(None),
             is_polling: Cell::new(false),
             reactor_due: Cell::new(Some(now + REACTOR_GAP)),
             hint_due: Cell::new(now),
@@ -46,7 +47,7 @@ impl Parker {
 
     #[inline(always)]
     pub(super) fn in_reactor(&self) -> bool {
-        self.in_reactor.get()
+        self.driven.get().is_some()
     }
 
     pub(super) fn is_searching(&self) -> bool {
@@ -80,13 +81,24 @@ impl Runner {
     /// Runs a batch of the reactor's tasks and polls for events, without waiting for any.
     pub(super) fn poll_reactor(&self) -> Instant {
         if !self.is_cancelling.get() {
-            self.end_search();
-            self.parker.is_polling.set(true);
-            self.try_drive(None);
-            self.parker.is_polling.set(false);
-            self.shared.vitals.set_phase(Phase::Jobs);
+            self.drive_once(self.index);
         }
         self.back_to_jobs()
+    }
+
+    /// The same for another worker's reactor. The jobs that it wakes come to this runner.
+    pub(super) fn poll_reactor_of(&self, victim: usize) -> Instant {
+        self.shared.vitals.victim.set(victim as u64);
+        self.drive_once(victim);
+        self.now()
+    }
+
+    fn drive_once(&self, worker: usize) {
+        self.end_search();
+        self.parker.is_polling.set(true);
+        self.try_drive(worker, None);
+        self.parker.is_polling.set(false);
+        self.shared.vitals.set_phase(Phase::Jobs);
     }
 
     /// Sleeps in `sleep` until there may be a job. That must return once the signal is notified.
@@ -113,7 +125,7 @@ impl Runner {
     /// Drives the reactor until the signal is notified. If the reactor cannot be had, this waits
     /// for the signal alone, and for no longer than `retry`.
     pub(super) fn sleep_in_reactor(&self, retry: Option<Duration>) {
-        match self.try_drive(Some(&self.shared.signal)) {
+        match self.try_drive(self.index, Some(&self.shared.signal)) {
             true => self.wake_up(Phase::Jobs),
             false => self.sleep(retry),
         }
@@ -193,16 +205,23 @@ impl Runner {
         }
     }
 
-    fn try_drive(&self, until: Option<&Signal>) -> bool {
-        self.shared.vitals.set_phase(Phase::Reactor);
-        self.parker.in_reactor.set(true);
-        let has_driven = self.scheduler.reactors.try_drive(self.index, until);
-        self.parker.in_reactor.set(false);
+    fn try_drive(&self, worker: usize, until: Option<&Signal>) -> bool {
+        self.shared.vitals.set_phase(self.phase_in(worker));
+        self.parker.driven.set(Some(worker));
+        let has_driven = self.scheduler.reactors.try_drive(worker, until);
+        self.parker.driven.set(None);
         // The worker may be back, and asleep outside its reactor. This thread's next job may block.
-        if has_driven && self.is_backup() {
-            self.worker.runner.signal.notify();
+        if has_driven && (self.is_backup() || worker != self.index) {
+            self.scheduler.workers[worker].runner.signal.notify();
         }
         has_driven
+    }
+
+    fn phase_in(&self, reactor: usize) -> Phase {
+        match reactor == self.index {
+            true => Phase::Reactor,
+            false => Phase::OtherReactor,
+        }
     }
 
     fn back_to_jobs(&self) -> Instant {
@@ -215,9 +234,9 @@ impl Runner {
 
 /// For tokio to call when the reactor on this thread has nothing left to do.
 pub(crate) fn reactor_parks() {
-    with_runner(|runner| {
+    with_driver(|runner, reactor| {
         runner.fall_asleep();
-        if runner.scheduler.reactors.on_park(runner.index) {
+        if runner.scheduler.reactors.on_park(reactor) {
             runner.shared.signal.notify();
         }
     });
@@ -225,12 +244,17 @@ pub(crate) fn reactor_parks() {
 
 /// For tokio to call when the reactor on this thread wakes.
 pub(crate) fn reactor_wakes() {
-    with_runner(|runner| {
-        runner.wake_up(Phase::Reactor);
-        runner.scheduler.reactors.on_unpark(runner.index);
+    with_driver(|runner, reactor| {
+        runner.wake_up(runner.phase_in(reactor));
+        runner.scheduler.reactors.on_unpark(reactor);
     });
 }
 
-fn with_runner(action: impl FnOnce(&Runner)) {
-    Role::with(|role| role.runner().map(action));
+/// Passes this thread's runner, and the worker whose reactor that drives.
+fn with_driver(action: impl FnOnce(&Runner, usize)) {
+    Role::with(|role| {
+        let runner = role.runner()?;
+        action(runner, runner.parker.driven.get().unwrap_or(runner.index));
+        Some(())
+    });
 }

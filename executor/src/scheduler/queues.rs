@@ -198,13 +198,16 @@ impl WorkerShared {
     /// harm if the worker comes back at any moment.
     pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
         let take = |source| match source {
-            0 => (self.next.take())
-                .or_else(|| self.ring.steal_up_to(1).next())
-                .or_else(|| self.inbox.backlog.pop()),
+            0 => self.take_next().or_else(|| self.inbox.backlog.pop()),
             _ => as_worker.then(|| self.inbox.preferred.pop())?,
         };
         self.branches
             .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
+    }
+
+    /// The job in the run-next slot, or else the ring's first, even if that is kept.
+    pub(super) fn take_next(&self) -> Option<Job> {
+        (self.next.take()).or_else(|| self.ring.steal_up_to(1).next())
     }
 
     /// Whether `take_in_place` or a thief has anything to get.

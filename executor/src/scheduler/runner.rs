@@ -79,6 +79,8 @@ pub(super) struct Runner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pause {
     PollReactor,
+    /// Poll the reactor of this other worker.
+    StealEvents(usize),
     Park,
     Close,
 }

@@ -43,6 +43,8 @@ pub(crate) enum Phase {
     Jobs,
     /// Running a reactor's tasks and drivers.
     Reactor,
+    /// The same for the reactor of another worker, the `victim`.
+    OtherReactor,
 }
 
 /// Why a thread has announced that it blocks.
@@ -61,6 +63,8 @@ pub(crate) struct Vitals {
     pub(crate) moves: Tally,
     pub(crate) parks: Tally,
     pub(crate) polled: Polled,
+    /// The last worker whose events it stole.
+    pub(crate) victim: Tally,
     changes: Tally,
     wait: Tally,
     /// The last `turn` in which it polled a background job, and that in which it computes.
@@ -78,7 +82,8 @@ impl Vitals {
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        [Phase::Asleep, Phase::Jobs, Phase::Reactor][usize::from(self.phase.load(Relaxed))]
+        use Phase::*;
+        [Asleep, Jobs, Reactor, OtherReactor][usize::from(self.phase.load(Relaxed))]
     }
 
     /// A change from `Asleep` must be followed by `Alarm::end_doze` or `Alarm::snooze`.

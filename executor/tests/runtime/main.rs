@@ -10,6 +10,8 @@ mod destructors;
 mod differences;
 mod dump_races;
 mod dumps;
+#[cfg(unix)]
+mod events;
 mod fairness;
 mod fork;
 mod hostile;

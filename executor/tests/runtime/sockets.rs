@@ -1,17 +1,15 @@
-//! Which reactor gets a socket, and which worker runs the task that it wakes.
+//! Which reactor gets a socket.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::future::{pending, poll_fn};
-use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream as StdStream};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
 use dunlin::runtime::worker_index;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 use tokio::time::sleep;
@@ -35,7 +33,7 @@ fn assert_even(reactors: Vec<Id>, workers: usize) {
     );
 }
 
-fn listen() -> (TcpListener, SocketAddr) {
+pub(crate) fn listen() -> (TcpListener, SocketAddr) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap();
@@ -89,7 +87,7 @@ async fn accept_loop(count: usize, clients: Clients, tasks: Tasks) -> Vec<Id> {
 }
 
 /// Suspends until a reactor wakes it, however slow the machine is.
-async fn event() {
+pub(crate) async fn event() {
     let mut polls = 0;
     while polls < 2 {
         polls = 0;
@@ -364,107 +362,4 @@ fn block_on_leaves_a_reactor_that_a_task_holds() {
             event().await;
         });
     });
-}
-
-#[test]
-fn an_idle_worker_serves_the_events_of_one_that_is_in_long_polls() {
-    let runtime = runtime(2);
-    run(&runtime, async {
-        let served = Arc::new(AtomicUsize::new(0));
-        let theirs = served.clone();
-        dunlin::task::spawn_pinned(move || async move {
-            // Made here, so that it is on this worker's reactor.
-            let mut ticks = tokio::time::interval(millis(1));
-            ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-            dunlin::spawn(async move {
-                loop {
-                    ticks.tick().await;
-                    theirs.fetch_add(1, SeqCst);
-                }
-            });
-            // Three ticks within one poll need a thread that drives the reactor meanwhile.
-            let mut polls_with_ticks = 0;
-            while polls_with_ticks < 20 {
-                let (start, before) = (Instant::now(), served.load(SeqCst));
-                while start.elapsed() < millis(5) {}
-                polls_with_ticks += usize::from(served.load(SeqCst) >= before + 3);
-                dunlin::task::yield_now().await;
-            }
-        })
-        .await
-        .unwrap();
-    });
-}
-
-/// Serves two clients whose sockets are on one reactor, until `handler` has returned true.
-fn two_clients_on_one_reactor(handler: impl Fn() -> bool + Clone + Send + 'static) {
-    let (runtime, (addresses, address)) = (runtime(2), mpsc::channel());
-    let is_done = Arc::new(AtomicBool::new(false));
-    let done = is_done.clone();
-    runtime.spawn(async move {
-        let (listener, address) = listen();
-        addresses.send(address).unwrap();
-        let sockets = [
-            listener.accept().await.unwrap(),
-            listener.accept().await.unwrap(),
-        ];
-        for (mut socket, _) in sockets {
-            let (handler, done) = (handler.clone(), done.clone());
-            dunlin::spawn(async move {
-                while let Ok(byte) = socket.read_u8().await {
-                    done.fetch_or(handler(), SeqCst);
-                    socket.write_u8(byte).await.unwrap();
-                }
-            });
-        }
-    });
-    let (address, start) = (address.recv().unwrap(), Instant::now());
-    let client = || {
-        let mut stream = StdStream::connect(address).unwrap();
-        while !is_done.load(SeqCst) {
-            assert!(start.elapsed() < DEADLINE, "one worker did it all");
-            stream.write_all(&[1]).unwrap();
-            stream.read_exact(&mut [0]).unwrap();
-        }
-    };
-    thread::scope(|scope| _ = [scope.spawn(client), scope.spawn(client)]);
-}
-
-#[test]
-fn two_connections_that_compute_on_one_reactor_run_side_by_side() {
-    static RUNNING: AtomicUsize = AtomicUsize::new(0);
-    static OVERLAPS: AtomicUsize = AtomicUsize::new(0);
-    two_clients_on_one_reactor(|| {
-        let (start, others) = (Instant::now(), RUNNING.fetch_add(1, SeqCst));
-        while start.elapsed() < millis(1) {}
-        RUNNING.fetch_sub(1, SeqCst);
-        OVERLAPS.fetch_add(others, SeqCst) >= 50
-    });
-}
-
-#[test]
-fn tasks_that_one_tick_wakes_are_all_run_when_the_first_blocks() {
-    let runtime = runtime(2);
-    let workers = run(&runtime, async {
-        let (barrier, first) = (
-            Arc::new(std::sync::Barrier::new(2)),
-            Instant::now() + millis(20),
-        );
-        // Made here, so that they are all on one reactor.
-        let ticks = || {
-            Vec::from_iter((0..20).map(|n| tokio::time::sleep_until((first + millis(n)).into())))
-        };
-        let tasks = [ticks(), ticks()].map(|ticks| {
-            let barrier = barrier.clone();
-            dunlin::spawn(async move {
-                for tick in ticks {
-                    tick.await;
-                }
-                barrier.wait();
-                thread::current().id()
-            })
-        });
-        HashSet::<_>::from_iter(futures_util::future::try_join_all(tasks).await.unwrap())
-    });
-    assert_eq!(workers.len(), 2);
 }

@@ -80,7 +80,9 @@ impl Printer {
                         None => writeln!(self.text),
                     }
                 }
-                (Phase::Reactor, _) => writeln!(self.text, "{verb} tokio's tasks"),
+                (Phase::Reactor | Phase::OtherReactor, _) => {
+                    writeln!(self.text, "{verb} tokio's tasks")
+                }
                 _ => writeln!(self.text, "idle"),
             }?;
         }

@@ -9,7 +9,7 @@ use crate::job::{Id, Job, Kind, Running, Turn};
 use crate::reactor::{Chooser, Depth, Polling};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
-const THEFT: Duration = Duration::from_micros(50);
+pub(super) const THEFT: Duration = Duration::from_micros(50);
 /// Several jobs that come this long after the last such batch are shared: what a worker has measured
 /// says little of jobs that it seldom sees, and so few thefts cost nothing.
 const SHARE_GAP: Duration = Duration::from_millis(1);
@@ -32,6 +32,8 @@ pub(super) struct Events {
     kept_until: Cell<Option<Instant>>,
     share_due: Cell<Instant>,
     last_long_job: Cell<Option<(Id, Instant)>>,
+    /// How many more jobs of the batch may have their next poll timed too, if they yield.
+    follow_ups: Cell<u32>,
     /// Whether the batch came from a look that `expects_events` asked for.
     has_looked: Cell<bool>,
     batches_until_look: Cell<u8>,
@@ -47,6 +49,7 @@ impl Events {
             kept_until: Cell::new(None),
             share_due: Cell::new(now),
             last_long_job: Cell::new(None),
+            follow_ups: Cell::new(0),
             has_looked: Cell::new(false),
             batches_until_look: Cell::new(0),
         }
@@ -57,6 +60,7 @@ impl Worker {
     /// Begins a batch with `drive`, which returns the time at its end.
     pub(super) fn take_batch(&self, drive: impl FnOnce() -> Instant) -> Instant {
         self.events.expected.take();
+        self.events.follow_ups.take();
         self.note_reading(drive())
     }
 
@@ -74,6 +78,7 @@ impl Worker {
             }
         }
         runner.unpark();
+        events.follow_ups.update(|it| it.saturating_add(1));
         let length = match route.is_long() {
             true => THEFT,
             false => Duration::from_nanos(events.mean_poll.get().into()),
@@ -143,10 +148,7 @@ impl Worker {
     /// Polls a job as any other, but times it, and watches its spawns.
     #[inline(never)]
     pub(super) fn poll_for_event(&self, job: Job, tokio: &Chooser<'_>) {
-        let start = match self.events.last_reading.get() {
-            Some((polls, then)) if polls == self.runner.shared.vitals.polls.get() => then,
-            _ => self.runner.now(),
-        };
+        let start = self.time_between_polls();
         let before = |job: &Job| self.watch_spawns(job, tokio);
         let after = |polling: Option<Polling<'_>>, running: Running<'_>| {
             let mut route = running
@@ -162,8 +164,24 @@ impl Worker {
             }
             running.set_route(route);
         };
-        if let Some(job) = self.runner.poll_between(job, tokio, before, after) {
-            self.requeue(job);
+        let Some(mut job) = self.runner.poll_between(job, tokio, before, after) else {
+            return;
+        };
+        // A handler may yield before it computes.
+        if !job.route().is_long()
+            && let Some(left) = self.events.follow_ups.get().checked_sub(1)
+        {
+            self.events.follow_ups.set(left);
+            job.set_route(job.route().with_event(true));
+        }
+        self.requeue(job);
+    }
+
+    /// It reads the clock only if there has been a poll since the last reading.
+    pub(super) fn time_between_polls(&self) -> Instant {
+        match self.events.last_reading.get() {
+            Some((polls, then)) if polls == self.runner.shared.vitals.polls.get() => then,
+            _ => self.runner.now(),
         }
     }
 

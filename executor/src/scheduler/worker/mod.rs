@@ -2,6 +2,7 @@
 
 mod background;
 mod events;
+mod lookout;
 mod run_queue;
 mod steal;
 mod step;
@@ -12,6 +13,7 @@ use std::cell::{Cell, RefCell};
 
 use self::background::BackgroundTurns;
 use self::events::Events;
+use self::lookout::Lookout;
 use self::run_queue::RunQueue;
 pub(super) use self::steal::GAP;
 use self::steal::Thief;
@@ -38,6 +40,7 @@ pub(super) struct Worker {
     queue: RunQueue,
     events: Events,
     thief: Thief,
+    lookout: Lookout,
     maintenance: Maintenance,
     background: BackgroundTurns,
 }
@@ -62,6 +65,7 @@ impl Worker {
             queue: RunQueue::new(init.ring),
             events: Events::new(runner.now()),
             thief: Thief::default(),
+            lookout: Lookout::new(runner.now()),
             maintenance: Maintenance::new(runner.now()),
             background: BackgroundTurns::default(),
             runner,
@@ -77,6 +81,7 @@ impl Worker {
                     let now = self.take_batch(|| runner.poll_reactor());
                     self.maintenance.resume_at(now);
                 }
+                Pause::StealEvents(victim) => self.steal_events(victim),
                 Pause::Park => {
                     if runner.rest(|| self.park()).is_break() {
                         break;
@@ -91,7 +96,7 @@ impl Worker {
     fn park(&self) {
         let runner = &self.runner;
         self.thief.forget_thefts();
-        // A backup that has the reactor wakes this thread as it lets go of it.
+        // A runner that has the reactor wakes this thread as it lets go of it.
         let sleep = || match runner.is_cancelling.get() {
             false => {
                 runner.ask_for_closures();

@@ -133,7 +133,10 @@ impl Worker {
                 queue.streak.set(MAX_STREAK.min(streak + 1));
                 return Some(job);
             }
-            self.push_between_polls(job);
+            // Behind kept jobs it waits no longer than they may, which is not worth a theft.
+            if let Err(job) = queue.ring.push_kept(job) {
+                self.push_between_polls(job);
+            }
         }
         queue.streak.set(0);
         queue.ring.pop()

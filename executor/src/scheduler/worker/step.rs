@@ -57,6 +57,9 @@ impl Worker {
     /// For a worker whose own queues are empty.
     #[inline(never)]
     fn look_further(&self) -> ControlFlow<Pause, Job> {
+        if let Some(theft) = self.steal_from_long_poll() {
+            return theft;
+        }
         if self.expects_events() {
             return ControlFlow::Break(Pause::PollReactor);
         }

@@ -11,7 +11,7 @@ use crate::job::{Origin, Task};
 use crate::reactor::{Chooser, Reactors};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Pause;
-use crate::scheduler::{Config, CountingClock, Scheduler, current};
+use crate::scheduler::{Config, CountingClock, Phase, Scheduler, current};
 use crate::sync::{Arc, Mutex};
 
 /// Which task was polled, and on which worker.
@@ -77,7 +77,7 @@ impl Rig {
         let rig = Self::new(2, false, 0);
         for _ in 0..30 {
             rig.wake_by_events(2);
-            (0..2).for_each(|_| rig.poll(0));
+            (0..2).for_each(|_| _ = rig.poll(0));
         }
         rig.log.lock().clear();
         rig
@@ -93,13 +93,24 @@ impl Rig {
     }
 
     /// Steps `worker` until it has polled one job, or has found none.
-    fn poll(&self, worker: usize) {
+    fn poll(&self, worker: usize) -> Option<Pause> {
         let worker = &self.workers[worker];
         let once = |tokio: &Chooser<'_>| ControlFlow::Break(worker.step(tokio));
         let step = || self.scheduler.reactors.repeat(0, false, once);
-        while Role::Worker(worker).during(step) == ControlFlow::Break(Pause::PollReactor) {
-            worker.runner.poll_reactor();
+        loop {
+            match Role::Worker(worker).during(step).break_value() {
+                Some(Pause::PollReactor) => _ = worker.runner.poll_reactor(),
+                pause => return pause,
+            }
         }
+    }
+
+    /// Three workers, of which the last is in a poll, and the second has just seen that.
+    fn with_last_in_a_poll() -> Self {
+        let rig = Self::new(3, false, 0);
+        rig.workers[2].runner.shared.vitals.set_phase(Phase::Jobs);
+        assert_eq!(rig.poll(1), Some(Pause::Park));
+        rig
     }
 
     fn polled(&self) -> Vec<usize> {
@@ -112,7 +123,7 @@ fn the_seed_and_the_clock_fix_the_whole_run() {
     let run = |seed| {
         let rig = Rig::new(4, true, seed);
         rig.spawn(0, 0..10);
-        (0..2000).for_each(|step| rig.poll(step % 4));
+        (0..2000).for_each(|step| _ = rig.poll(step % 4));
         std::mem::take(&mut *rig.log.lock())
     };
     assert!(run(1).len() > 1000);
@@ -127,7 +138,7 @@ fn a_busy_worker_gives_every_other_poll_to_a_stalled_one_in_its_order() {
     rig.spawn(1, 100..200);
     rig.scheduler.set_stalled(0, true);
     rig.workers[1].runner.shared.remind();
-    (0..40).for_each(|_| rig.poll(1));
+    (0..40).for_each(|_| _ = rig.poll(1));
     let every_other = Vec::from_iter(rig.polled().into_iter().step_by(2));
     assert_eq!(every_other, Vec::from_iter(0..20));
 }
@@ -139,7 +150,7 @@ fn a_worker_that_comes_back_goes_on_where_its_rescuer_left_off() {
     rig.scheduler.set_stalled(0, true);
     rig.poll(1);
     rig.scheduler.set_stalled(0, false);
-    (1..20).for_each(|_| rig.poll(0));
+    (1..20).for_each(|_| _ = rig.poll(0));
     assert_eq!(rig.polled(), Vec::from_iter(0..20));
 }
 
@@ -149,7 +160,7 @@ fn a_few_short_events_are_kept_from_thieves_and_many_are_not() {
     rig.wake_by_events(8);
     assert!(!rig.has_free_job());
     // The first is in the run-next slot, which a thief may take from a worker that lingers.
-    (0..8).for_each(|_| rig.poll(1));
+    (0..8).for_each(|_| _ = rig.poll(1));
     assert!(rig.polled().iter().all(|&name| name == 0));
 
     let rig = Rig::with_short_events();
@@ -198,4 +209,71 @@ fn of_two_long_jobs_on_one_reactor_one_goes_to_a_sleeper() {
     });
     // The first has no rival, and for the third nobody sleeps.
     assert_eq!(handed_over, [0, 1, 1]);
+}
+
+#[test]
+fn an_idle_worker_takes_the_kept_jobs_of_one_in_a_long_poll_and_then_its_events() {
+    let rig = Rig::with_short_events();
+    rig.wake_by_events(4);
+    rig.poll(0);
+    rig.workers[0].runner.shared.vitals.set_phase(Phase::Jobs);
+    assert_eq!([rig.poll(1), rig.poll(1)], [Some(Pause::Park); 2]);
+
+    rig.pass(Duration::from_micros(100));
+    let pauses = [(); 4].map(|()| rig.poll(1));
+    assert_eq!(pauses, [None, None, None, Some(Pause::StealEvents(0))]);
+    assert_eq!(*rig.log.lock(), [(0, 0), (1, 1), (2, 1), (3, 1)]);
+}
+
+#[test]
+fn a_worker_that_has_stolen_events_goes_to_sleep() {
+    let rig = Rig::with_last_in_a_poll();
+    rig.pass(Duration::from_micros(100));
+    assert_eq!(rig.poll(1), Some(Pause::StealEvents(2)));
+    rig.workers[1].steal_events(2);
+    assert_eq!(rig.poll(1), Some(Pause::Park));
+}
+
+#[test]
+fn no_events_are_stolen_from_a_worker_that_gets_on_or_sleeps_or_has_stalled() {
+    let changes: [fn(&Rig); 3] = [
+        |rig| rig.workers[2].runner.shared.vitals.polls.add(1),
+        |rig| rig.workers[2].runner.fall_asleep(),
+        |rig| rig.scheduler.set_stalled(2, true),
+    ];
+    for change in changes {
+        let rig = Rig::with_last_in_a_poll();
+        for _ in 0..3 {
+            change(&rig);
+            rig.pass(Duration::from_micros(100));
+            assert_eq!(rig.poll(1), Some(Pause::Park));
+        }
+    }
+}
+
+#[test]
+fn a_job_that_yields_to_kept_events_does_not_free_them() {
+    let rig = Rig::with_short_events();
+    rig.spawn(0, 100..101);
+    rig.poll(0);
+    rig.wake_by_events(3);
+    rig.poll(0);
+    assert_eq!(rig.polled(), [100, 0]);
+    assert!(!rig.has_free_job());
+}
+
+#[test]
+fn of_a_job_that_yields_after_its_event_only_the_next_poll_is_timed() {
+    let rig = Rig::new(1, false, 0);
+    let (worker, next) = (&rig.workers[0], &rig.scheduler.workers[0].next);
+    rig.spawn(0, 0..1);
+    worker.push_event(next.take().unwrap());
+    let is_timed = [(); 3].map(|()| {
+        rig.poll(0);
+        let job = next.take().unwrap();
+        let is_timed = job.route().has_event();
+        assert!(next.fill(job).is_ok());
+        is_timed
+    });
+    assert_eq!(is_timed, [true, false, false]);
 }
