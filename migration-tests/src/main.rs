@@ -1,5 +1,7 @@
-//! Checks of green threads that need a build of their own. `scripts/migration` makes the builds.
+//! Checks of migration that need a build of their own. `scripts/migration` makes the builds.
 
+#[path = "../../executor/tests/frames/moves.rs"]
+mod frames;
 #[cfg(target_os = "linux")]
 mod isolated;
 #[cfg(target_os = "linux")]
@@ -20,14 +22,22 @@ fn main() {
             // SAFETY: none. It is the same move with no switch of thread-locals, and must be caught.
             unsafe { dunlin::green::spawn_migrating(body) }
         }),
+        ["frames"] => move_frames(),
         ["panic-abort"] => no_unwinding::run(),
         _ => {
             eprintln!(
-                "Usage: migration stress|isolated MOVES [LIBRARY] | unisolated MOVES | panic-abort"
+                "Usage: migration stress|isolated MOVES [LIBRARY] | unisolated MOVES | frames | panic-abort"
             );
             std::process::exit(2);
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+#[dunlin::main(worker_threads = 2)]
+async fn move_frames() {
+    frames::check_reads_across_moves().await;
+    println!("each address that a frame read after a move was its new thread's");
 }
 
 #[cfg(target_os = "linux")]

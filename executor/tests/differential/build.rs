@@ -56,7 +56,8 @@ fn run(folder: &Path, errors: &[Option<String>]) -> Output {
     fs::write(folder.join("main.rs"), source).unwrap();
     Command::new(env!("CARGO"))
         .args(["run", "--quiet", "--offline", "--message-format=short"])
-        .args(["--target-dir", "target"])
+        // The workspace's own, where the macros' dependencies may be built already.
+        .args(["--target-dir", "../.."])
         .current_dir(folder)
         .output()
         .unwrap()

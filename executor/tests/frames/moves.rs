@@ -5,6 +5,11 @@ use dunlin::task::migrate_to;
 
 #[dunlin::test(worker_threads = 2)]
 async fn each_read_of_an_address_belongs_to_the_thread_that_the_kernel_names() {
+    check_reads_across_moves().await;
+}
+
+/// It needs two workers.
+pub(crate) async fn check_reads_across_moves() {
     fn gettid() -> i64 {
         // SAFETY: the call takes no arguments and cannot fail.
         unsafe { libc::syscall(libc::SYS_gettid) }
