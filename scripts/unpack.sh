@@ -4,9 +4,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The callers build what is unpacked.
-cargo package --locked --quiet --allow-dirty --no-verify -p dunlin-macros -p dunlin
+cargo package --locked --quiet --allow-dirty --no-verify --target-dir "$scratch/target" -p dunlin-macros -p dunlin
 version=$(cargo pkgid -p dunlin | sed 's/.*[@#]//')
 for crate in dunlin dunlin-macros; do
     # With the archive's fixed dates, cargo would take an earlier run's build to be fresh.
-    tar -xzmf "$CARGO_TARGET_DIR/package/$crate-$version.crate" -C "$scratch"
+    tar -xzmf "$scratch/target/package/$crate-$version.crate" -C "$scratch"
 done
