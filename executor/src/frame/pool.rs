@@ -19,6 +19,10 @@ const ALIGN: usize = 16;
 /// Pooled sizes are rounded up to a multiple of this.
 const GRAIN: usize = 16;
 const LARGEST: usize = 1024;
+const CACHE_LINE: usize = 64;
+/// Unused bytes at the end of a pooled block, which keep the next frame off its last cache line.
+/// Neighbours end up on different threads' lists, and are then both written at every call.
+const PADDING: usize = CACHE_LINE - ALIGN;
 /// What one list may hold. There are 64 lists, so a thread keeps 2 MiB at the very most.
 const BYTES_PER_LIST: usize = 32 * 1024;
 
@@ -64,9 +68,10 @@ impl Class {
         (POOLED && (1..=LARGEST).contains(&size)).then(|| Self((size - 1) / GRAIN))
     }
 
+    /// The size of its blocks.
     #[inline(always)]
     fn size(self) -> usize {
-        (self.0 + 1) * GRAIN
+        (self.0 + 1) * GRAIN + PADDING
     }
 }
 
@@ -243,6 +248,8 @@ unsafe fn give_back(block: NonNull<u8>, size: usize) {
 
 #[cfg(all(test, not(any(dunlin_loom, dunlin_unpooled))))]
 mod tests {
+    use std::collections::HashSet;
+
     use super::*;
 
     fn cached_bytes() -> usize {
@@ -253,18 +260,32 @@ mod tests {
         CACHE.with(|cache| cache.0.iter().enumerate().map(held).sum())
     }
 
-    fn burst() {
-        let blocks: Vec<_> = (0..1000).map(|_| Pool.allocate(128).unwrap()).collect();
-        for block in blocks {
+    /// Allocates many frames at once, frees them, and returns where they were.
+    fn burst(size: usize) -> Vec<usize> {
+        let blocks: Vec<_> = (0..1000).map(|_| Pool.allocate(size).unwrap()).collect();
+        let free = |block: NonNull<u8>| {
             // SAFETY: the block has just been allocated with this size.
-            unsafe { Pool.deallocate(block, 128) };
+            unsafe { Pool.deallocate(block, size) };
+            block.addr().get()
+        };
+        blocks.into_iter().map(free).collect()
+    }
+
+    #[test]
+    fn no_two_frames_share_a_cache_line() {
+        for size in (GRAIN..=LARGEST).step_by(GRAIN) {
+            let mut taken = HashSet::new();
+            for start in burst(size) {
+                let mut lines = start / CACHE_LINE..=(start + size - 1) / CACHE_LINE;
+                assert!(lines.all(|line| taken.insert(line)), "at {size} bytes");
+            }
         }
     }
 
     #[test]
     fn trimming_empties_the_pool_and_it_fills_again() {
         for _ in 0..2 {
-            burst();
+            burst(128 - PADDING);
             assert_eq!(cached_bytes(), BYTES_PER_LIST);
             crate::frame::trim_pool();
             assert_eq!(cached_bytes(), 0);
