@@ -30,6 +30,8 @@ pub(super) struct Header {
     pub(super) stage: Cell<Stage>,
     /// The frame was linked without being polled, so the root's loop must resume it at once.
     pub(super) due: Cell<bool>,
+    /// Lets `new` clear whole words. Stores that overlap would stall the first load of `leaf`.
+    _padding: u16,
 }
 
 impl Header {
@@ -42,6 +44,7 @@ impl Header {
             base: Cell::new(StackMark(0)),
             stage: Cell::new(Stage::Staged),
             due: Cell::new(false),
+            _padding: 0,
         }
     }
 }
