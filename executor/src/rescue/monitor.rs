@@ -154,12 +154,11 @@ impl Monitor {
             has_computation: scheduler.has_computation(),
             ..Observations::default()
         };
-        if scheduler.stage() != Stage::Polling {
-            seen.shutdown = Some(Shutdown {
-                age: now - *self.cancelling_since.get_or_insert(now),
-                is_awaited: scheduler.is_shutdown_awaited(),
-            });
-        }
+        seen.shutdown = scheduler.remainder().map(|remainder| Shutdown {
+            age: now - *self.cancelling_since.get_or_insert(now),
+            is_awaited: scheduler.is_shutdown_awaited(),
+            remainder,
+        });
         self.report_ends(now);
         let any_has_spare_time = self.observe_crowding(now);
         for (index, worker) in scheduler.workers.iter().enumerate() {
@@ -195,7 +194,10 @@ impl Monitor {
                 (None, None) => {}
             }
         }
-        seen.work_waits = scheduler.work_waits();
+        // A backup can cancel even the jobs that it could not run.
+        let is_cancellable = |it: &Shutdown| it.remainder.has_movable_job;
+        seen.work_waits =
+            scheduler.work_waits() || seen.shutdown.as_ref().is_some_and(is_cancellable);
         seen
     }
 

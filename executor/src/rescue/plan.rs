@@ -15,7 +15,7 @@
 use std::time::Duration;
 
 use super::detect::{Cause, Condition, TICK};
-use crate::scheduler::{Duty, Phase, Wait};
+use crate::scheduler::{Duty, Phase, Remainder, Wait};
 
 /// How long every worker's CPU is taken before one more is used.
 const LONG_COMPUTATION: Duration = Duration::from_millis(100);
@@ -48,11 +48,13 @@ pub(super) struct Worker {
     pub(super) is_crowded: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Shutdown {
     /// How long jobs have been being cancelled.
     pub(super) age: Duration,
     pub(super) is_awaited: bool,
+    /// From before the samples, so a poll that they show to be stuck is among those that it counts.
+    pub(super) remainder: Remainder,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -271,13 +273,18 @@ impl Observations {
     }
 
     /// Whether nothing is left of a shutdown but polls that may be waiting on tokio's drivers.
+    ///
+    /// Samples can show which polls are stuck, but not that the rest is done: a thread that has been
+    /// woken looks asleep until it gets a CPU.
     fn only_tokio_holds_up_shutdown(&self) -> bool {
-        let Some(shutdown) = self.shutdown else {
+        let Some(shutdown) = &self.shutdown else {
             return false;
         };
         // Such a poll may have called tokio's own `block_in_place`, which shows nothing.
         let is_overdue = |it: Thread| it.seems_deadlocked() && shutdown.age >= DEADLOCK;
         let may_fail = |thread: Thread, has_pinned_jobs: bool| match thread.cause() {
+            // The cover for a computation outlasts it.
+            _ if thread.phase == Phase::Asleep => false,
             // The pinned jobs are dropped afterwards, and their destructors may need the drivers.
             // So may a green thread's stolen closure, which its owner is about to cancel.
             Some(Cause::Announced(Wait::InPlace)) => {
@@ -290,15 +297,21 @@ impl Observations {
             }
             _ => false,
         };
-        let worker_is_done = |it: &Worker| {
-            it.thread.condition == Condition::Asleep || may_fail(it.thread, it.has_pinned_jobs)
-        };
-        let backup_is_done = |it: Thread| it.phase != Phase::Jobs || may_fail(it, false);
-        let can_be_cancelled = self.work_waits && self.places_for_jobs() > 0;
+        let is_stuck = |it: &Worker| may_fail(it.thread, it.has_pinned_jobs);
+        let workers = self.workers.iter().map(|it| (it.thread, is_stuck(it)));
+        let backups = self.backups().map(|it| (it, may_fail(it, false)));
+        let (stuck, others): (Vec<_>, Vec<_>) = workers.chain(backups).partition(|it| it.1);
+
+        let remainder = &shutdown.remainder;
+        let has_free_thread = !self.workers.iter().all(is_stuck) || self.places_for_jobs() > 0;
+        let mut queues = self.workers.iter().zip(&remainder.has_job);
+        let can_be_cancelled = remainder.has_movable_job && has_free_thread
+            || queues.any(|(worker, &has_job)| has_job && !is_stuck(worker));
         !can_be_cancelled
-            && self.threads().any(Thread::is_stalled)
-            && self.workers.iter().all(worker_is_done)
-            && self.backups().all(backup_is_done)
+            && !stuck.is_empty()
+            && remainder.working <= stuck.len()
+            // A backup can get stuck in a reactor's task while it does not count as working.
+            && others.iter().all(|(thread, _)| thread.phase != Phase::Jobs)
     }
 
     /// Whether nobody waits for the shutdown, and only polls that may never return are left.
@@ -307,8 +320,7 @@ impl Observations {
             it.seems_deadlocked() && it.cause() != Some(Cause::Announced(Wait::CleanUp))
         };
         let is_over = |it: Thread| it.condition == Condition::Asleep || is_hopeless(it);
-        self.shutdown
-            .is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
+        (self.shutdown.as_ref()).is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
             && !(self.work_waits && self.places_for_jobs() > 0)
             && self.workers.iter().all(|worker| is_over(worker.thread))
             && self

@@ -232,11 +232,16 @@ pub(crate) fn wait_in_place<T>(
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
 /// and it may be covered for at once. The stack cannot suspend meanwhile.
 pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
-    let reason = &NoSuspending("inside a call that blocks its worker");
-    stack::forbidding(reason, || announce_block(block))
+    while_blocked_for(Wait::InPlace, block)
 }
 
-fn announce_block<R>(block: impl FnOnce() -> R) -> R {
+/// As `while_blocked`. On a thread that unwinds or cancels, every wait is for a clean-up.
+pub(crate) fn while_blocked_for<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
+    let reason = &NoSuspending("inside a call that blocks its worker");
+    stack::forbidding(reason, || announce_block(wait, block))
+}
+
+fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
     struct Announced<'a>(&'a Runner, Option<Wait>);
 
     impl Drop for Announced<'_> {
@@ -253,7 +258,7 @@ fn announce_block<R>(block: impl FnOnce() -> R) -> R {
         let _announced = Announced(runner, vitals.wait());
         let wait = match panicking() || runner.is_cancelling.get() {
             true => Wait::CleanUp,
-            false => Wait::InPlace,
+            false => wait,
         };
         vitals.set_wait(Some(wait));
         if let Role::Serial(thread) = role {

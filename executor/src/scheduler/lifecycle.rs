@@ -15,8 +15,8 @@ use std::io;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::Scheduler;
 use super::runner::Runner;
+use super::{Scheduler, WorkerShared};
 use crate::job::{Job, JobRef};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -36,8 +36,8 @@ struct State {
     stage: Stage,
     /// Runners that may still be resuming jobs.
     polling: usize,
-    /// Runners that may be resuming or cancelling jobs. A scan beside one could pass a heap just
-    /// before a child appears in it, and reach the parent's just after the parent has ended.
+    /// Threads that may be resuming, aborting or cancelling jobs. A scan beside one could pass a heap
+    /// just before a child appears in it, and reach the parent's just after the parent has ended.
     working: usize,
     is_awaited: bool,
 }
@@ -48,6 +48,17 @@ pub(crate) enum Stage {
     Polling,
     Cancelling,
     Drained,
+}
+
+/// What was left of a shutdown at one instant.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Remainder {
+    /// How many threads were working. No other could take a job, or queue one for another.
+    pub(crate) working: usize,
+    /// For each worker, whether it had a job in its queues.
+    pub(crate) has_job: Vec<bool>,
+    /// Whether a job was queued that need not wait for one particular worker.
+    pub(crate) has_movable_job: bool,
 }
 
 impl Lifecycle {
@@ -209,9 +220,11 @@ impl Scheduler {
             state = lifecycle.changed.wait(state, Some(left));
         }
         state.stage = Stage::Cancelling;
+        state.working += 1;
         drop(state);
         lifecycle.changed.notify_all();
         self.abort_all();
+        lifecycle.state.lock().working -= 1;
     }
 
     fn abort_all(&self) {
@@ -290,6 +303,19 @@ impl Scheduler {
     /// For a thread that is no worker, after the drain.
     pub(crate) fn stop_pools(&self) {
         self.reactors.stop_pools();
+    }
+
+    /// `None` until jobs are being cancelled.
+    pub(crate) fn remainder(&self) -> Option<Remainder> {
+        let (state, workers) = (self.lifecycle.state.lock(), &self.workers);
+        let has_job = |it: &Arc<WorkerShared>| it.queue_depth() + it.background_queue_depth() > 0;
+        let has_movable_job =
+            |it: &Arc<WorkerShared>| it.has_movable_work() || it.inbox.backlog.len() > 0;
+        (state.stage != Stage::Polling).then(|| Remainder {
+            working: state.working,
+            has_job: workers.iter().map(has_job).collect(),
+            has_movable_job: self.shared.len() > 0 || workers.iter().any(has_movable_job),
+        })
     }
 
     /// Stops tokio before the drain, on threads from `spawn`, so that waits on its drivers fail.

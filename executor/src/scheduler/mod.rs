@@ -52,7 +52,7 @@ pub(crate) use clock::{Clock, CountingClock, SystemClock};
 pub(crate) use fork::{Forker, Opening, Stealable};
 #[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use lend::LentRole;
-pub(crate) use lifecycle::Stage;
+pub(crate) use lifecycle::{Remainder, Stage};
 #[allow(unused_imports, reason = "only some features suspend")]
 pub(crate) use parallel::Theft;
 pub(crate) use parallel::{Branch, CurrentStrand, Lineage, Suspender, in_turn, join_on_new_strand};

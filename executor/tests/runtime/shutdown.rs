@@ -281,3 +281,38 @@ fn a_destructor_may_wait_in_place_on_a_timer() {
         }
     });
 }
+
+#[test]
+fn a_wait_in_place_fails_only_after_every_destructor_has_had_its_timer() {
+    /// The shutdown takes a while to find so many, and meanwhile the workers look as if done.
+    const IDLE_TASKS: usize = 100_000;
+
+    let ended = in_children(&[1, 2], |&workers| {
+        let (runtime, polled, (events, event)) = (runtime(workers), Drops::new(), mpsc::channel());
+        for _ in 0..IDLE_TASKS {
+            let token = polled.token();
+            runtime.spawn(async move {
+                drop(token);
+                pending::<()>().await;
+            });
+        }
+        let theirs = events.clone();
+        runtime.spawn(holding(OnDrop(move || {
+            block_in_place(|| Handle::current().block_on(tokio::time::sleep(millis(5))));
+            theirs.send("slept").unwrap();
+        })));
+        eventually(|| polled.count() == IDLE_TASKS);
+        runtime.spawn(async move {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            block_in_place(|| {
+                events.send("waits").unwrap();
+                Handle::current().block_on(listener.accept()).unwrap_err();
+                events.send("failed").unwrap();
+            });
+        });
+        assert_eq!(event.recv_timeout(DEADLINE), Ok("waits"));
+        drop(runtime);
+        assert_eq!(Vec::from_iter(event.try_iter()), ["slept", "failed"]);
+    });
+    assert!(ended.iter().all(Ended::returned), "{ended:#?}");
+}

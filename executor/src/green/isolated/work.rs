@@ -21,7 +21,7 @@ use crate::green::turn::Label;
 use crate::green::{cancel, overflow};
 use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work};
 use crate::runtime::{self, Handle};
-use crate::scheduler::{LentRole, current};
+use crate::scheduler::{LentRole, Wait, current};
 use crate::sync::UnsafeCell;
 use crate::tls::Barrier;
 
@@ -143,7 +143,9 @@ where
         };
         let wait = || self.donor.wait_until_parked();
         match self.progress.get() {
-            Progress::Unwinding => (watches.unwinding).keep(waker, || current::while_blocked(wait)),
+            Progress::Unwinding => {
+                (watches.unwinding).keep(waker, || current::while_blocked_for(Wait::CleanUp, wait))
+            }
             _ => watches.running.keep(waker, wait),
         }
     }

@@ -14,9 +14,17 @@ const IN_PLACE: Thread = stalled(Cause::Announced(Wait::InPlace), 0);
 const IN_PLACE_LONG: Thread = stalled(Cause::Announced(Wait::InPlace), 1000);
 const CLEANING_UP: Thread = stalled(Cause::Announced(Wait::CleanUp), 5000);
 const PARALLEL: Thread = stalled(Cause::Parallel, 0);
+const ASLEEP_AFTER_PARALLEL: Thread = Thread {
+    phase: Phase::Asleep,
+    ..stalled(Cause::Parallel, 5000)
+};
 const IN_TOKIO_TASK: Thread = Thread {
     phase: Phase::Reactor,
     ..BLOCKED
+};
+const LONG_IN_TOKIO_TASK: Thread = Thread {
+    phase: Phase::Reactor,
+    ..BLOCKED_LONG
 };
 
 const fn in_jobs(condition: Condition) -> Thread {
@@ -94,9 +102,23 @@ impl Observations {
         self
     }
 
+    /// The samples agree with the remainder.
     fn shutting_down(mut self, millis: u64, is_awaited: bool) -> Self {
-        let age = Duration::from_millis(millis);
-        self.shutdown = Some(Shutdown { age, is_awaited });
+        let remainder = Remainder {
+            working: self.threads().filter(|it| it.phase == Phase::Jobs).count(),
+            has_job: vec![false; self.workers.len()],
+            has_movable_job: self.work_waits,
+        };
+        self.shutdown = Some(Shutdown {
+            age: Duration::from_millis(millis),
+            is_awaited,
+            remainder,
+        });
+        self
+    }
+
+    fn but(mut self, change: impl FnOnce(&mut Remainder)) -> Self {
+        change(&mut self.shutdown.as_mut().unwrap().remainder);
         self
     }
 }
@@ -200,6 +222,17 @@ fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
         (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(1000, true), true),
         (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(999, true), false),
         (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(1000, true), true),
+        // What the samples do not show.
+        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.working = 2), false),
+        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.has_job[1] = true), false),
+        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.has_job[0] = true), true),
+        (workers([IN_PLACE, ASLEEP]).dismissed(24, IN_PLACE).shutting_down(0, true), false),
+        // Nothing is stuck, or not all that works.
+        (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(0, true), false),
+        (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(10_000, true), false),
+        (workers([ASLEEP]).first_covered_by(IN_TOKIO_TASK).no_work().shutting_down(0, true), false),
+        (workers([ASLEEP]).first_covered_by(LONG_IN_TOKIO_TASK).no_work().shutting_down(1000, true), true),
+        (workers([CLEANING_UP]).first_covered_by(LONG_IN_TOKIO_TASK).no_work().shutting_down(1000, true), false),
         // The wait was not announced.
         (workers([BLOCKED_LONG]).no_work().shutting_down(999, true), false),
         (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
