@@ -297,6 +297,7 @@ fn has_pool() -> bool {
 }
 
 #[test]
+#[cfg(feature = "test-util")]
 fn work_that_has_paused_its_reactors_clock_stays_with_it() {
     runtime(2).block_on(async {
         tokio::time::pause();

@@ -29,7 +29,7 @@ fn every_result_arrives_when_the_queues_overflow() {
         }
         sum
     });
-    assert_eq!(sum, (0..20_000).sum());
+    assert_eq!(sum, (0..20_000).sum::<u64>());
 }
 
 #[test]
