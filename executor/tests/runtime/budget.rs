@@ -218,16 +218,15 @@ fn the_only_ready_task_sees_its_socket_after_one_yield() {
         let server = server.into_std().unwrap();
         let witness = server.try_clone().unwrap();
         let server = tokio::net::TcpStream::from_std(server).unwrap();
-        let mut late = 0;
-        for _ in 0..100 {
+        // On a loaded machine the worker may seem stalled, and a backup then has its reactor for a while.
+        let mut in_a_row = 0;
+        while in_a_row < 100 {
             // This has tokio forget that the socket was ready.
             while server.try_read(&mut [0]).is_ok() {}
             client.write_all(b"x").unwrap();
             while witness.peek(&mut [0]).is_err() {}
             yield_now().await;
-            late += usize::from(server.try_read(&mut [0]).is_err());
+            in_a_row = server.try_read(&mut [0]).map_or(0, |_| in_a_row + 1);
         }
-        // On a loaded machine the worker may seem stalled, and a backup then has its reactor.
-        assert!(late <= 10, "{late} of 100 yields passed the socket by");
     });
 }

@@ -77,12 +77,12 @@ impl AsSerial<'_> {
     /// Lets the others go on beside the holder, if it is still in `step`. Returns whether it was,
     /// and then the job that it polls, if any.
     pub(crate) fn overtake(self, step: u64) -> Option<Option<JobRef>> {
-        let holder = self.edit(|state| {
-            let holder = state.holder.filter(|_| state.steps == step)?;
-            state.overtake(self);
-            Some(state.members[holder].shared.clone())
-        })?;
-        Some(self.scheduler.heaps.find(&holder.vitals.polled))
+        let holder = |state: &super::State| state.holder.filter(|_| state.steps == step);
+        let runner = self.edit(|state| Some(state.members[holder(state)?].shared.clone()))?;
+        // First, for the poll may return as soon as the others go on.
+        let job = self.scheduler.heaps.find(&runner.vitals.polled);
+        self.edit(|state| holder(state).map(|_| state.overtake(self)))?;
+        Some(job)
     }
 
     /// Whether any poll blocks while the others go on. A failed run may then never end.
