@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::fixture::{Server, builder, fetch, hello, listen, run};
 use crate::gate::Gate;
 use crate::outside::{Connection, Host};
+use crate::support::eventually;
 
 /// More than the system's buffers take, so that the server has to wait to write.
 const LARGE: usize = 16 << 20;
@@ -75,6 +76,22 @@ fn block(handles: &[Handle], gate: &Gate) -> Vec<JoinHandle<()>> {
         task
     };
     handles.iter().enumerate().map(block_one).collect()
+}
+
+/// Returns once the runtime has noticed. Until then a worker may run tasks, if a backup is what blocks.
+fn block_reactors(runtime: &Runtime, gate: &Gate) {
+    let reactors = tokio_of_each_worker(runtime);
+    let stalls = || {
+        runtime
+            .metrics()
+            .workers()
+            .iter()
+            .map(|it| it.stalls)
+            .sum::<u64>()
+    };
+    let expected = stalls() + reactors.len() as u64;
+    block(&reactors, gate);
+    eventually(|| stalls() >= expected);
 }
 
 /// Builds a runtime, and notes the multi-threaded tokio of each thread that starts in one.
@@ -171,9 +188,29 @@ fn tasks_see_the_pool_for_a_blocked_reactor_unless_it_is_the_only_one_and_serves
     ] {
         let (runtime, gate) = (builder(workers, false).build().unwrap(), Gate::default());
         let _opener = gate.opener();
-        block(&tokio_of_each_worker(&runtime), &gate);
+        block_reactors(&runtime, &gate);
         let seen = runtime.spawn(async { Handle::current().runtime_flavor() });
         assert_eq!(runtime.block_on(seen).unwrap(), flavor);
+    }
+}
+
+#[test]
+fn the_next_poll_sees_the_pool_once_a_server_has_left_a_blocked_reactor() {
+    // A runner does its housekeeping every so many polls, and that must not matter.
+    for earlier_polls in 0..12 {
+        let (runtime, gate) = (builder(1, false).build().unwrap(), Gate::default());
+        let (_opener, (listener, _)) = (gate.opener(), runtime.block_on(listen()));
+        block_reactors(&runtime, &gate);
+        let seen = runtime.spawn(async move {
+            for _ in 0..earlier_polls {
+                dunlin::task::yield_now().await;
+            }
+            let mut server = Server::Dunlin.serve(listener, hello());
+            assert!(futures_util::poll!(&mut server).is_pending());
+            dunlin::task::yield_now().await;
+            Handle::current().runtime_flavor()
+        });
+        assert_eq!(runtime.block_on(seen).unwrap(), RuntimeFlavor::MultiThread);
     }
 }
 

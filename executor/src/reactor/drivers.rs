@@ -87,7 +87,7 @@ impl Reactor {
 
     /// For whoever finds the thread that drives this reactor stalled. Returns whether a hold begins.
     /// The caller must then end the drive through its signal, for the hold lasts until a drive ends.
-    pub(crate) fn note_stall(&self) -> bool {
+    pub(super) fn note_stall(&self) -> bool {
         let begins = !self.hold.is_on() && self.handle.metrics().num_alive_tasks() > 0;
         if begins {
             self.hold.begin();

@@ -122,7 +122,17 @@ impl Reactors {
     /// The refuge, started if need be.
     #[allow(dead_code, reason = "only some features move sockets")]
     pub(crate) fn start_refuge(&self) -> Option<&Handle> {
+        self.spawners.begin_choosing();
         self.refuge.as_ref()?.started()
+    }
+
+    /// See [`Reactor::note_stall`].
+    pub(crate) fn note_stall(&self, worker: usize) -> bool {
+        let begins = self.of(worker).is_some_and(Reactor::note_stall);
+        if begins && self.watched(worker).is_some() {
+            self.spawners.begin_choosing();
+        }
+        begins
     }
 
     /// The runtime that work on `worker` sees, unless it has been seen to call `tokio::spawn`.
@@ -149,10 +159,9 @@ impl Reactors {
         is_shutdown: bool,
         mut step: impl FnMut(&Chooser<'_>) -> ControlFlow<B>,
     ) -> B {
-        let substitute = self.substitute(worker);
         let mut steps = || {
             let whole = budget::Snapshot::take().expect("a new poll has a budget");
-            let chooser = Chooser::new(self, worker, substitute.is_some());
+            let chooser = Chooser::new(self, worker);
             loop {
                 if let ControlFlow::Break(reason) = step(&chooser) {
                     return reason;
@@ -166,7 +175,7 @@ impl Reactors {
             true => budget::unlimited(&mut *steps),
             false => steps(),
         };
-        match substitute.or(self.usual(worker)) {
+        match self.usual(worker) {
             Some(handle) => handle.block_on(async { steps() }),
             None => steps(),
         }
@@ -250,12 +259,12 @@ impl Reactors {
         self.pool()?.started()
     }
 
-    /// The pool, while the reactor of `worker` is held and would not serve new timers and sockets.
+    /// Whether the pool takes new timers and sockets, because the reactor of `worker` is held.
     /// A lone worker keeps its one clock, unless a server has taken refuge.
-    fn substitute(&self, worker: usize) -> Option<&Handle> {
-        self.of(worker).filter(|reactor| reactor.hold.is_on())?;
-        let has_server = self.refuge.as_ref()?.handle().is_some();
-        (has_server || self.watched(worker).is_some()).then(|| self.start_pool())?
+    fn pool_stands_in(&self, worker: usize) -> bool {
+        let has_server = || self.refuge.as_ref().and_then(Pool::handle).is_some();
+        self.of(worker).is_some_and(|reactor| reactor.hold.is_on())
+            && (self.watched(worker).is_some() || has_server())
     }
 
     fn descriptors(&self) -> Option<&Descriptors> {

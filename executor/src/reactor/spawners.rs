@@ -1,11 +1,11 @@
-//! Gives the pool to work that has been seen to call `tokio::spawn`.
+//! Gives the pool to work that has been seen to call `tokio::spawn`, and to all on a held reactor.
 //!
 //! Work is known by the line that spawned it. So when one of many like tasks is seen, say one for
 //! each connection, the rest follow.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::Location;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 
@@ -27,6 +27,17 @@ pub(super) struct Spawners {
     lines: Mutex<Vec<usize>>,
     /// Their number, which tells a thread that its copy is old.
     count: AtomicUsize,
+    /// Whether any poll may need the pool. Until then, this is all that a poll reads.
+    is_choosing: AtomicBool,
+}
+
+impl Spawners {
+    pub(super) fn begin_choosing(&self) {
+        // Every poll reads this line of memory, so it is not written in vain.
+        if !self.is_choosing.load(Relaxed) {
+            self.is_choosing.store(true, Relaxed);
+        }
+    }
 }
 
 impl Reactors {
@@ -38,6 +49,7 @@ impl Reactors {
             self.spawners.count.store(lines.len(), Relaxed);
         }
         drop(lines);
+        self.spawners.begin_choosing();
         self.start_pool();
     }
 
@@ -120,10 +132,9 @@ impl Reactors {
 /// Chooses between a worker's reactor and the pool for each poll on one thread.
 pub(crate) struct Chooser<'a> {
     reactors: &'a Reactors,
-    /// `None` if there is no choice.
+    /// `None` if calls of `tokio::spawn` on it are not watched.
     reactor: Option<&'a Reactor>,
-    /// The worker, if there is a choice and its reactor is current between polls.
-    current_reactor: Option<usize>,
+    worker: usize,
     mark: Cell<Mark>,
     visits_ended: Cell<usize>,
     /// A copy, so that a poll takes no lock.
@@ -133,12 +144,12 @@ pub(crate) struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    pub(crate) fn new(reactors: &'a Reactors, worker: usize, is_substituted: bool) -> Self {
+    pub(crate) fn new(reactors: &'a Reactors, worker: usize) -> Self {
         let reactor = reactors.watched(worker);
         Self {
             reactors,
             reactor,
-            current_reactor: (reactor.is_some() && !is_substituted).then_some(worker),
+            worker,
             visits_ended: Cell::new(reactor.map_or(0, |it| it.census.visits_ended())),
             mark: Cell::new(reactor.map(|it| it.census.mark()).unwrap_or_default()),
             lines: RefCell::default(),
@@ -148,22 +159,25 @@ impl<'a> Chooser<'a> {
 
     #[inline(always)]
     pub(crate) fn before_poll(&self, line: impl FnOnce() -> Line) {
-        let count = self.reactors.spawners.count.load(Relaxed);
-        if count != 0 {
-            self.choose(line(), count);
+        if self.reactors.spawners.is_choosing.load(Relaxed) {
+            self.choose(line());
         }
     }
 
     #[inline(never)]
-    fn choose(&self, line: Line, count: usize) {
+    fn choose(&self, line: Line) {
         let (mut lines, mut pool) = (self.lines.borrow_mut(), self.pool.borrow_mut());
-        if lines.len() != count {
+        if lines.len() != self.reactors.spawners.count.load(Relaxed) {
             lines.clone_from(&self.reactors.spawners.lines.lock());
         }
-        match (lines.binary_search(&key(line)), &*pool) {
-            (Ok(_), None) => *pool = self.reactors.start_pool().map(Entered::new),
+        let is_spawner = lines.binary_search(&key(line)).is_ok();
+        match (
+            is_spawner || self.reactors.pool_stands_in(self.worker),
+            &*pool,
+        ) {
+            (true, None) => *pool = self.reactors.start_pool().map(Entered::new),
             // It panics if a pinned task has kept a guard of its own on top.
-            (Err(_), Some(_)) => ignore_panic(|| *pool = None),
+            (false, Some(_)) => ignore_panic(|| *pool = None),
             _ => {}
         }
     }
@@ -177,9 +191,9 @@ impl<'a> Chooser<'a> {
         line: Line,
         turn: Turn,
     ) -> Option<Rotation> {
-        let worker = (self.current_reactor).filter(|_| self.pool.borrow().is_none())?;
+        self.reactor.filter(|_| self.pool.borrow().is_none())?;
         let depth = (*depth.get_or_init(Depth::current))?;
-        Some(Rotation::new(self.reactors, worker, depth, line, turn))
+        Some(Rotation::new(self.reactors, self.worker, depth, line, turn))
     }
 
     /// A reactor's tasks do not run during a poll, so any new one is that poll's, or a visitor's.

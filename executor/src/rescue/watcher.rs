@@ -69,7 +69,7 @@ impl Watcher {
             runner.signal.notify();
         }
         if let Some(owner) = driven.filter(|_| condition.stall().is_some())
-            && (scheduler.reactors.of(owner)).is_some_and(|it| it.note_stall())
+            && scheduler.reactors.note_stall(owner)
         {
             // A thief's drive may have ended by now, and then the owner's must end the hold.
             scheduler.workers[owner].runner.signal.notify();

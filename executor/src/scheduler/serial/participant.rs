@@ -70,7 +70,7 @@ impl Participant {
         poll_main: &mut dyn FnMut() -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let (runner, mut after) = (&self.runner, None);
-        let tokio = Chooser::new(&runner.scheduler.reactors, 0, false);
+        let tokio = Chooser::new(&runner.scheduler.reactors, 0);
         let whole = budget::Snapshot::take();
         Role::Serial(self).during(|| {
             runner.wake_up(Phase::Jobs);
