@@ -171,10 +171,8 @@ impl<'a> Chooser<'a> {
             lines.clone_from(&self.reactors.spawners.lines.lock());
         }
         let is_spawner = lines.binary_search(&key(line)).is_ok();
-        match (
-            is_spawner || self.reactors.pool_stands_in(self.worker),
-            &*pool,
-        ) {
+        let needs_pool = is_spawner || self.reactors.pool_stands_in(self.worker);
+        match (needs_pool, &*pool) {
             (true, None) => *pool = self.reactors.start_pool().map(Entered::new),
             // It panics if a pinned task has kept a guard of its own on top.
             (false, Some(_)) => ignore_panic(|| *pool = None),

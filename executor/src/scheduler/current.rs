@@ -235,7 +235,7 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
     while_blocked_for(Wait::InPlace, block)
 }
 
-/// As `while_blocked`. On a thread that unwinds or cancels, every wait is for a clean-up.
+/// As `while_blocked`, and announces `wait`. On a thread that unwinds or cancels, any is a clean-up.
 pub(crate) fn while_blocked_for<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside a call that blocks its worker");
     stack::forbidding(reason, || announce_block(wait, block))

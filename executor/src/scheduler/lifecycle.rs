@@ -51,9 +51,9 @@ pub(crate) enum Stage {
 }
 
 /// What was left of a shutdown at one instant.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Remainder {
-    /// How many threads were working. No other could take a job, or queue one for another.
+    /// How many threads were working. No other runner could take a job, or queue one.
     pub(crate) working: usize,
     /// For each worker, whether it had a job in its queues.
     pub(crate) has_job: Vec<bool>,
