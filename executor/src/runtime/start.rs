@@ -244,6 +244,10 @@ impl Handle {
                 call_in_context(&shared.settings.on_thread_start);
                 let afterwards = body();
                 call_in_context(&shared.settings.on_thread_stop);
+                // Backups and donors come and go, and an unjoined thread keeps its stack.
+                if !scheduler.is_closed() {
+                    scheduler.threads.reap();
+                }
                 afterwards
             })
         };

@@ -15,6 +15,7 @@ pub(crate) struct Threads {
 struct State {
     started: u64,
     running: Vec<(u64, thread::JoinHandle<()>)>,
+    /// None is detached, for it may still be in a thread-local's destructor.
     exiting: Vec<thread::JoinHandle<()>>,
 }
 
@@ -39,8 +40,6 @@ impl Threads {
             .name(name.to_owned())
             .stack_size(stack_size);
         let mut state = self.state.lock();
-        // Threads come and go, and an unjoined thread keeps its stack. This detaches them.
-        state.exiting.clear();
         state.started += 1;
         let (threads, number) = (self.clone(), state.started);
         let spawned = builder.spawn(move || {
@@ -53,7 +52,6 @@ impl Threads {
     }
 
     /// Waits for the threads that are exiting, and so frees their stacks. For one that is running.
-    #[allow(dead_code, reason = "only some features start many threads")]
     pub(crate) fn reap(&self) {
         let exiting = std::mem::take(&mut self.state.lock().exiting);
         exiting.into_iter().for_each(|thread| _ = thread.join());

@@ -61,14 +61,11 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
         spare_stack: Mutex::new(None),
         runtime: runtime.id(),
     });
-    let (membership, theirs, handle) = (pool.admit(&donor), donor.clone(), runtime.clone());
+    let (membership, theirs) = (pool.admit(&donor), donor.clone());
     runtime.spawn_thread_with_stack(None, STACK_SIZE, move || {
         let _room = room;
         let parting = theirs.serve();
         drop(membership);
-        if !handle.scheduler().is_closed() {
-            handle.scheduler().threads.reap();
-        }
         match parting {
             Parting::Retired => Afterwards::Exit,
             Parting::Abandoned => Afterwards::Linger,

@@ -107,6 +107,31 @@ fn a_shutdown_unwinds_stacks_and_destroys_thread_locals() {
 }
 
 #[test]
+fn a_shutdown_waits_for_a_donors_destructors_though_a_backup_starts_meanwhile() {
+    thread_local!(static KEPT: RefCell<Option<Box<dyn Send>>> = const { RefCell::new(None) });
+
+    isolated(|| {
+        let (runtime, drops, (exits, exit)) = (runtime(1), Drops::new(), mpsc::channel());
+        let token = drops.token();
+        let slow = OnDrop(move || {
+            exits.send(()).unwrap();
+            std::thread::sleep(Duration::from_millis(300));
+        });
+        run(&runtime, || KEPT.set(Some(Box::new((slow, token)))));
+        let needs_backup = OnDrop(move || {
+            exit.recv_timeout(DEADLINE).unwrap();
+            dunlin::task::block_in_place(|| std::thread::sleep(Duration::from_millis(20)));
+        });
+        runtime.spawn(async move {
+            let _held = needs_backup;
+            std::future::pending::<()>().await;
+        });
+        drop(runtime);
+        assert_eq!(drops.count(), 1);
+    });
+}
+
+#[test]
 fn a_shutdown_frees_those_that_wait_for_a_suspended_ones_lock() {
     isolated(|| {
         let (runtime, drops, lock) = (runtime(1), Drops::new(), Arc::new(Mutex::new(())));

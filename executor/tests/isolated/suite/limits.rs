@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 
 use dunlin::green;
-use dunlin::runtime::Runtime;
+use dunlin::runtime::{Builder, Runtime};
 
 use super::{builder, run, wait_for_ever};
 use crate::support::limits::{set_limit, status_bytes};
@@ -76,7 +76,10 @@ fn at_the_limit_on_address_space_a_spawn_fails_and_later_works() {
         return;
     }
     isolated(|| {
-        let runtime = runtime(2);
+        // A loaded machine brings backups, whose stacks must fit in what a refused spawn leaves.
+        let mut small = Builder::new();
+        small.worker_threads(2).thread_stack_size(256 << 10);
+        let runtime = small.build().unwrap();
         run(&runtime, || ());
         set_limit(
             libc::RLIMIT_AS as _,
