@@ -212,15 +212,16 @@ impl<F, T> Fiber<F, T> {
         matches!(self.stage, Stage::Started(_))
     }
 
-    /// The stack of an isolated fiber that has ended.
+    /// The stack of an isolated fiber that has ended, or that now never starts.
     #[inline]
-    pub(super) fn take_spent_stack(&mut self) -> Option<Stack> {
-        if let Stage::Spent(_) = self.stage
-            && let Stage::Spent(stack) = mem::replace(&mut self.stage, Stage::Finished)
-        {
-            return Some(stack);
+    pub(super) fn take_idle_stack(&mut self) -> Option<Stack> {
+        match mem::replace(&mut self.stage, Stage::Finished) {
+            Stage::Spent(stack) | Stage::Unstarted(_, stack) => Some(stack),
+            other => {
+                self.stage = other;
+                None
+            }
         }
-        None
     }
 }
 

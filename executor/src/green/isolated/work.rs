@@ -300,7 +300,7 @@ impl<F, T> Drop for Isolated<F, T> {
         if mem::take(&mut guest.has_leaked_guard) {
             donor.dismiss();
         }
-        if let Some(stack) = guest.fiber.take_spent_stack() {
+        if let Some(stack) = guest.fiber.take_idle_stack() {
             donor.leave_stack(stack);
         }
     }

@@ -57,7 +57,11 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
+    /// For the heap. It is less than a thread leaves, so that donors which exist can still get stacks.
+    const SPARE_ADDRESS_SPACE: usize = 2 << 20;
+
     pub(super) fn new(len: usize) -> io::Result<Self> {
+        check_room(len + Self::SPARE_ADDRESS_SPACE)?;
         // SAFETY: the kernel chooses addresses that nothing else uses.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, FLAGS, -1, 0) };
         if start == libc::MAP_FAILED {
@@ -142,9 +146,7 @@ impl ThreadRoom {
         if PROTECTED_GUARDS.fetch_add(Self::GUARDS, Relaxed) >= *MOST_PROTECTED_GUARDS {
             return Err(exhausted(LIMIT, io::ErrorKind::OutOfMemory.into()));
         }
-        if is_address_space_limited() {
-            Mapping::new(Self::SPARE_ADDRESS_SPACE)?;
-        }
+        check_room(Self::SPARE_ADDRESS_SPACE)?;
         Ok(room)
     }
 }
@@ -155,20 +157,38 @@ impl Drop for ThreadRoom {
     }
 }
 
-fn is_address_space_limited() -> bool {
-    #[cfg(target_os = "openbsd")]
-    let resources = [libc::RLIMIT_DATA];
-    #[cfg(not(target_os = "openbsd"))]
-    let resources = [libc::RLIMIT_DATA, libc::RLIMIT_AS];
-    resources.into_iter().any(|resource| {
+/// Fails unless the process's limits let it map `len` more bytes.
+///
+/// It reads the process's size. A trial mapping would itself take that room for a moment.
+#[cfg(target_os = "linux")]
+fn check_room(len: usize) -> io::Result<()> {
+    let lacks_room = |(resource, statm_field)| {
         let mut limit = libc::rlimit {
             rlim_cur: 0,
             rlim_max: 0,
         };
         // SAFETY: the pointer is to a local.
         unsafe { libc::getrlimit(resource, &raw mut limit) };
+        let used = || {
+            let statm = fs::read_to_string("/proc/self/statm").ok()?;
+            let pages: usize = statm.split(' ').nth(statm_field)?.parse().ok()?;
+            Some(pages * whole_pages(1))
+        };
         limit.rlim_cur != libc::RLIM_INFINITY
-    })
+            && used().is_some_and(|used| (used + len) as libc::rlim_t > limit.rlim_cur)
+    };
+    match [(libc::RLIMIT_AS, 0), (libc::RLIMIT_DATA, 5)]
+        .into_iter()
+        .any(lacks_room)
+    {
+        true => Err(exhausted(MEMORY_LIMIT, io::ErrorKind::OutOfMemory.into())),
+        false => Ok(()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn check_room(_: usize) -> io::Result<()> {
+    Ok(())
 }
 
 /// Guards `pages` with marks in the page table, which split no mapping. Returns whether it could.
