@@ -128,6 +128,8 @@ fn connections_are_served_while_every_reactor_and_the_whole_pool_are_blocked() {
         }
         let workers = block(&tokio_of_each_worker(runtime), gate).len();
         if !tokio_pool {
+            // These come first: until a stall has been noticed, timers are still set on its reactor.
+            assert_serves_new_connections(address, "/", "hello");
             assert_serves_new_connections(address, "/nap", "rested");
             for blocked in workers..2 * workers {
                 Connection::open(address).get("/block");
