@@ -219,8 +219,10 @@ fn the_only_ready_task_sees_its_socket_after_one_yield() {
         let witness = server.try_clone().unwrap();
         let server = tokio::net::TcpStream::from_std(server).unwrap();
         // On a loaded machine the worker may seem stalled, and a backup then has its reactor for a while.
-        let mut in_a_row = 0;
+        let (mut in_a_row, start) = (0, std::time::Instant::now());
         while in_a_row < 100 {
+            let has_time = start.elapsed() < crate::support::DEADLINE / 2;
+            assert!(has_time, "yields keep passing the socket by");
             // This has tokio forget that the socket was ready.
             while server.try_read(&mut [0]).is_ok() {}
             client.write_all(b"x").unwrap();
