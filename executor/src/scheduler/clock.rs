@@ -61,12 +61,15 @@ impl Clock for CountingClock {
 
 /// The aim for the time between two readings.
 const READING_GAP: Duration = Duration::from_micros(40);
+const SHORT_STRIDE: u32 = 2;
 
 /// Counts steps, and says when to read the clock: after many short steps, or after one long one.
 pub(super) struct Pacer {
     left: Cell<u32>,
     stride: Cell<u32>,
     max_stride: u32,
+    /// The reading comes before the stride's end, so a short gap does not show that steps are short.
+    is_early: Cell<bool>,
     last_reading: Cell<Instant>,
 }
 
@@ -76,6 +79,7 @@ impl Pacer {
             left: Cell::new(max_stride),
             stride: Cell::new(max_stride),
             max_stride,
+            is_early: Cell::new(false),
             last_reading: Cell::new(now),
         }
     }
@@ -92,6 +96,7 @@ impl Pacer {
     pub(super) fn adjust(&self, now: Instant) {
         let (stride, gap) = (self.stride.get(), now - self.last_reading.get());
         let stride = match gap.as_nanos() / READING_GAP.as_nanos() {
+            0 if self.is_early.get() => stride,
             0 => (stride * 2).min(self.max_stride),
             excess => (u128::from(stride) / excess).max(1) as u32,
         };
@@ -102,6 +107,13 @@ impl Pacer {
         self.last_reading.set(now);
         self.stride.set(stride);
         self.left.set(stride);
+        self.is_early.set(false);
+    }
+
+    /// For steps that may be far longer than the last ones: the stride has to grow anew.
+    pub(super) fn shorten(&self) {
+        self.stride.set(SHORT_STRIDE);
+        self.expire_within(SHORT_STRIDE);
     }
 
     /// Does not count the time up to `now` as time spent on steps.
@@ -112,10 +124,14 @@ impl Pacer {
     /// Makes the next step ask for a reading.
     pub(super) fn expire(&self) {
         self.left.set(1);
+        self.is_early.set(true);
     }
 
     /// Makes one of the next `steps` ask for a reading.
     pub(super) fn expire_within(&self, steps: u32) {
-        self.left.set(self.left.get().min(steps));
+        if steps < self.left.get() {
+            self.left.set(steps);
+            self.is_early.set(true);
+        }
     }
 }

@@ -264,10 +264,8 @@ fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
         if let Role::Serial(thread) = role {
             return thread.while_blocked(wait, block);
         }
-        // Beside an idle runner only the reactor needs cover, and most waits end before the next tick.
-        if wait == Wait::CleanUp || !scheduler.sleepers.is_any_idle() {
-            scheduler.alarm.ring();
-        }
+        // An idle runner can take the jobs, but only a backup would wait in the reactor.
+        scheduler.alarm.ring();
         scheduler.relieve(runner.index, &runner.shared);
         Role::Blocked(runner).during(block)
     })

@@ -56,11 +56,6 @@ impl Sleepers {
         (SLEEPING..=SEARCHING / 2).contains(&self.counts.load(Relaxed))
     }
 
-    /// Whether somebody sleeps or searches, and so would take a job. It is only a hint.
-    pub(super) fn is_any_idle(&self) -> bool {
-        self.counts.load(Relaxed) != 0
-    }
-
     /// The producer's side: makes sure that a job which was just queued is found.
     #[inline]
     pub(super) fn notify(&self) {

@@ -10,9 +10,6 @@ use crate::reactor::{Chooser, Depth, Polling};
 
 /// About what it costs to wake another worker, and to move a task and its socket to that core.
 pub(super) const THEFT: Duration = Duration::from_micros(50);
-/// Several jobs that come this long after the last such batch are shared: what a worker has measured
-/// says little of jobs that it seldom sees, and so few thefts cost nothing.
-const SHARE_GAP: Duration = Duration::from_millis(1);
 /// Two long jobs that are woken further apart than this are taken not to compete.
 const RIVALRY: Duration = Duration::from_millis(100);
 /// How many batches pass, after a look at the reactor has found nothing, until the next such look.
@@ -30,7 +27,6 @@ pub(super) struct Events {
     expected: Cell<Duration>,
     /// When the ring's kept jobs will have waited for too long.
     kept_until: Cell<Option<Instant>>,
-    share_due: Cell<Instant>,
     last_long_job: Cell<Option<(Id, Instant)>>,
     /// How many more jobs of the batch may have their next poll timed too, if they yield.
     follow_ups: Cell<u32>,
@@ -40,14 +36,13 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             mean_poll: Cell::new(THEFT.subsec_nanos()),
             last_reading: Cell::new(None),
             depth: OnceCell::new(),
             expected: Cell::default(),
             kept_until: Cell::new(None),
-            share_due: Cell::new(now),
             last_long_job: Cell::new(None),
             follow_ups: Cell::new(0),
             has_looked: Cell::new(false),
@@ -103,13 +98,9 @@ impl Worker {
     }
 
     fn keep(&self, job: Job) -> Result<(), Job> {
-        let events = &self.events;
         if self.queue.ring.len() == 0 {
-            let now = self.runner.now();
-            if now >= events.share_due.replace(now + SHARE_GAP) {
-                return Err(job);
-            }
-            events.kept_until.set(Some(now + 2 * THEFT));
+            let until = self.runner.now() + 2 * THEFT;
+            self.events.kept_until.set(Some(until));
         }
         self.queue.ring.push_kept(job)
     }

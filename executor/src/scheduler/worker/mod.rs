@@ -63,7 +63,7 @@ impl Worker {
             allocator: runner.scheduler.new_allocator().into(),
             afterwards: Cell::new(Afterwards::Exit),
             queue: RunQueue::new(init.ring),
-            events: Events::new(runner.now()),
+            events: Events::new(),
             thief: Thief::default(),
             lookout: Lookout::new(runner.now()),
             maintenance: Maintenance::new(runner.now()),

@@ -57,6 +57,8 @@ impl Worker {
     /// For a worker whose own queues are empty.
     #[inline(never)]
     fn look_further(&self) -> ControlFlow<Pause, Job> {
+        // The last jobs say nothing of how long the next ones' polls will keep the reactor waiting.
+        self.maintenance.pacer.shorten();
         if let Some(theft) = self.steal_from_long_poll() {
             return theft;
         }

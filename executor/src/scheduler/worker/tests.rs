@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::panic::Location;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::{Origin, Task};
@@ -188,11 +188,37 @@ fn kept_events_are_freed_by_a_delay_by_other_work_and_by_the_monitor() {
 }
 
 #[test]
-fn events_that_come_seldom_are_not_kept() {
+fn events_that_come_seldom_are_kept_too() {
     let rig = Rig::with_short_events();
-    rig.pass(Duration::from_millis(2));
+    rig.pass(Duration::from_secs(1));
     rig.wake_by_events(2);
-    assert!(rig.has_free_job());
+    assert!(!rig.has_free_job());
+}
+
+#[test]
+fn long_polls_after_short_ones_and_a_pause_do_not_keep_the_reactor_waiting() {
+    let rig = Rig::with_short_events();
+    assert_eq!(rig.poll(0), Some(Pause::Park));
+    rig.spawn(0, 0..1);
+    let runner = &rig.workers[0].runner;
+    let is_overdue = [(); 20].map(|()| {
+        rig.pass(Duration::from_millis(1));
+        rig.poll(0);
+        runner.parker.is_reactor_due(runner.now())
+    });
+    assert_eq!(is_overdue[1..], [false; 19]);
+}
+
+#[test]
+fn a_worker_that_blocks_beside_an_idle_one_still_wakes_the_monitor() {
+    const FOR_EVER: Duration = Duration::from_secs(60);
+
+    let rig = Rig::new(2, false, 0);
+    (rig.scheduler).add_sleeper(&rig.scheduler.workers[1].runner, false, false);
+    Role::Worker(&rig.workers[0]).during(|| current::while_blocked(|| ()));
+    let start = Instant::now();
+    rig.scheduler.alarm.nap(FOR_EVER);
+    assert!(start.elapsed() < FOR_EVER);
 }
 
 #[test]
