@@ -11,6 +11,7 @@ mod green;
 pub mod harness;
 #[cfg(feature = "http")]
 mod http;
+mod latency;
 mod parallel;
 mod reactor;
 mod runtimes;
@@ -29,6 +30,7 @@ pub fn comparisons() -> Vec<Comparison> {
         burst::comparisons,
         reactor::comparisons,
         stalls::comparisons,
+        latency::comparisons,
         serial::comparisons,
         fork::comparisons,
         parallel::comparisons,

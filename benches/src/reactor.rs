@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-const MESSAGE: [u8; 64] = [7; 64];
+pub(crate) const MESSAGE: [u8; 64] = [7; 64];
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
     let echo_row = |name, title, connections, bar| {
@@ -114,7 +114,7 @@ async fn client(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 /// Echoes until the client hangs up.
-async fn serve(mut server: TcpStream) {
+pub(crate) async fn serve(mut server: TcpStream) {
     server.set_nodelay(true).expect("the socket is open");
     let mut buffer = [0; 1024];
     while let Ok(length @ 1..) = server.read(&mut buffer).await {

@@ -1,0 +1,109 @@
+//! How long a request waits for its answer while one other task keeps a worker.
+
+use crate::harness::{Comparison, Figure, Params};
+use crate::reactor::{MESSAGE, serve};
+use crate::runtimes::{Dunlin, Runtime, Tokio, wake_self};
+use crate::stalls::{compute, p99};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+
+const CONNECTIONS: usize = 8;
+const REQUESTS: usize = 1000;
+const GAP: Duration = Duration::from_micros(500);
+/// How long the other task keeps its worker, and how long it then rests.
+const BURST: Duration = Duration::from_millis(5);
+const POLL: Duration = Duration::from_micros(100);
+
+pub(crate) fn comparisons() -> Vec<Comparison> {
+    let row = |name, title| Comparison::new(name, title).figure(Figure::lower("p99 latency", "ns"));
+    vec![
+        row(
+            "latency/in-place",
+            "sparse echoes over 8 connections, beside a task that sleeps in `block_in_place` for 5 ms of every 10",
+        )
+        .probe("dunlin", |params| {
+            beside::<Dunlin>(params, block(dunlin::task::block_in_place))
+        })
+        .probe("tokio", |params| {
+            beside::<Tokio>(params, block(tokio::task::block_in_place))
+        }),
+        row(
+            "latency/yielding",
+            "the same, beside a task that computes, and yields every 100 µs",
+        )
+        .probe("dunlin", |params| beside::<Dunlin>(params, yield_for(Duration::MAX)))
+        .probe("tokio", |params| beside::<Tokio>(params, yield_for(Duration::MAX))),
+        row(
+            "latency/bursts",
+            "the same, if that task computes for 5 ms of every 10",
+        )
+        .probe("dunlin", |params| beside::<Dunlin>(params, yield_in_bursts()))
+        .probe("tokio", |params| beside::<Tokio>(params, yield_in_bursts())),
+    ]
+}
+
+async fn block(in_place: fn(fn())) {
+    loop {
+        sleep(BURST).await;
+        in_place(|| thread::sleep(BURST));
+    }
+}
+
+async fn yield_for(length: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < length {
+        compute(POLL);
+        wake_self().await;
+    }
+}
+
+async fn yield_in_bursts() {
+    loop {
+        sleep(BURST).await;
+        yield_for(BURST).await;
+    }
+}
+
+fn beside<R: Runtime>(
+    params: Params,
+    other: impl Future<Output = ()> + Send + 'static,
+) -> [f64; 1] {
+    // It runs until the process ends: tokio's shutdown would make the other task's timer panic.
+    let runtime = Box::leak(Box::new(R::start(params)));
+    let address = runtime.run(async {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr();
+        drop(R::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                drop(R::spawn(serve(stream)));
+            }
+        }));
+        drop(R::spawn(other));
+        address
+    });
+    p99(&address.and_then(round_trips).expect("the server answers"))
+}
+
+/// From a thread outside the runtime, and shortest first.
+fn round_trips(address: SocketAddr) -> io::Result<Vec<Duration>> {
+    let connect = |_| {
+        thread::sleep(GAP);
+        TcpStream::connect(address)
+    };
+    let clients: Vec<_> = (0..CONNECTIONS).map(connect).collect::<io::Result<_>>()?;
+    let (mut lengths, mut reply) = (Vec::new(), [0; MESSAGE.len()]);
+    for mut client in clients.iter().cycle().take(REQUESTS) {
+        thread::sleep(GAP);
+        let start = Instant::now();
+        client.write_all(&MESSAGE)?;
+        client.read_exact(&mut reply)?;
+        lengths.push(start.elapsed());
+        assert_eq!(reply, MESSAGE);
+    }
+    lengths.sort();
+    Ok(lengths)
+}
