@@ -197,8 +197,19 @@ fn events_that_come_seldom_are_kept_too() {
 
 #[test]
 fn long_polls_after_short_ones_and_a_pause_do_not_keep_the_reactor_waiting() {
-    let rig = Rig::with_short_events();
-    assert_eq!(rig.poll(0), Some(Pause::Park));
+    let rig = Rig::new(1, false, 0);
+    let mut short_polls = 0..200;
+    let future = poll_fn(move |cx| match short_polls.next() {
+        Some(_) => {
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }
+        None => Poll::Ready(()),
+    });
+    let origin = Origin::new(None, Location::caller());
+    rig.scheduler.spawn(Task { future }, origin);
+    while rig.poll(0) != Some(Pause::Park) {}
+
     rig.spawn(0, 0..1);
     let runner = &rig.workers[0].runner;
     let is_overdue = [(); 20].map(|()| {
