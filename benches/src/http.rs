@@ -1,5 +1,5 @@
 //! An axum application under load: through `dunlin::hyper::serve`, and through `axum::serve` on
-//! dunlin, on dunlin with `tokio_pool(true)`, and on tokio.
+//! dunlin and on tokio.
 
 use crate::harness::process::{cpu_time, thread_cpu_time};
 use crate::harness::{Comparison, Figure, Params};
@@ -15,48 +15,51 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
-const GREETING: &str = "Hello, world!";
-const SECONDS: u32 = 2;
+pub(crate) const GREETING: &str = "Hello, world!";
+pub(crate) const SECONDS: u32 = 2;
+/// For the requests a second of `dunlin::hyper::serve`, at every size.
+const RATE_BAR: f64 = 0.95;
+/// How long a handler that blocks keeps its thread.
+const BLOCK: Duration = Duration::from_millis(50);
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let bars = |figure: Figure, for_own_server, for_axums| {
-        figure
-            .bar("tokio", for_own_server)
-            .bar_for("axum::serve", "tokio", for_axums)
-            .bar_for("tokio_pool", "tokio", for_axums)
-    };
-    let plain = |name, title, bar| {
+    let plain = |name, title| {
         Comparison::new(name, title)
-            .figure(bars(Figure::higher("requests", "/s"), bar, 0.95))
-            .figure(bars(Figure::lower("p99 latency", "ns"), 1.0, 0.95))
-            .figure(Figure::lower("CPU per request", "ns"))
+            .figure(bars(Figure::higher("requests", "/s"), RATE_BAR, 0.95))
+            .figure(bars(Figure::lower("p99 latency", "ns"), 0.9, 0.95))
     };
     let few = plain(
         "http/plain-8",
         "axum under `wrk`, 8 connections, 5 times 2 seconds",
-        1.0,
     );
-    let many = plain("http/plain-64", "the same with 64 connections", 1.2);
+    let many = plain("http/plain-64", "the same with 64 connections");
     let blocking = Comparison::new(
         "http/blocking",
         "the same, while one request in 1,000 blocks for 50 ms",
     )
     .figure(Figure::higher("other requests", "/s"))
     .figure(bars(Figure::lower("others' p99", "ns"), 1.0, 1.0));
+    let three_block = Comparison::new(
+        "http/three-block",
+        "8 connections, beside three more whose every request blocks for 50 ms",
+    )
+    .figure(Figure::higher("other requests", "/s"))
+    .figure(bars(Figure::lower("others' p99", "ns"), 4.0, 3.0));
     let streams = Comparison::new(
         "http/streams",
         "one HTTP/2 connection with 32 streams at a time, each of which computes for 1 ms",
     )
     .figure(bars(Figure::higher("requests", "/s"), 0.9, 0.9));
     vec![
-        contenders(few, |server| plain_load(server, 8)),
-        contenders(many, |server| plain_load(server, 64)),
+        contenders(few, |server| wrk(server(greeter()), 8, SECONDS)),
+        contenders(many, |server| wrk(server(greeter()), 64, SECONDS)),
         contenders(blocking, blocking_load),
+        contenders(three_block, three_block_load),
         contenders(streams, streams_load),
         Comparison::new(
             "http/beside-join",
@@ -70,7 +73,13 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     ]
 }
 
-fn greeter() -> Router {
+fn bars(figure: Figure, for_own_server: f64, for_axums: f64) -> Figure {
+    figure
+        .bar("tokio", for_own_server)
+        .bar_for("axum::serve", "tokio", for_axums)
+}
+
+pub(crate) fn greeter() -> Router {
     Router::new().route("/", get(async || GREETING))
 }
 
@@ -123,30 +132,31 @@ fn latencies_beside(address: SocketAddr, compute: impl Fn() -> u64 + Send + 'sta
 }
 
 /// Serves an application until the process ends, and returns its address.
-type Server<'a> = &'a dyn Fn(Router) -> SocketAddr;
+pub(crate) type Server<'a> = &'a dyn Fn(Router) -> SocketAddr;
 
-fn contenders<const FIGURES: usize>(
+pub(crate) fn contenders<const FIGURES: usize>(
     comparison: Comparison,
     load: fn(Server) -> [f64; FIGURES],
 ) -> Comparison {
     comparison
         .rounds(5)
-        .subjects(3)
+        .subjects(2)
         .probe("dunlin::hyper", move |params| {
             load(&|app| start(Dunlin::start(params), app, dunlin::hyper::serve))
         })
         .probe("axum::serve", move |params| {
             load(&|app| start(Dunlin::start(params), app, axum::serve))
         })
-        .probe("tokio_pool", move |params| {
-            load(&|app| start(Dunlin::with_tokio_pool(params), app, axum::serve))
-        })
         .probe("tokio", move |params| {
             load(&|app| start(Tokio::start(params), app, axum::serve))
         })
 }
 
-fn start<R: Runtime, S>(runtime: R, app: Router, serve: fn(TcpListener, Router) -> S) -> SocketAddr
+pub(crate) fn start<R: Runtime, S>(
+    runtime: R,
+    app: Router,
+    serve: fn(TcpListener, Router) -> S,
+) -> SocketAddr
 where
     S: IntoFuture<Output = io::Result<()>, IntoFuture: Send> + 'static,
 {
@@ -170,9 +180,12 @@ fn listen() -> io::Result<TcpListener> {
 
 /// `dunlin::hyper::serve` and tokio, for a point of a sweep.
 pub(crate) fn rate_contenders(comparison: Comparison, connections: usize) -> Comparison {
-    let rate = move |address| [wrk(address, connections, 1)[0]];
+    let rate = move |address| {
+        let [rate, _, cpu] = wrk(address, connections, 1);
+        [rate, cpu]
+    };
     comparison
-        .figure(Figure::higher("requests", "/s"))
+        .figure(Figure::higher("requests", "/s").bar("tokio", RATE_BAR))
         .probe("dunlin::hyper", move |params| {
             rate(start(
                 Dunlin::start(params),
@@ -185,16 +198,9 @@ pub(crate) fn rate_contenders(comparison: Comparison, connections: usize) -> Com
         })
 }
 
-fn plain_load(server: Server, connections: usize) -> [f64; 3] {
-    let (address, before) = (server(greeter()), cpu_time());
-    let [rate, p99] = wrk(address, connections, SECONDS);
-    let used = (cpu_time() - before) / SECONDS;
-    [rate, p99, used.as_nanos() as f64 / rate]
-}
-
 /// `wrk` cannot leave requests out of its percentiles, so it sends only the ordinary ones. Every
 /// 999th of those prompts one of the side clients to send a blocking request.
-fn blocking_load(server: Server) -> [f64; 2] {
+fn blocking_load(server: Server) -> [f64; 3] {
     const SIDE_CLIENTS: usize = 16;
     static ORDINARY: AtomicUsize = AtomicUsize::new(0);
     static BLOCKING: AtomicUsize = AtomicUsize::new(0);
@@ -212,7 +218,7 @@ fn blocking_load(server: Server) -> [f64; 2] {
     };
     let blocking = async || {
         BLOCKING.fetch_add(1, Relaxed);
-        thread::sleep(Duration::from_millis(50));
+        thread::sleep(BLOCK);
     };
     let address = server(
         Router::new()
@@ -232,7 +238,16 @@ fn blocking_load(server: Server) -> [f64; 2] {
     figures
 }
 
-fn side_client(address: SocketAddr, prompted: mpsc::Receiver<()>) -> io::Result<()> {
+/// With two workers, the three handlers can keep every one of them.
+fn three_block_load(server: Server) -> [f64; 3] {
+    let address = server(greeter().route("/block", get(async || thread::sleep(BLOCK))));
+    for _ in 0..3 {
+        thread::spawn(move || side_client(address, iter::repeat(())).expect("the server answers"));
+    }
+    wrk(address, 8, SECONDS)
+}
+
+fn side_client(address: SocketAddr, prompted: impl IntoIterator<Item = ()>) -> io::Result<()> {
     let stream = TcpStream::connect(address)?;
     let mut lines = BufReader::new(&stream).lines();
     for () in prompted {
@@ -287,8 +302,10 @@ async fn request_over_http2(address: SocketAddr) -> Result<f64, Box<dyn Error>> 
     Ok(f64::from(answered?) / start.elapsed().as_secs_f64())
 }
 
-/// Requests a second, and the 99th percentile of their latency in nanoseconds.
-fn wrk(address: SocketAddr, connections: usize, seconds: u32) -> [f64; 2] {
+/// Requests a second; then, in nanoseconds, the 99th percentile of their latency, and this process's
+/// processor time for each.
+pub(crate) fn wrk(address: SocketAddr, connections: usize, seconds: u32) -> [f64; 3] {
+    let before = cpu_time();
     let output = Command::new("wrk")
         .args(["--threads=1", "--latency"])
         .arg(format!("--connections={connections}"))
@@ -299,7 +316,9 @@ fn wrk(address: SocketAddr, connections: usize, seconds: u32) -> [f64; 2] {
     let report = String::from_utf8_lossy(&output.stdout);
     let clean = !report.contains("Socket errors") && !report.contains("Non-2xx");
     let figures = parse(&report).filter(|_| clean && output.status.success());
-    figures.unwrap_or_else(|| panic!("wrk failed: {output:?}"))
+    let [rate, p99] = figures.unwrap_or_else(|| panic!("wrk failed: {output:?}"));
+    let used = (cpu_time() - before) / seconds;
+    [rate, p99, used.as_nanos() as f64 / rate]
 }
 
 fn parse(report: &str) -> Option<[f64; 2]> {

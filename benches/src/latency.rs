@@ -1,7 +1,8 @@
 //! How long a request waits for its answer while one other task keeps a worker.
 
+use crate::harness::process::cpu_time;
 use crate::harness::{Comparison, Figure, Params};
-use crate::reactor::{MESSAGE, serve};
+use crate::io::{MESSAGE, spawn_server};
 use crate::runtimes::{Dunlin, Runtime, Tokio, wake_self};
 use crate::stalls::{compute, p99};
 use std::io::{self, Read, Write};
@@ -19,28 +20,31 @@ const BURST: Duration = Duration::from_millis(5);
 const POLL: Duration = Duration::from_micros(100);
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let row = |name, title| Comparison::new(name, title).figure(Figure::lower("p99 latency", "ns"));
+    let figure = || Figure::lower("p99 latency", "ns");
     vec![
-        row(
+        Comparison::new(
             "latency/in-place",
             "sparse echoes over 8 connections, beside a task that sleeps in `block_in_place` for 5 ms of every 10",
         )
+        .figure(figure())
         .probe("dunlin", |params| {
             beside::<Dunlin>(params, block(dunlin::task::block_in_place))
         })
         .probe("tokio", |params| {
             beside::<Tokio>(params, block(tokio::task::block_in_place))
         }),
-        row(
+        Comparison::new(
             "latency/yielding",
             "the same, beside a task that computes, and yields every 100 µs",
         )
+        .figure(figure().bar("tokio", 0.7))
         .probe("dunlin", |params| beside::<Dunlin>(params, yield_for(Duration::MAX)))
         .probe("tokio", |params| beside::<Tokio>(params, yield_for(Duration::MAX))),
-        row(
+        Comparison::new(
             "latency/bursts",
             "the same, if that task computes for 5 ms of every 10",
         )
+        .figure(figure().bar("tokio", 0.5))
         .probe("dunlin", |params| beside::<Dunlin>(params, yield_in_bursts()))
         .probe("tokio", |params| beside::<Tokio>(params, yield_in_bursts())),
     ]
@@ -68,10 +72,11 @@ async fn yield_in_bursts() {
     }
 }
 
+/// The 99th percentile, and the processor time for each request, which includes that of `other`.
 fn beside<R: Runtime>(
     params: Params,
     other: impl Future<Output = ()> + Send + 'static,
-) -> [f64; 1] {
+) -> [f64; 2] {
     // It runs until the process ends: tokio's shutdown would make the other task's timer panic.
     let runtime = Box::leak(Box::new(R::start(params)));
     let address = runtime.run(async {
@@ -79,13 +84,18 @@ fn beside<R: Runtime>(
         let address = listener.local_addr();
         drop(R::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                drop(R::spawn(serve(stream)));
+                spawn_server::<R>(stream);
             }
         }));
         drop(R::spawn(other));
         address
     });
-    p99(&address.and_then(round_trips).expect("the server answers"))
+    let before = cpu_time();
+    let [p99] = p99(&address.and_then(round_trips).expect("the server answers"));
+    [
+        p99,
+        (cpu_time() - before).as_nanos() as f64 / REQUESTS as f64,
+    ]
 }
 
 /// From a thread outside the runtime, and shortest first.

@@ -11,9 +11,11 @@ mod green;
 pub mod harness;
 #[cfg(feature = "http")]
 mod http;
+mod io;
 mod latency;
+#[cfg(feature = "http")]
+mod libraries;
 mod parallel;
-mod reactor;
 mod runtimes;
 mod scheduler;
 mod serial;
@@ -28,7 +30,7 @@ pub fn comparisons() -> Vec<Comparison> {
     let areas: &[fn() -> Vec<Comparison>] = &[
         scheduler::comparisons,
         burst::comparisons,
-        reactor::comparisons,
+        io::comparisons,
         stalls::comparisons,
         latency::comparisons,
         serial::comparisons,
@@ -40,6 +42,8 @@ pub fn comparisons() -> Vec<Comparison> {
         thread_local::comparisons,
         #[cfg(feature = "http")]
         http::comparisons,
+        #[cfg(feature = "http")]
+        libraries::comparisons,
         sweeps::comparisons,
     ];
     areas.iter().flat_map(|area| area()).collect()

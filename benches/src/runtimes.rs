@@ -58,17 +58,6 @@ pub(crate) trait Runtime: Sized + 'static {
 
 pub(crate) struct Dunlin(pub(crate) dunlin::runtime::Runtime);
 
-#[cfg(feature = "http")]
-impl Dunlin {
-    pub(crate) fn with_tokio_pool(params: Params) -> Self {
-        let runtime = dunlin::runtime::Builder::new()
-            .worker_threads(params.workers)
-            .tokio_pool(true)
-            .build();
-        Self(runtime.expect("dunlin starts"))
-    }
-}
-
 impl Runtime for Dunlin {
     type Task<T: Send + 'static> = dunlin::task::JoinHandle<T>;
 

@@ -1,14 +1,17 @@
 //! Runtimes that run one poll at a time, and dunlin's tasks on plain tokio.
 
 use crate::harness::{Comparison, Figure, Params, Workload};
-use crate::runtimes::{Dunlin, Runtime, Tokio};
+use crate::runtimes::{Dunlin, Runtime, Tokio, wake_self};
 use crate::scheduler::{ping_pong, spawn, yields};
 use dunlin::task::{JoinError, JoinHandle, yield_now};
+use std::iter;
+use std::sync::Arc;
+use tokio::sync::Mutex;
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let current_thread = |name, title, operation, ours: fn(_) -> _, theirs: fn(_) -> _| {
+    let current_thread = |name, title, figure, ours: fn(_) -> _, theirs: fn(_) -> _| {
         Comparison::new(name, title)
-            .figure(Figure::time_per(operation))
+            .figure(figure)
             .timed("dunlin", ours)
             .timed("tokio", theirs)
     };
@@ -16,23 +19,30 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         current_thread(
             "current-thread/spawn",
             "`scheduler/spawn` on each side's current-thread flavour",
-            "task",
+            Figure::time_per("task"),
             spawn::<OneThread<Dunlin>>,
             spawn::<OneThread<Tokio>>,
         ),
         current_thread(
             "current-thread/yield",
             "`scheduler/yield` on that flavour",
-            "yield",
+            Figure::time_per("yield").bar("tokio", 0.95),
             yields::<OneThread<Dunlin>>,
             yields::<OneThread<Tokio>>,
         ),
         current_thread(
             "current-thread/ping-pong",
             "`scheduler/ping-pong` on that flavour",
-            "round trip",
+            Figure::time_per("round trip").bar("tokio", 0.95),
             ping_pong::<OneThread<Dunlin>>,
             ping_pong::<OneThread<Tokio>>,
+        ),
+        current_thread(
+            "current-thread/mutex",
+            "100 tasks on that flavour take turns at a tokio `Mutex`, and yield while they hold it",
+            Figure::time_per("lock").bar("tokio", 0.95),
+            mutex::<OneThread<Dunlin>>,
+            mutex::<OneThread<Tokio>>,
         ),
         Comparison::new(
             "on-tokio/spawn",
@@ -52,6 +62,22 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .figure(Figure::time_per("seed").at_most(2e6))
         .timed("dunlin", seeds),
     ]
+}
+
+fn mutex<R: Runtime>(params: Params) -> Workload {
+    const LOCKS: usize = 200;
+    let tasks = params.scaled(100);
+    let task = |mutex: Arc<Mutex<()>>| async move {
+        for _ in 0..LOCKS {
+            let _guard = mutex.lock().await;
+            // On one thread, nobody else would find the lock taken otherwise.
+            wake_self().await;
+        }
+        LOCKS
+    };
+    R::workload(params, tasks * LOCKS, move || async move {
+        R::spawn_and_sum(iter::repeat_n(Arc::default(), tasks).map(task)).await
+    })
 }
 
 fn seeds(params: Params) -> Workload {

@@ -2,7 +2,7 @@
 //! between two rows.
 
 use crate::harness::{Comparison, Figure, Params, Point, Workload};
-use crate::reactor::echo_contenders;
+use crate::io::{echo_contenders, echo_figure};
 use crate::runtimes::{Dunlin, Tokio};
 use crate::scheduler::{ping_pong_among, spawn_among, yields_among};
 
@@ -14,18 +14,21 @@ type SetUp = fn(Params, usize) -> Workload;
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
     let timed = |operation, dunlin: SetUp, tokio: SetUp| {
-        move |comparison: Comparison, tasks| {
+        move |comparison: Comparison, Point { size: tasks, .. }| {
             comparison
                 .figure(Figure::time_per(operation))
                 .timed("dunlin", move |params| dunlin(params, tasks))
                 .timed("tokio", move |params| tokio(params, tasks))
         }
     };
-    let echo = |comparison: Comparison, connections| {
-        echo_contenders(
-            comparison.figure(Figure::time_per("round trip")),
-            connections,
-        )
+    let echo = |comparison: Comparison, point: Point| {
+        // Echo's bar is set for the usual number of workers.
+        let figure = if point.workers == Params::default().workers {
+            echo_figure(point.size)
+        } else {
+            Figure::time_per("round trip")
+        };
+        echo_contenders(comparison.figure(figure), point.size)
     };
     let spawn = timed("task", spawn_among::<Dunlin>, spawn_among::<Tokio>);
     let yields = timed("yield", yields_among::<Dunlin>, yields_among::<Tokio>);
@@ -41,7 +44,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             "http",
             "requests to `dunlin::hyper::serve`",
             CONNECTIONS,
-            |it, connections| crate::http::rate_contenders(it.rounds(3), connections),
+            |it, point| crate::http::rate_contenders(it.rounds(3), point.size),
         ),
         sweep("spawn", "spawn and join", TASKS, spawn),
         sweep("yield", "tasks that wake themselves", TASKS, yields),
@@ -54,7 +57,7 @@ fn sweep(
     sweep: &'static str,
     title: &'static str,
     (axis, sizes): (&'static str, &[usize]),
-    add_contenders: impl Fn(Comparison, usize) -> Comparison,
+    add_contenders: impl Fn(Comparison, Point) -> Comparison,
 ) -> Vec<Comparison> {
     let curve = |workers| {
         sizes.iter().map(move |&size| Point {
@@ -65,5 +68,5 @@ fn sweep(
         })
     };
     let points = WORKERS.into_iter().flat_map(curve);
-    (points.map(|point| add_contenders(Comparison::at(point, title), point.size))).collect()
+    (points.map(|point| add_contenders(Comparison::at(point, title), point))).collect()
 }

@@ -181,8 +181,8 @@ impl Contender {
         self.allocator
     }
 
-    /// Takes one sample in this process: a value for each figure, and then, for a timed contender,
-    /// the processor time of an operation.
+    /// Takes one sample in this process: a value for each figure, and then the processor time of
+    /// an operation, which a probe may leave out.
     pub fn sample(&self, params: Params) -> Vec<f64> {
         if let Some(library) = self.allocator {
             assert!(process::has_loaded(library), "LD_PRELOAD lacks {library}");
@@ -263,7 +263,8 @@ impl Comparison {
         self.contender(name, Method::Timed(Box::new(set_up)))
     }
 
-    /// Adds a contender that measures itself, and returns a value for each figure.
+    /// Adds a contender that measures itself, and returns a value for each figure. One more value,
+    /// if there is any, is the processor time of an operation.
     pub fn probe<const FIGURES: usize>(
         self,
         name: &'static str,

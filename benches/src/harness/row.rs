@@ -16,7 +16,7 @@ pub struct Row {
     pub(super) peer: Option<Side>,
     /// Above 1 where the subject is better.
     pub(super) ratio: Option<Spread>,
-    /// The median of the same for processor time, if both sides are timed.
+    /// The median of the same for processor time, if both sides report it.
     pub(super) cpu_ratio: Option<f64>,
     /// Set for the first figure of a point in a sweep.
     pub(super) point: Option<Point>,
@@ -70,10 +70,10 @@ impl Row {
                 name: name(contender),
                 median: Spread::of(values(contender, column).collect()).map(|spread| spread.median),
             };
-            let ratio = |subject, peer, column| {
+            let ratio = |subject, peer, column, higher_is_better| {
                 let ratios: Vec<f64> =
                     std::iter::zip(values(subject, column), values(peer, column))
-                        .map(|(ours, theirs)| match figure.higher_is_better {
+                        .map(|(ours, theirs)| match higher_is_better {
                             true => ours / theirs,
                             false => theirs / ours,
                         })
@@ -95,9 +95,10 @@ impl Row {
                         unit: figure.unit,
                         subject: side(subject),
                         peer: peer.map(side),
-                        ratio: peer.and_then(|peer| ratio(subject, peer, column)),
+                        ratio: peer
+                            .and_then(|peer| ratio(subject, peer, column, figure.higher_is_better)),
                         cpu_ratio: peer
-                            .and_then(|peer| ratio(subject, peer, comparison.figures.len()))
+                            .and_then(|peer| ratio(subject, peer, comparison.figures.len(), false))
                             .map(|spread| spread.median),
                         point: comparison.point.filter(|_| column == 0),
                         bar: bar.map(|bar| bar.ratio),
@@ -169,6 +170,19 @@ mod tests {
         assert_eq!(
             verdict(Figure::lower("memory", "B").at_most(0.5)),
             Some(false)
+        );
+    }
+
+    #[test]
+    fn less_processor_time_is_better_beside_a_rate() {
+        let comparison = Comparison::new("", "")
+            .figure(Figure::higher("rate", "/s"))
+            .probe("us", |_| [0.0; 2])
+            .probe("them", |_| [0.0; 2]);
+        let samples = [1.0, 2.0].map(|cpu| Some(vec![vec![5.0, cpu]]));
+        assert_eq!(
+            Row::summarise(&comparison, &samples)[0].cpu_ratio,
+            Some(2.0)
         );
     }
 

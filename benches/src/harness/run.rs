@@ -71,7 +71,8 @@ fn sample_in_child(
         .split_whitespace()
         .map(str::parse)
         .collect::<Result<_, _>>()?;
-    if sample.len() != comparison.figures.len() + usize::from(contender.is_timed()) {
+    let figures = comparison.figures.len();
+    if !(figures..=figures + 1).contains(&sample.len()) {
         return Err(format!("expected a value for each figure, got {sample:?}").into());
     }
     Ok(sample)

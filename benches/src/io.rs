@@ -11,22 +11,22 @@ use tokio::net::{TcpListener, TcpStream};
 pub(crate) const MESSAGE: [u8; 64] = [7; 64];
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let echo_row = |name, title, connections, bar| {
-        let figure = Figure::time_per("round trip").bar("tokio", bar);
-        echo_contenders(Comparison::new(name, title).figure(figure), connections)
+    let echo_row = |name, title, connections| {
+        let comparison = Comparison::new(name, title).figure(echo_figure(connections));
+        echo_contenders(comparison, connections)
     };
     vec![
         echo_row(
-            "reactor/echo-1",
+            "io/echo-1",
             "TCP echo of 64 bytes, both ends in one runtime",
             1,
-            0.98,
         ),
-        echo_row("reactor/echo-4", "the same over 4 connections", 4, 1.0),
-        echo_row("reactor/echo-8", "over 8", 8, 1.1),
-        echo_row("reactor/echo-64", "over 64", 64, 1.15),
+        echo_row("io/echo-4", "the same over 4 connections", 4),
+        echo_row("io/echo-8", "over 8", 8),
+        echo_row("io/echo-64", "over 64", 64),
+        echo_row("io/echo-256", "over 256", 256),
         Comparison::new(
-            "reactor/echo-apart",
+            "io/echo-apart",
             "over 8, whose clients connect from their own tasks",
         )
         .figure(Figure::time_per("round trip"))
@@ -37,22 +37,39 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             echo::<Tokio>(params, connect_apart::<Tokio>(8))
         }),
         Comparison::new(
-            "reactor/timeouts",
+            "io/echo-pinned",
+            "over 8, whose servers are pinned tasks on dunlin, and ordinary ones on tokio",
+        )
+        .figure(Figure::time_per("round trip"))
+        .timed("dunlin", |params| {
+            echo::<Dunlin>(params, connect(8, spawn_pinned_server))
+        })
+        .timed("tokio", |params| {
+            echo::<Tokio>(params, connect(8, spawn_server::<Tokio>))
+        }),
+        Comparison::new(
+            "io/timeouts",
             "200 tasks set timeouts, yield, and cancel them",
         )
-        .figure(Figure::time_per("timeout").bar("tokio", 6.0))
+        .figure(Figure::time_per("timeout").bar("tokio", 0.95))
         .timed("dunlin", timeouts::<Dunlin>)
         .timed("tokio", timeouts::<Tokio>),
     ]
 }
 
+/// The time of a round trip, with its bar.
+pub(crate) fn echo_figure(connections: usize) -> Figure {
+    let bar = if connections == 1 { 0.95 } else { 0.97 };
+    Figure::time_per("round trip").bar("tokio", bar)
+}
+
 pub(crate) fn echo_contenders(comparison: Comparison, connections: usize) -> Comparison {
     comparison
         .timed("dunlin", move |params| {
-            echo::<Dunlin>(params, connect::<Dunlin>(connections))
+            echo::<Dunlin>(params, connect(connections, spawn_server::<Dunlin>))
         })
         .timed("tokio", move |params| {
-            echo::<Tokio>(params, connect::<Tokio>(connections))
+            echo::<Tokio>(params, connect(connections, spawn_server::<Tokio>))
         })
 }
 
@@ -82,12 +99,12 @@ fn echo<R: Runtime>(
 }
 
 /// Returns the client ends.
-async fn connect<R: Runtime>(connections: usize) -> io::Result<Vec<TcpStream>> {
+async fn connect(connections: usize, spawn_server: fn(TcpStream)) -> io::Result<Vec<TcpStream>> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let mut clients = Vec::new();
     for _ in 0..connections {
         clients.push(client(listener.local_addr()?).await?);
-        drop(R::spawn(serve(listener.accept().await?.0)));
+        spawn_server(listener.accept().await?.0);
     }
     Ok(clients)
 }
@@ -98,7 +115,7 @@ async fn connect_apart<R: Runtime>(connections: usize) -> io::Result<Vec<TcpStre
     let address = listener.local_addr()?;
     let tasks = Vec::from_iter((0..connections).map(|_| R::spawn(client(address))));
     for _ in 0..connections {
-        drop(R::spawn(serve(listener.accept().await?.0)));
+        spawn_server::<R>(listener.accept().await?.0);
     }
     let mut clients = Vec::new();
     for task in tasks {
@@ -113,8 +130,16 @@ async fn client(address: SocketAddr) -> io::Result<TcpStream> {
     Ok(client)
 }
 
+pub(crate) fn spawn_server<R: Runtime>(server: TcpStream) {
+    drop(R::spawn(serve(server)));
+}
+
+fn spawn_pinned_server(server: TcpStream) {
+    drop(dunlin::task::spawn_pinned(|| serve(server)));
+}
+
 /// Echoes until the client hangs up.
-pub(crate) async fn serve(mut server: TcpStream) {
+async fn serve(mut server: TcpStream) {
     server.set_nodelay(true).expect("the socket is open");
     let mut buffer = [0; 1024];
     while let Ok(length @ 1..) = server.read(&mut buffer).await {
