@@ -127,7 +127,7 @@ impl Scanner {
 
 /// Whether a reactor is held up by one of its own tasks.
 #[derive(Clone, Default)]
-pub struct Hold(Arc<crate::reactor::hold::Hold>);
+pub struct Hold(Arc<crate::bridge::hold::Hold>);
 
 impl Hold {
     pub fn begin(&self) {

@@ -66,11 +66,11 @@ pub use frame::{Frame, LocalFrame};
 
 // Floor 4
 #[cfg(feature = "runtime")]
+mod bridge;
+#[cfg(feature = "runtime")]
 mod job;
 
 // Floor 5
-#[cfg(feature = "runtime")]
-mod reactor;
 #[cfg(feature = "runtime")]
 mod scheduler;
 

@@ -5,9 +5,8 @@ use std::panic::{Location, resume_unwind};
 use std::task::{Context, Poll, Waker, ready};
 
 use crate::job::{Interest, Job, JoinHandle, Origin, Task};
-use crate::reactor::budget;
 use crate::runtime::{self, Handle};
-use crate::scheduler::{Forker, Scheduler, current};
+use crate::scheduler::{Forker, Scheduler};
 use crate::sync::Arc;
 
 /// How many time slices a branch waits behind a sibling that only computes. That sibling may be
@@ -87,14 +86,12 @@ impl<T> Spawned<T> {
 /// is none, it is woken then, and told so.
 #[cold]
 fn is_about_to_be_dropped(cx: &Context<'_>) -> bool {
-    // Such a task may see the pool, which can stop while a backup still drives the reactor.
-    let is_reactors_task = || current::is_in_reactor() == Some(true) && budget::is_limited();
     !std::thread::panicking()
         && runtime::try_current().is_some_and(|runtime| {
             let scheduler = runtime.scheduler();
             scheduler.is_closed()
                 && scheduler.owns_thread()
-                && (scheduler.reactors.wake_at_stop(cx.waker()) || is_reactors_task())
+                && scheduler.tokio.wake_at_stop(cx.waker())
         })
 }
 

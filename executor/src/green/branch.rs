@@ -10,10 +10,10 @@ use std::thread::panicking;
 use super::fiber::Fiber;
 use super::turn::{self, Tether};
 use super::{Builder, suspend};
-use crate::reactor::Signal;
 use crate::runtime;
 use crate::scheduler::{Suspender, Theft};
 use crate::sync::Arc;
+use crate::sync::Signal;
 use crate::tls::barrier;
 
 /// The closure itself runs on the stack of its strand.

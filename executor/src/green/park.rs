@@ -2,9 +2,10 @@
 
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::reactor::{Signal, budget};
+use crate::bridge::budget;
 use crate::scheduler::current;
 use crate::sync::Arc;
+use crate::sync::Signal;
 use crate::tls::Barrier;
 
 #[derive(Default)]

@@ -15,8 +15,9 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 
+use super::isolated::ThreadPointer;
 use super::{Isolation, backtrace};
-use crate::reactor::CarriedBudget;
+use crate::bridge::CarriedBudget;
 use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
 
@@ -76,6 +77,8 @@ pub(super) struct IsolatedState {
     pub(super) is_on_own_thread: Cell<bool>,
     /// The runtime was shutting down when this turn began.
     is_closing: Cell<bool>,
+    /// During a turn in place, that of the thread which runs it.
+    pub(super) runner: Cell<Option<ThreadPointer>>,
 }
 
 impl IsolatedState {
@@ -87,14 +90,16 @@ impl IsolatedState {
             wants_own_thread: Cell::new(isolation == Isolation::OsThread),
             is_on_own_thread: Cell::new(false),
             is_closing: Cell::new(false),
+            runner: Cell::new(None),
         }
     }
 
     /// Call it in the job's poll, with the runner's own thread-locals.
     #[inline(always)]
-    pub(super) fn begin_turn(&self, is_on_own_thread: bool, is_closing: bool) {
+    pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>, is_closing: bool) {
         self.budget.renew();
-        self.is_on_own_thread.set(is_on_own_thread);
+        self.is_on_own_thread.set(runner.is_none());
+        self.runner.set(runner);
         self.is_closing.set(is_closing);
     }
 }

@@ -1,4 +1,4 @@
-//! Accepting connections, onto each reactor in turn, and through a shortage of descriptors.
+//! Accepting connections, also through a shortage of descriptors.
 
 use std::future::poll_fn;
 use std::io;
@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
-use super::roaming::{Direction, Roaming, enter_reactor};
-use super::socket::sealed::{Socket, Stream};
-use crate::runtime::Handle;
+use super::socket::sealed::Stream;
 
 /// What [`serve`](super::serve) can listen on: tokio's `TcpListener` or `UnixListener`.
 ///
@@ -22,7 +20,7 @@ impl<L: sealed::Accept> Listener for L {}
 pub(super) mod sealed {
     use super::*;
 
-    pub trait Accept: Socket + Sync {
+    pub trait Accept: Send + Sync + 'static {
         type Stream: Stream;
         type Address: Send;
 
@@ -90,29 +88,17 @@ pub(super) mod sealed {
 /// How long to wait before trying again after an error that is not one client's own.
 const RETRY: Duration = Duration::from_millis(50);
 
-/// The next connection, at home on the reactor whose `turn` it is. It fails only if the listener
-/// has been lost.
-pub(super) async fn accept<L: Listener>(
-    listener: &mut Roaming<L>,
-    runtime: &Handle,
-    turn: usize,
-) -> io::Result<(Roaming<L::Stream>, L::Address)> {
+/// The next connection.
+pub(super) async fn accept<L: Listener>(listener: &L) -> (L::Stream, L::Address) {
     let mut failing = false;
     loop {
-        let accepted = poll_fn(|cx| {
-            listener.poll(Direction::In, cx, |listener, cx| {
-                let _current = enter_reactor(runtime, turn);
-                listener.poll_stream(cx)
-            })
-        });
-        match accepted.await {
-            Ok((stream, peer)) => {
+        match poll_fn(|cx| listener.poll_stream(cx)).await {
+            Ok(accepted) => {
                 if failing {
                     tracing::info!("accepting connections again");
                 }
-                return Ok((Roaming::new(stream, runtime.clone(), turn), peer));
+                return accepted;
             }
-            Err(error) if listener.socket().is_none() => return Err(error),
             Err(error) if client_gave_up(&error) => {}
             Err(error) => {
                 if !failing {

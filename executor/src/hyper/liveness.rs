@@ -12,14 +12,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::roaming::Roaming;
 use super::socket::sealed::Stream;
 
 /// The ping goes out after the first, and the second is for its answer.
 const SILENT_PERIODS: u8 = 2;
 
 pub(super) struct Liveness<S> {
-    stream: Roaming<S>,
+    stream: S,
     /// The length of a period, until the first write tells whether the protocol needs a `watch`.
     period: Option<Duration>,
     watch: Option<Watch>,
@@ -37,7 +36,7 @@ struct Watch {
 
 impl<S: Stream> Liveness<S> {
     /// With no `period`, or under HTTP/1, it closes nothing.
-    pub(super) fn new(stream: Roaming<S>, period: Option<Duration>) -> Self {
+    pub(super) fn new(stream: S, period: Option<Duration>) -> Self {
         Self {
             stream,
             period,
@@ -49,7 +48,7 @@ impl<S: Stream> Liveness<S> {
         &mut self,
         first_byte: Option<&u8>,
         cx: &mut Context<'_>,
-        write: impl FnOnce(Pin<&mut Roaming<S>>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+        write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         // An HTTP/1 server begins with "HTTP/", and an HTTP/2 server with a short frame's length.
         if let (Some(period), Some(0)) = (self.period.take(), first_byte) {
@@ -85,12 +84,12 @@ impl Watch {
     }
 
     /// For a task that is about to wait: fails, or has it woken at the end of the period.
-    fn check<S: Stream>(&mut self, stream: &Roaming<S>, cx: &mut Context<'_>) -> io::Result<()> {
+    fn check<S: Stream>(&mut self, stream: &S, cx: &mut Context<'_>) -> io::Result<()> {
         while self.silent_periods < SILENT_PERIODS {
             if self.period_end.as_mut().poll(cx).is_pending() {
                 return Ok(());
             }
-            let unsent = stream.socket().map_or(0, S::unsent);
+            let unsent = stream.unsent();
             let sent = self.written.saturating_sub(unsent);
             let silent_periods = match self.sent_of_backlog {
                 Some(before) if sent > before => 0,

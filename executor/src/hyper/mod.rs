@@ -1,8 +1,8 @@
 //! HTTP servers whose connections are dunlin tasks.
 //!
-//! `axum::serve` works on dunlin unchanged, but it starts connections with `tokio::spawn`, so they
-//! behave as they do on tokio. [`serve`] takes its place: its connections are listed in dumps, and
-//! neither a handler nor a library's task that blocks its thread holds up another connection.
+//! `axum::serve` works on dunlin unchanged, but it starts connections with `tokio::spawn`.
+//! [`serve`] takes its place: its connections are listed in dumps, a handler that blocks is named,
+//! and silent clients are closed.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -19,11 +19,9 @@
 //! ```
 
 mod app;
-mod delegate;
 mod listener;
 mod liveness;
 mod requests;
-mod roaming;
 mod server;
 mod socket;
 mod stream;

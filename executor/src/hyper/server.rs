@@ -16,17 +16,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::app::sealed::HttpService;
-use super::delegate::outside_tokio_task;
 use super::listener::accept;
 use super::liveness::Liveness;
 use super::requests::{ShownService, StreamSpawner};
-use super::roaming::Roaming;
 use super::stream::Gathering;
 use super::{App, Listener};
+use crate::bridge::budget;
 use crate::job::{Origin, RequestSlot, Task};
-use crate::reactor::budget;
 use crate::runtime::Handle;
-use crate::scheduler::current;
 use crate::sync::Arc;
 
 /// Serves `app` over HTTP/1 and HTTP/2, with upgrades, as `axum::serve` does.
@@ -35,16 +32,13 @@ use crate::sync::Arc;
 /// the request that such a task is serving. TCP connections have `TCP_NODELAY` set.
 /// See the [module](super) for an example.
 ///
-/// The sockets live on the workers' reactors. While a task from `tokio::spawn` blocks one of those,
-/// a spare thread serves them.
-///
 /// A client's fault ends only its own connection. When connections cannot be accepted, as at the
 /// descriptor limit, the cause is logged through `tracing` and the server keeps trying. Dropping the
 /// future closes the listener, and lets each connection finish the requests that it has begun.
 ///
 /// # Errors
 ///
-/// Only if the listener cannot be registered with a reactor.
+/// None. It returns a `Result` as `axum::serve` does.
 ///
 /// # Panics
 ///
@@ -156,13 +150,8 @@ where
         Box::pin(async move {
             // Each connection holds a receiver: it learns of the drain by it, and is awaited by it.
             let (drain, draining) = watch::channel(());
-            let accepting = async move {
-                let Err(error) = accept_all(listener, app, header_timeout, draining, caller).await;
-                error
-            };
-            if let Some(error) = until(signal, outside_tokio_task(accepting, caller)).await {
-                return Err(error);
-            }
+            let accepting = accept_all(listener, app, header_timeout, draining, caller);
+            until(signal, accepting).await;
             drain.send_replace(());
             drain.closed().await;
             Ok(())
@@ -210,24 +199,20 @@ async fn accept_all<L: Listener, Kind>(
     header_timeout: Option<Duration>,
     draining: watch::Receiver<()>,
     caller: &'static Location<'static>,
-) -> io::Result<Infallible> {
+) -> Infallible {
     let (runtime, protocols) = (Handle::current(), protocols(header_timeout, caller));
-    let home = current::worker_index().unwrap_or(0) % runtime.worker_count();
-    let mut listener = Roaming::adopt(listener, runtime.clone(), home)?;
-    let mut turn = 0;
     loop {
-        let (stream, peer) = accept(&mut listener, &runtime, turn).await?;
+        let (stream, peer) = accept(&listener).await;
         let slot = RequestSlot::empty(L::describe(&peer).into());
         match app.connect(peer).await {
             Ok(service) => {
                 let stream = Liveness::new(stream, header_timeout);
                 let future = connection(stream, service, protocols.clone(), draining.clone());
                 let origin = Origin::serving("http connection", caller, Some(slot));
-                (runtime.scheduler()).spawn_for_socket(turn, Task { future }, origin);
+                runtime.spawn_work(Task { future }, origin);
             }
             Err(error) => tracing::warn!("no service for a connection: {error}"),
         }
-        turn = (turn + 1) % runtime.worker_count();
     }
 }
 
@@ -237,7 +222,6 @@ async fn connection(
     protocols: Protocols,
     draining: watch::Receiver<()>,
 ) {
-    current::keep_reactor();
     let (stream, service) = (
         TokioIo::new(Gathering(stream)),
         ShownService(TowerToHyperService::new(service)),

@@ -1,28 +1,19 @@
 //! What the server needs of tokio's sockets, beyond reading and writing.
 
-use std::io;
-
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 #[cfg(unix)]
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 
-/// These are public only because the bounds of a sealed trait name them.
+/// It is public only because the bounds of a sealed trait name it.
 pub(super) mod sealed {
     use super::*;
-
-    pub trait Socket: Unpin + Send + 'static {
-        /// Hands the socket over to the current tokio runtime. An error closes it.
-        fn register_again(self) -> io::Result<Self>
-        where
-            Self: Sized;
-    }
 
     #[allow(
         unreachable_pub,
         reason = "Rust 1.94 overlooks the bounds of associated types"
     )]
-    pub trait Stream: Socket + AsyncRead + AsyncWrite {
+    pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
         /// How many written bytes the system has yet to send, or zero if it does not say.
         fn unsent(&self) -> u64 {
             0
@@ -30,21 +21,7 @@ pub(super) mod sealed {
     }
 }
 
-use sealed::{Socket, Stream};
-
-macro_rules! sockets {
-    ($($socket:ty),*) => {$(
-        impl Socket for $socket {
-            fn register_again(self) -> io::Result<Self> {
-                Self::from_std(self.into_std()?)
-            }
-        }
-    )*};
-}
-
-sockets!(TcpListener, TcpStream);
-#[cfg(unix)]
-sockets!(UnixListener, UnixStream);
+use sealed::Stream;
 
 impl Stream for TcpStream {
     #[cfg(target_os = "linux")]

@@ -57,7 +57,7 @@ pub(crate) use origin::Origin;
 pub use priority::Priority;
 pub(crate) use reference::{JobRef, Sighted};
 pub(crate) use request::{Request, RequestSlot};
-pub(crate) use route::{Place, Route, Turn};
+pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
 #[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use running::LentJob;

@@ -14,35 +14,6 @@ pub(crate) enum Place {
     Pinned,
 }
 
-/// Which reactor gets the sockets and timers that a task makes after an event. Where none is named,
-/// it is that of the worker. `reactor::rotation` says why it changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
-    /// The task has not spawned after a new socket.
-    Unused,
-    /// It has once, and did not go on to do so again.
-    UsedOnce,
-    /// Its spawns change nothing.
-    Fixed,
-    /// For its first poll: the reactor that its parent had at the spawn.
-    Inherited(usize),
-    /// For the poll after its first such spawn.
-    Next(usize),
-    /// From its second on.
-    Rotating(usize),
-}
-
-impl Turn {
-    pub(crate) fn reactor(self) -> Option<usize> {
-        match self {
-            Self::Unused | Self::UsedOnce | Self::Fixed => None,
-            Self::Inherited(reactor) | Self::Next(reactor) | Self::Rotating(reactor) => {
-                Some(reactor)
-            }
-        }
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Route(pub(super) u32);
 
@@ -61,10 +32,6 @@ const WORKER: Field = field(0, 16);
 const PLACE: Field = field(16, 2);
 const SETTLED: Field = field(18, 1);
 const BACKGROUND: Field = field(19, 1);
-const EVENT: Field = field(20, 1);
-const LONG: Field = field(21, 1);
-const TURN: Field = field(22, 2);
-const REACTOR: Field = field(24, 6);
 const KIND: Field = field(30, 2);
 
 // Work that never settles has another use for that bit.
@@ -76,9 +43,6 @@ const MOVING_GREEN: u32 = Kind::Green as u32 + 1;
 impl Route {
     /// One index is kept for "no worker yet".
     pub(crate) const MAX_WORKERS: usize = WORKER.mask as usize;
-
-    /// A `Turn` can name only so many.
-    pub(crate) const MAX_REACTORS: usize = (REACTOR.mask >> REACTOR.shift) as usize + 1;
 
     /// Whether a word that holds at most `link` reads as the route of `kind`.
     pub(super) const fn reads_as(link: usize, kind: Kind) -> bool {
@@ -175,63 +139,13 @@ impl Route {
         self.set(BACKGROUND, (priority == Priority::Background).into())
     }
 
-    /// Whether the job has already been passed on once in search of a home.
+    /// Whether the job has already been passed on once in search of a worker to stay on.
     pub(crate) fn is_settled(self) -> bool {
         self.get(SETTLED) != 0
     }
 
     pub(crate) fn settled(self) -> Self {
         self.set(SETTLED, 1)
-    }
-
-    /// Whether the job's next poll is for an event from a reactor, or has a `Turn` as if it were.
-    #[inline]
-    pub(crate) fn has_event(self) -> bool {
-        self.get(EVENT) != 0
-    }
-
-    pub(crate) fn with_event(self, has_event: bool) -> Self {
-        self.set(EVENT, has_event.into())
-    }
-
-    /// Whether the job's last poll for an event took longer than a theft does.
-    pub(crate) fn is_long(self) -> bool {
-        self.get(LONG) != 0
-    }
-
-    pub(crate) fn with_long(self, is_long: bool) -> Self {
-        self.set(LONG, is_long.into())
-    }
-
-    pub(crate) fn turn(self) -> Turn {
-        match (self.get(TURN), self.get(REACTOR) as usize) {
-            (0, 0) => Turn::Unused,
-            (0, 1) => Turn::UsedOnce,
-            (0, _) => Turn::Fixed,
-            (1, reactor) => Turn::Inherited(reactor),
-            (2, reactor) => Turn::Next(reactor),
-            (_, reactor) => Turn::Rotating(reactor),
-        }
-    }
-
-    /// For a new job, so that what its first poll makes is on one reactor with its socket.
-    pub(crate) fn inheriting(self, reactor: usize) -> Self {
-        match reactor < Self::MAX_REACTORS {
-            true => self.with_turn(Turn::Inherited(reactor)).with_event(true),
-            false => self,
-        }
-    }
-
-    pub(crate) fn with_turn(self, turn: Turn) -> Self {
-        let (tag, reactor) = match turn {
-            Turn::Unused => (0, 0),
-            Turn::UsedOnce => (0, 1),
-            Turn::Fixed => (0, 2),
-            Turn::Inherited(reactor) => (1, reactor),
-            Turn::Next(reactor) => (2, reactor),
-            Turn::Rotating(reactor) => (3, reactor),
-        };
-        self.set(TURN, tag).set(REACTOR, reactor as u32)
     }
 
     #[inline]

@@ -81,6 +81,17 @@ impl Job {
         unsafe { self.0.set_route(route) }
     }
 
+    /// Leaks a task that a shutdown cannot drop.
+    #[cold]
+    pub(crate) fn leak_pinned(self) {
+        tracing::warn!(
+            "task {} {} is leaked: it is pinned to the thread that last called `block_on`, and \
+             another thread shut the runtime down",
+            self.id(),
+            self.origin()
+        );
+    }
+
     /// Hands a woken job to its scheduler.
     #[inline]
     pub(super) fn schedule(self) {

@@ -126,6 +126,7 @@ impl<'a> Running<'a> {
         )
     }
 
+    #[allow(dead_code, reason = "only some features serve requests")]
     pub(crate) fn origin(self) -> &'a Origin {
         // SAFETY: running work is alive.
         unsafe { self.0.origin() }

@@ -69,7 +69,7 @@ impl<T, C: Consumer<T>> ProducerCallback<T> for Bridge<C> {
 
     fn callback<P: Producer<Item = T>>(self, producer: P) -> C::Result {
         let workers = runtime::try_current()
-            .filter(|it| !it.scheduler().is_serial())
+            .filter(|it| !it.scheduler().is_serial() && !it.scheduler().is_current_thread())
             .map_or(1, |it| it.worker_count());
         let renewed_splits = if workers > 1 { workers } else { 0 };
         let division = Division {

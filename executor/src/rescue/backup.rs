@@ -1,108 +1,123 @@
-//! The pool of backup threads.
+//! The monitor's backups: those that tokio's threads run, and those with threads of their own.
 
 use std::io;
-use std::time::{Duration, Instant};
 
 use super::Spawner;
-use super::probe::Probe;
 use super::watcher::Trackers;
 use crate::scheduler::{Duty, RunnerShared, Scheduler};
 use crate::sync::{Arc, Mutex};
 
-/// How long an idle thread waits for another assignment.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-
-/// The monitor's end of one thread. Dropping it lets the thread exit.
+/// The monitor's end of one backup. Its thread, if it has one, stays until this is dropped: a child
+/// process may have asked for a signal at its end.
 pub(super) struct Backup {
     shared: Arc<BackupShared>,
     tracker: Trackers,
+    pub(super) has_thread: bool,
 }
 
-#[derive(Default)]
 struct BackupShared {
+    scheduler: Arc<Scheduler>,
     runner: Arc<RunnerShared>,
-    probe: Probe,
     state: Mutex<State>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct State {
-    /// The worker that it is to cover for.
-    pub(super) assignment: Option<(usize, Duty)>,
-    /// The worker that it does cover for.
-    pub(super) covering: Option<usize>,
-    /// It has got through the application's hook.
-    pub(super) has_started: bool,
-    pub(super) is_retired: bool,
+struct State {
+    assignment: Option<(usize, Duty)>,
+    /// Its thread has got through the application's hook.
+    has_started: bool,
+    is_retired: bool,
 }
 
 impl Backup {
-    pub(super) fn start(scheduler: &Arc<Scheduler>, spawn: &Spawner) -> io::Result<Self> {
-        let shared = Arc::<BackupShared>::default();
-        let (theirs, scheduler) = (shared.clone(), scheduler.clone());
-        spawn(Box::new(move || theirs.run(&scheduler)))?;
-        let tracker = Trackers::default();
-        Ok(Self { shared, tracker })
+    /// One for tokio's threads to run.
+    pub(super) fn new(scheduler: &Arc<Scheduler>) -> Self {
+        Self {
+            shared: Arc::new(BackupShared {
+                scheduler: scheduler.clone(),
+                runner: Arc::default(),
+                state: Mutex::default(),
+            }),
+            tracker: Trackers::default(),
+            has_thread: false,
+        }
     }
 
-    pub(super) fn state(&self) -> State {
-        *self.shared.state.lock()
+    pub(super) fn with_thread(mut self, spawn: &Spawner) -> io::Result<Self> {
+        let shared = self.shared.clone();
+        spawn(Box::new(move || shared.run()))?;
+        self.has_thread = true;
+        Ok(self)
     }
 
-    pub(super) fn parts(&mut self) -> (&RunnerShared, &Probe, &mut Trackers) {
-        (&self.shared.runner, &self.shared.probe, &mut self.tracker)
+    /// The worker that it is to cover for.
+    pub(super) fn assignment(&self) -> Option<(usize, Duty)> {
+        self.shared.state.lock().assignment
+    }
+
+    /// The worker that it does cover for.
+    pub(super) fn covering(&self) -> Option<usize> {
+        self.shared.scheduler.covered_by(&self.shared.runner)
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.has_thread && !self.shared.state.lock().has_started
+    }
+
+    pub(super) fn parts(&mut self) -> (&RunnerShared, &mut Trackers) {
+        (&self.shared.runner, &mut self.tracker)
     }
 
     pub(super) fn wake(&self) {
         self.shared.runner.signal.notify();
     }
 
-    /// Returns false if the thread has retired.
-    pub(super) fn assign(&self, assignment: Option<(usize, Duty)>) -> bool {
-        let mut state = self.shared.state.lock();
-        if std::mem::replace(&mut state.assignment, assignment) != assignment {
-            self.shared.runner.interrupt();
+    pub(super) fn assign(&self, assignment: Option<(usize, Duty)>) {
+        let BackupShared {
+            scheduler,
+            runner,
+            state,
+        } = &*self.shared;
+        if std::mem::replace(&mut state.lock().assignment, assignment) == assignment {
+            return;
         }
-        !state.is_retired
+        match self.has_thread {
+            true => runner.interrupt(),
+            false => scheduler.offer_cover(runner, assignment.map(|(worker, _)| worker)),
+        }
     }
 }
 
 impl Drop for Backup {
     fn drop(&mut self) {
-        let mut state = self.shared.state.lock();
-        (state.assignment, state.is_retired) = (None, true);
+        self.assign(None);
+        self.shared.state.lock().is_retired = true;
         self.shared.runner.interrupt();
     }
 }
 
 impl BackupShared {
-    fn run(&self, scheduler: &Arc<Scheduler>) {
-        self.probe.attach_to_this_thread();
+    fn run(&self) {
         while let Some(worker) = self.await_assignment() {
             let duty = || match self.state.lock().assignment {
                 Some((assigned, duty)) if assigned == worker => Some(duty),
                 _ => None,
             };
-            if scheduler.cover(worker, &self.runner, duty).is_break() {
+            if self.scheduler.cover(worker, &self.runner, duty).is_break() {
                 break;
             }
         }
-        let mut state = self.state.lock();
-        (state.covering, state.is_retired) = (None, true);
     }
 
     fn await_assignment(&self) -> Option<usize> {
-        let end = Instant::now() + KEEP_ALIVE;
         loop {
-            let (mut state, left) = (self.state.lock(), end - Instant::now());
+            let mut state = self.state.lock();
             state.has_started = true;
-            state.covering = state.assignment.map(|(worker, _)| worker);
-            state.is_retired |= state.covering.is_none() && left.is_zero();
-            if state.is_retired || state.covering.is_some() {
-                return state.covering;
+            if state.is_retired || state.assignment.is_some() {
+                return state.assignment.map(|(worker, _)| worker);
             }
             drop(state);
-            self.runner.signal.wait(Some(left));
+            self.runner.signal.wait(None);
         }
     }
 }

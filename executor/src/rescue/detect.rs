@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::scheduler::{Phase, Wait};
+use crate::sync::Probe;
 
 /// The time between two samples.
 pub(super) const TICK: Duration = Duration::from_millis(3);
@@ -21,6 +22,16 @@ pub(super) trait SystemView {
     fn cpu_time(&self) -> Option<Duration>;
     /// Whether it is on a CPU or waits for one.
     fn is_runnable(&self) -> Option<bool>;
+}
+
+impl SystemView for Probe {
+    fn cpu_time(&self) -> Option<Duration> {
+        self.cpu_time()
+    }
+
+    fn is_runnable(&self) -> Option<bool> {
+        self.is_runnable()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +99,7 @@ impl StallTracker {
                 cpu_time: is_awake.then(|| system.cpu_time()).flatten(),
                 ..Self::default()
             };
-        } else if now - self.sampled_at >= TICK {
+        } else if now - self.sampled_at >= TICK || sample.wait.is_some() {
             self.condition = self.examine(now, sample.wait, system);
         }
         self.condition

@@ -7,54 +7,53 @@ use std::time::{Duration, Instant};
 use super::Spawner;
 use super::backup::Backup;
 use super::computing::GLANCE;
-use super::crowding;
+use super::cores::{self, CoreWatcher};
 use super::detect::{Condition, TICK};
 use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
-use super::pool::{PoolThreads, PoolWatcher};
-use super::probe::Probe;
 use super::report::{Report, Reporter, STACK_SIZE};
 use super::watcher::{Trackers, Watcher};
-use crate::reactor::{Pool, PoolSample};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Duty, Phase, Scheduler, Stage};
 use crate::sync::Arc;
 
 struct Monitor {
     watcher: Watcher,
-    probes: Arc<[Probe]>,
     trackers: Vec<Trackers>,
+    /// For each worker, its progress at the last tick if no thread was running its jobs.
+    unattended: Vec<Option<u64>>,
     backups: Vec<Backup>,
     spawn: Spawner,
     max_in_place: usize,
-    pool: PoolSample,
-    pool_watcher: PoolWatcher,
+    core_watcher: CoreWatcher,
+    /// How many of tokio's cores were not stuck at the last look.
+    cores_left: usize,
     cancelling_since: Option<Duration>,
     has_stopped_tokio: bool,
     /// Whether the last attempt to start a thread failed, and so has been reported.
     lacks_threads: bool,
 }
 
-/// `probes` are the workers'. Up to `max_in_place` backups may be in `block_in_place` uncounted.
+/// Up to `max_in_place` backups may be in `block_in_place` uncounted.
 pub(crate) fn start(
     scheduler: &Arc<Scheduler>,
-    probes: Arc<[Probe]>,
-    pool_threads: Arc<PoolThreads>,
     max_in_place: usize,
     spawn: Spawner,
 ) -> io::Result<()> {
+    let (workers, cores) = (scheduler.workers.len(), scheduler.tokio.cores.all.len());
     let monitor = Monitor {
         watcher: Watcher {
             scheduler: scheduler.clone(),
             reporter: Reporter::default(),
             needs_glance: false,
+            in_slices: Vec::new(),
         },
-        trackers: probes.iter().map(|_| Trackers::default()).collect(),
-        probes,
+        trackers: (0..workers).map(|_| Trackers::default()).collect(),
+        unattended: vec![None; workers],
         backups: Vec::new(),
         spawn,
         max_in_place,
-        pool: PoolSample::default(),
-        pool_watcher: PoolWatcher::new(pool_threads),
+        core_watcher: CoreWatcher::new(cores),
+        cores_left: cores,
         cancelling_since: None,
         has_stopped_tokio: false,
         lacks_threads: false,
@@ -62,15 +61,22 @@ pub(crate) fn start(
     let scheduler = scheduler.clone();
     (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
         monitor.run();
-        scheduler.stop_pools();
+        if !is_driven_by_caller(&scheduler) {
+            scheduler.tokio.stop(None);
+        }
         Afterwards::Exit
     })
+}
+
+/// Whether the caller of `block_on`, or the thread that drops the runtime, has tokio to itself.
+fn is_driven_by_caller(scheduler: &Scheduler) -> bool {
+    scheduler.is_current_thread() && scheduler.uses_tokio_threads()
 }
 
 impl Monitor {
     fn run(mut self) {
         let (scheduler, start) = (self.watcher.scheduler.clone(), Instant::now());
-        let mut next_tick = Duration::ZERO;
+        let (mut next_tick, mut has_dozed_long) = (Duration::ZERO, false);
         while scheduler.stage() != Stage::Drained {
             let now = start.elapsed();
             let is_tick = now >= next_tick;
@@ -80,28 +86,28 @@ impl Monitor {
             let was_glancing = self.watcher.needs_glance;
             self.watcher.needs_glance = scheduler.has_new_computation();
             let seen = self.observe(now);
+            self.watch_cores(now, is_tick);
             for (index, worker) in seen.workers.iter().enumerate() {
                 scheduler.ration_background(index, worker.thread.is_parallel(), is_tick);
             }
             let plan = plan(&seen);
             for (worker, order) in plan.orders.into_iter().enumerate() {
-                self.carry_out(worker, order);
+                let backup = seen.workers[worker].backup;
+                self.carry_out(worker, order, backup.is_some_and(Thread::is_stalled));
             }
             self.queue_offers(&seen);
             self.wake_closure_thieves(&seen);
-            if plan.stop_tokio && !self.has_stopped_tokio {
-                let stopped = scheduler.stop_tokio_early(&self.spawn);
-                self.has_stopped_tokio = self.note_start(stopped).is_some();
+            if plan.stop_tokio && !self.has_stopped_tokio && !is_driven_by_caller(&scheduler) {
+                self.stop_tokio_early();
             }
+            let started = scheduler.start_homes();
+            let lacks_home = started
+                .map_err(|error| self.note_start::<()>(Err(error)))
+                .is_err();
 
             if is_tick {
                 next_tick = now + TICK;
-                let before = self.pool;
-                self.pool = self.sample_pool();
-                self.watch_pool(now);
-                if !plan.may_doze || !self.pool.is_asleep() {
-                    scheduler.reactors.thaw(before, self.pool);
-                }
+                self.resume_unattended_workers();
             }
             let left = next_tick.saturating_sub(start.elapsed());
             if self.watcher.needs_glance {
@@ -109,8 +115,11 @@ impl Monitor {
                 continue;
             }
             scheduler.stop_watching_computations();
-            if plan.may_doze && self.pool.is_asleep() {
+            // What has ended a long doze, such as one tick of a timer, is mostly over by now.
+            let is_over = std::mem::take(&mut has_dozed_long) && seen.is_idle_now();
+            if (plan.may_doze || is_over) && !lacks_home && self.is_tokio_asleep() {
                 scheduler.alarm.doze(|| self.is_unchanged(&seen));
+                has_dozed_long = start.elapsed() >= now + TICK;
                 next_tick = Duration::ZERO;
             } else if is_tick || was_glancing || seen.has_announced_wait() || scheduler.is_closed()
             {
@@ -121,35 +130,70 @@ impl Monitor {
             }
         }
         self.report_ends(start.elapsed());
-        self.watch_pool(start.elapsed());
+        self.watch_cores(start.elapsed(), false);
     }
 
     /// For every runner, also those that are no longer sampled.
     fn report_ends(&mut self, now: Duration) {
         let workers = self.watcher.scheduler.workers.iter().map(|it| &*it.runner);
         let backups = self.backups.iter_mut().map(Backup::parts);
-        let backups = backups.map(|(runner, _, trackers)| (runner, trackers));
         for (runner, trackers) in workers.zip(&mut self.trackers).chain(backups) {
             let progress = runner.vitals.progress();
             (self.watcher.reporter).end_if_over(&mut trackers.reported, progress, now);
         }
     }
 
-    fn watch_pool(&mut self, now: Duration) {
-        let reactors = &self.watcher.scheduler.reactors;
-        if let Some(pool) = reactors.pool().and_then(Pool::handle)
-            && !self.has_stopped_tokio
-        {
-            let (is_asleep, reporter) = (self.pool.is_asleep(), &mut self.watcher.reporter);
-            (self.pool_watcher).watch(now, &pool.metrics(), is_asleep, reporter);
+    fn watch_cores(&mut self, now: Duration, is_tick: bool) {
+        let (scheduler, in_slices) = (&self.watcher.scheduler, &mut self.watcher.in_slices);
+        let (tokio, in_slices) = (&scheduler.tokio, std::mem::take(in_slices));
+        if self.has_stopped_tokio || scheduler.is_current_thread() {
+            return;
         }
+        let cores =
+            (self.core_watcher).watch(now, scheduler, &in_slices, &mut self.watcher.reporter);
+        tokio.want_spares(cores::spares_wanted(&cores, scheduler.workers.len()));
+        let left = cores.iter().filter(|&&it| !cores::is_stuck(it)).count();
+        let has_fewer = left < std::mem::replace(&mut self.cores_left, left);
+        let is_slow = |it: &Condition| matches!(it, Condition::Slow | Condition::Stalled(..));
+        // The application's runtime shows nothing of its threads.
+        let is_unknown = || {
+            cores.is_empty()
+                && !scheduler
+                    .workers
+                    .iter()
+                    .all(|it| it.runner.vitals.phase() == Phase::Asleep)
+        };
+        if has_fewer || is_tick && (cores.iter().any(is_slow) || is_unknown()) {
+            tokio.wake_parked_core();
+        }
+    }
+
+    /// The slice that is to resume a worker may be behind one of tokio's tasks that is stuck.
+    fn resume_unattended_workers(&mut self) {
+        let scheduler = &self.watcher.scheduler;
+        for (index, before) in self.unattended.iter_mut().enumerate() {
+            let is_unattended = !scheduler.is_current_thread() && scheduler.is_unattended(index);
+            let now = is_unattended.then(|| scheduler.workers[index].runner.vitals.progress());
+            match now.is_some() && std::mem::replace(before, now) == now {
+                true if self.cores_left == 0 => scheduler.call_home(index),
+                true => scheduler.resume(index),
+                false => *before = now,
+            }
+        }
+    }
+
+    /// Stops tokio before the drain, so that waits on its drivers fail.
+    fn stop_tokio_early(&mut self) {
+        let scheduler = self.watcher.scheduler.clone();
+        scheduler.leave_tokio_threads();
+        let stopped = (self.spawn)(Box::new(move || scheduler.tokio.stop(None)));
+        self.has_stopped_tokio = self.note_start(stopped).is_some();
     }
 
     fn observe(&mut self, now: Duration) -> Observations {
         let scheduler = self.watcher.scheduler.clone();
         let mut seen = Observations {
             max_in_place: self.max_in_place,
-            has_reactors: scheduler.reactors.of(0).is_some() && !self.has_stopped_tokio,
             closures_wait: scheduler.advertise_closures(),
             has_computation: scheduler.has_computation(),
             ..Observations::default()
@@ -160,36 +204,24 @@ impl Monitor {
             remainder,
         });
         self.report_ends(now);
-        let any_has_spare_time = self.observe_crowding(now);
         for (index, worker) in scheduler.workers.iter().enumerate() {
-            let is_crowded = (self.trackers[index].crowding).needs_cover(now, any_has_spare_time);
-            let parts = (
-                &*worker.runner,
-                &self.probes[index],
-                &mut self.trackers[index],
-            );
+            let parts = (&*worker.runner, &mut self.trackers[index]);
             seen.workers.push(Worker {
                 thread: self.watcher.watch(now, index, parts, true),
                 backup: None,
-                backup_runs_jobs: false,
                 has_pinned_jobs: worker.pinned.get() > 0,
-                is_reserved: scheduler.is_reserved(index),
+                is_reserved: scheduler.is_reserved(index) && !scheduler.is_current_thread(),
                 is_lent: scheduler.is_lent(index),
-                is_crowded,
             });
         }
-        self.backups.retain(|backup| !backup.state().is_retired);
         for backup in &mut self.backups {
-            let state = backup.state();
-            let thread = match state.covering {
+            let covering = backup.covering();
+            let thread = match covering {
                 Some(worker) => self.watcher.watch(now, worker, backup.parts(), false),
                 None => Thread::STARTING,
             };
-            match (state.assignment, state.covering) {
-                (Some((worker, duty)), _) => {
-                    seen.workers[worker].backup = Some(thread);
-                    seen.workers[worker].backup_runs_jobs = duty == Duty::Jobs;
-                }
+            match (backup.assignment(), covering) {
+                (Some((worker, _)), _) => seen.workers[worker].backup = Some(thread),
                 (None, Some(_)) => seen.dismissed.push(thread),
                 (None, None) => {}
             }
@@ -201,61 +233,64 @@ impl Monitor {
         seen
     }
 
-    /// Returns whether any worker has time to spare.
-    fn observe_crowding(&mut self, now: Duration) -> bool {
-        for (worker, trackers) in self
-            .watcher
-            .scheduler
-            .workers
-            .iter()
-            .zip(&mut self.trackers)
-        {
-            let vitals = &worker.runner.vitals;
-            let sample = crowding::Sample {
-                polls: vitals.polls.get(),
-                parks: vitals.parks.get(),
-                events: worker.events.get(),
-                is_asleep: vitals.phase() == Phase::Asleep,
-            };
-            trackers.crowding.observe(now, sample);
-        }
-        self.trackers.iter().any(|it| it.crowding.has_spare_time())
-    }
-
-    fn carry_out(&mut self, worker: usize, order: Order) {
-        let is_its = |it: &Backup| it.state().assignment.is_some_and(|(its, _)| its == worker);
+    fn carry_out(&mut self, worker: usize, order: Order, is_backup_stalled: bool) {
+        let is_its = |it: &Backup| it.assignment().is_some_and(|(its, _)| its == worker);
         let present = self.backups.iter().position(is_its);
+        let lacks_core = |duty| {
+            let is_served = duty == Duty::Jobs && self.has_core_to_spare(0);
+            present.is_some_and(|it| !self.backups[it].has_thread)
+                && !is_served
+                && !is_backup_stalled
+        };
+        let order = match order {
+            Order::Keep(duty) if lacks_core(duty) => Order::Appoint(duty),
+            order => order,
+        };
         let assignment = match order {
             Order::Appoint(duty) if self.appoint(worker, duty) => None,
+            Order::Appoint(Duty::Closures) | Order::Dismiss => None,
             Order::Appoint(duty) | Order::Keep(duty) => Some((worker, duty)),
-            Order::Dismiss => None,
         };
-        present.inspect(|&present| _ = self.backups[present].assign(assignment));
+        present.inspect(|&present| self.backups[present].assign(assignment));
+    }
+
+    /// Whether tokio would still have a core for sockets and timers, were `more` to get stuck.
+    fn has_core_to_spare(&self, more: usize) -> bool {
+        let scheduler = &self.watcher.scheduler;
+        is_driven_by_caller(scheduler) || scheduler.uses_tokio_threads() && self.cores_left > more
     }
 
     fn appoint(&mut self, worker: usize, duty: Duty) -> bool {
+        let may_get_stuck = |it: &mut Backup| {
+            let is_offered = !it.has_thread && it.assignment().is_some();
+            usize::from(is_offered && !cores::is_stuck(it.parts().1.stall.condition()))
+        };
+        let offered: usize = self.backups.iter_mut().map(may_get_stuck).sum();
+        let needs_thread = duty == Duty::Closures || !self.has_core_to_spare(offered + 1);
+        let is_idle = |it: &&Backup| {
+            it.has_thread == needs_thread && it.assignment().is_none() && it.covering().is_none()
+        };
         let assignment = Some((worker, duty));
-        // The first few get all the work, so that the others can retire.
-        for has_started in [true, false] {
-            let is_idle = |backup: &&Backup| {
-                let state = backup.state();
-                state.has_started == has_started
-                    && state.assignment.is_none()
-                    && state.covering.is_none()
-            };
-            if (self.backups.iter().filter(is_idle)).any(|backup| backup.assign(assignment)) {
-                return true;
-            }
+        if let Some(idle) = (self.backups.iter().filter(is_idle)).min_by_key(|it| it.is_starting())
+        {
+            idle.assign(assignment);
+            return true;
         }
-        let started = Backup::start(&self.watcher.scheduler, &self.spawn);
-        let backup = self.note_start(started).filter(|it| it.assign(assignment));
-        backup.map(|backup| self.backups.push(backup)).is_some()
+        let mut backup = Some(Backup::new(&self.watcher.scheduler));
+        if needs_thread {
+            let started = backup.map(|it| it.with_thread(&self.spawn));
+            backup = started.and_then(|it| self.note_start(it));
+        }
+        backup
+            .inspect(|it| it.assign(assignment))
+            .map(|it| self.backups.push(it))
+            .is_some()
     }
 
     /// A busy worker does not steal offers, nor does a backup, so those of a stalled thread are queued.
     fn queue_offers(&mut self, seen: &Observations) {
         let scheduler = &self.watcher.scheduler;
-        let runs_jobs = |it: &Backup| matches!(it.state().assignment, Some((_, Duty::Jobs)));
+        let runs_jobs = |it: &Backup| matches!(it.assignment(), Some((_, Duty::Jobs)));
         if seen.workers.iter().all(|it| it.thread.is_stalled())
             && !self.backups.iter().any(runs_jobs)
         {
@@ -267,7 +302,7 @@ impl Monitor {
             }
         }
         for backup in &mut self.backups {
-            if let (Some(worker), (runner, _, tracker)) = (backup.state().covering, backup.parts())
+            if let (Some(worker), (runner, tracker)) = (backup.covering(), backup.parts())
                 && tracker.stall.condition().stall().is_some()
             {
                 scheduler.queue_offer(worker, runner);
@@ -278,7 +313,7 @@ impl Monitor {
     /// Backups that steal closures are on no list of sleepers, so this looks often while one has work.
     fn wake_closure_thieves(&mut self, seen: &Observations) {
         for backup in &self.backups {
-            if let Some((worker, Duty::Closures)) = backup.state().assignment
+            if let Some((worker, Duty::Closures)) = backup.assignment()
                 && !seen.workers[worker].is_lent
                 && seen.closures_wait
             {
@@ -293,16 +328,16 @@ impl Monitor {
         let scheduler = &self.watcher.scheduler;
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
         workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
-            && self.sample_pool().is_asleep()
+            && self.is_tokio_asleep()
             && scheduler.has_computation() == seen.has_computation
     }
 
-    /// The threads of a pool that has been stopped leave without parking, and so seem awake.
-    fn sample_pool(&self) -> PoolSample {
-        match self.has_stopped_tokio {
-            true => PoolSample::default(),
-            false => self.watcher.scheduler.reactors.sample_pool(),
-        }
+    /// The threads of a tokio that has been stopped leave without parking, and so seem awake.
+    fn is_tokio_asleep(&self) -> bool {
+        let scheduler = &self.watcher.scheduler;
+        self.has_stopped_tokio
+            || scheduler.is_current_thread()
+            || scheduler.tokio.cores.are_asleep()
     }
 
     fn note_start<T>(&mut self, started: io::Result<T>) -> Option<T> {
@@ -315,7 +350,7 @@ impl Monitor {
 
 impl Thread {
     /// A backup that has yet to take up its assignment.
-    const STARTING: Self = Self {
+    pub(super) const STARTING: Self = Self {
         condition: Condition::Running,
         phase: Phase::Jobs,
     };

@@ -1,16 +1,14 @@
 //! Decides who covers for whom. It is a pure function of what the monitor saw.
 //!
-//! 1. A stalled worker gets a backup that drives its reactor.
-//! 2. While every worker is stalled, backups also run jobs: one for each CPU that is left over, where
+//! 1. The workers that have not stalled run the jobs of those that have.
+//! 2. While every worker is stalled, backups run jobs: one for each CPU that is left over, where
 //!    each worker stands for one CPU, and each stalled thread that computes takes one.
 //! 3. If none is left over, one backup runs jobs all the same once the computing has lasted long.
-//! 4. A backup that stalls is replaced. Threads are limited, and come slowly beyond the first few.
-//! 5. One thread for each worker is kept from jobs, for all the others may be waiting on a reactor.
-//! 6. While jobs wait and no worker sleeps, a worker that stays in `block_in_place` leaves its CPU
+//! 4. A backup that stalls is replaced. Backups are limited, and come slowly beyond the first few.
+//! 5. While jobs wait and no worker sleeps, a worker that stays in `block_in_place` leaves its CPU
 //!    to a backup.
-//! 7. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
-//! 8. An idle worker that must stay free for its own jobs gets a backup that steals closures.
-//! 9. A worker whose long polls keep it from its events gets a backup that drives its reactor.
+//! 6. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
+//! 7. An idle worker that must stay free for its own jobs gets a backup that steals closures.
 
 use std::time::Duration;
 
@@ -20,12 +18,11 @@ use crate::scheduler::{Duty, Phase, Remainder, Wait};
 /// How long every worker's CPU is taken before one more is used.
 const LONG_COMPUTATION: Duration = Duration::from_millis(100);
 /// After this, a poll is taken to wait for something that only more threads, or a shutdown, can bring.
-const DEADLOCK: Duration = Duration::from_secs(1);
+pub(super) const DEADLOCK: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for a poll that computes, before it takes that to be waiting too.
 const ENDLESS_COMPUTATION: Duration = Duration::from_secs(10);
 /// Few, because glibc sets 64 MiB of address space aside for each thread.
-const MIN_PROMPT_BACKUPS: usize = 5;
-/// Besides one that only drives the reactor.
+const MIN_PROMPT_BACKUPS: usize = 4;
 const MAX_BACKUPS_PER_WORKER: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,14 +35,11 @@ pub(super) struct Thread {
 pub(super) struct Worker {
     pub(super) thread: Thread,
     pub(super) backup: Option<Thread>,
-    pub(super) backup_runs_jobs: bool,
     pub(super) has_pinned_jobs: bool,
     /// It has jobs that no backup can run, and so steals no closure.
     pub(super) is_reserved: bool,
     /// A computation has its CPU.
     pub(super) is_lent: bool,
-    /// Its events wait for long polls, while another worker has time.
-    pub(super) is_crowded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,8 +62,6 @@ pub(super) struct Observations {
     /// Whether some thread is in a parallel computation, and whether a closure of one is on offer.
     pub(super) has_computation: bool,
     pub(super) closures_wait: bool,
-    /// False if the application drives the events, or once tokio has been stopped.
-    pub(super) has_reactors: bool,
     pub(super) shutdown: Option<Shutdown>,
 }
 
@@ -92,15 +84,14 @@ pub(super) struct Plan {
 
 pub(super) fn plan(seen: &Observations) -> Plan {
     let is_given_up = seen.is_given_up();
-    let is_asleep = |it: &Worker| it.thread.condition == Condition::Asleep && it.backup.is_none();
-    let is_idle = seen.workers.iter().all(is_asleep) && seen.dismissed.is_empty();
+    let has_slept = (seen.workers.iter()).all(|it| it.thread.condition == Condition::Asleep);
     Plan {
         orders: match is_given_up {
             true => vec![Order::Dismiss; seen.workers.len()],
             false => seen.orders(),
         },
         stop_tokio: seen.only_tokio_holds_up_shutdown(),
-        may_doze: is_given_up || is_idle && !seen.has_computation && !seen.closures_wait,
+        may_doze: is_given_up || has_slept && seen.is_idle_now(),
     }
 }
 
@@ -126,49 +117,24 @@ impl Thread {
             .stall()
             .is_some_and(|(_, length)| length >= DEADLOCK)
     }
-
-    /// It is stuck in one of the reactor's own tasks, so no other thread can drive that.
-    fn holds_reactor(self) -> bool {
-        self.is_stalled() && self.phase == Phase::Reactor
-    }
 }
 
 impl Observations {
     fn orders(&self) -> Vec<Order> {
-        let (mut cpus, mut threads) = (self.cpus_for_jobs(), self.available_threads());
-        let mut places = self.places_for_jobs();
-        // A worker that cancels leaves its reactor alone, but a stalled poll may be waiting on it.
-        let covers_all = self.shutdown.is_some() && self.threads().any(Thread::is_stalled);
+        let (mut cpus, mut places) = (self.cpus_for_jobs(), self.places());
         let order = |worker: &Worker| {
-            let has_place =
-                worker.backup_runs_jobs && worker.backup.is_some_and(|it| !it.is_stalled());
-            let has_cpu = cpus > 0 || worker.thread.is_parallel();
-            let runs_jobs = has_cpu && (has_place || places > 0);
-            let duty_if = |runs_jobs| if runs_jobs { Duty::Jobs } else { Duty::Reactor };
-            let is_held =
-                worker.thread.holds_reactor() || worker.backup.is_some_and(Thread::holds_reactor);
-            let lacks_driver = self.has_reactors && !is_held;
-            if !worker.thread.is_stalled() && !covers_all {
-                let order = match self.order_for_closures(worker, threads > 0) {
-                    Order::Dismiss if lacks_driver => self.order_for_events(worker, threads > 0),
-                    order => order,
-                };
-                threads -= usize::from(matches!(order, Order::Appoint(_)));
-                return order;
-            }
             let order = match worker.backup {
-                Some(backup) if !backup.is_stalled() => Order::Keep(duty_if(runs_jobs)),
-                _ if threads > 0 && (lacks_driver || runs_jobs && self.work_waits) => {
-                    Order::Appoint(duty_if(runs_jobs))
-                }
+                _ if !worker.thread.is_stalled() => self.order_for_closures(worker, places > 0),
+                _ if cpus == 0 && !worker.thread.is_parallel() => Order::Dismiss,
+                Some(backup) if !backup.is_stalled() => Order::Keep(Duty::Jobs),
+                _ if places > 0 => Order::Appoint(Duty::Jobs),
                 // It goes on when its poll returns, and until then it needs no CPU.
-                Some(_) => return Order::Keep(duty_if(has_cpu)),
+                Some(_) => return Order::Keep(Duty::Jobs),
                 None => Order::Dismiss,
             };
-            threads -= usize::from(matches!(order, Order::Appoint(_)));
-            if runs_jobs && order != Order::Dismiss {
+            places -= usize::from(matches!(order, Order::Appoint(_)));
+            if worker.thread.is_stalled() && order != Order::Dismiss {
                 cpus = cpus.saturating_sub(1);
-                places -= usize::from(!has_place);
             }
             order
         };
@@ -182,16 +148,6 @@ impl Observations {
             _ if !worker.is_reserved => Order::Dismiss,
             Some(_) if self.has_computation || self.closures_wait => Order::Keep(Duty::Closures),
             None if self.closures_wait && is_idle && has_thread => Order::Appoint(Duty::Closures),
-            _ => Order::Dismiss,
-        }
-    }
-
-    /// For a worker that has not stalled.
-    fn order_for_events(&self, worker: &Worker, has_thread: bool) -> Order {
-        match worker.backup {
-            _ if !worker.is_crowded || self.shutdown.is_some() => Order::Dismiss,
-            Some(backup) if !backup.is_stalled() => Order::Keep(Duty::Reactor),
-            None if has_thread => Order::Appoint(Duty::Reactor),
             _ => Order::Dismiss,
         }
     }
@@ -235,33 +191,10 @@ impl Observations {
         given_up.saturating_sub(self.backups().filter(computes).count())
     }
 
-    /// How many more backups may be appointed.
-    fn available_threads(&self) -> usize {
-        let (_, recent) = self.count(self.backups());
-        self.prompt_threads().saturating_sub(recent)
-    }
-
-    /// How many more backups may take up jobs, and so may get stuck in one.
-    fn places_for_jobs(&self) -> usize {
-        let in_jobs = |it: &Worker| {
-            it.backup
-                .filter(|backup| it.backup_runs_jobs || backup.is_stalled())
-        };
-        let covering = self.workers.iter().filter_map(in_jobs);
-        let (counted, recent) = self.count(covering.chain(self.dismissed.iter().copied()));
-        let workers = self.workers.len();
-        let prompt = (self.prompt_threads() - workers).saturating_sub(recent);
-        prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
-    }
-
-    fn prompt_threads(&self) -> usize {
-        (2 * self.workers.len()).max(MIN_PROMPT_BACKUPS)
-    }
-
-    /// How many of `backups` count toward the limits, and how many of those do not seem deadlocked.
-    fn count(&self, backups: impl Iterator<Item = Thread>) -> (usize, usize) {
+    /// How many more backups may be appointed, and so may get stuck.
+    fn places(&self) -> usize {
         let (mut excused, mut counted, mut recent) = (0, 0, 0);
-        for backup in backups {
+        for backup in self.backups() {
             if (backup.has_announced() || backup.is_parallel()) && excused < self.max_in_place {
                 excused += 1;
             } else {
@@ -269,7 +202,9 @@ impl Observations {
                 recent += usize::from(!backup.seems_deadlocked());
             }
         }
-        (counted, recent)
+        let workers = self.workers.len();
+        let prompt = workers.max(MIN_PROMPT_BACKUPS).saturating_sub(recent);
+        prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
     }
 
     /// Whether nothing is left of a shutdown but polls that may be waiting on tokio's drivers.
@@ -280,7 +215,7 @@ impl Observations {
         let Some(shutdown) = &self.shutdown else {
             return false;
         };
-        // Such a poll may have called tokio's own `block_in_place`, which shows nothing.
+        // Off tokio's threads, its own `block_in_place` shows nothing.
         let is_overdue = |it: Thread| it.seems_deadlocked() && shutdown.age >= DEADLOCK;
         let may_fail = |thread: Thread, has_pinned_jobs: bool| match thread.cause() {
             // The cover for a computation outlasts it.
@@ -303,14 +238,13 @@ impl Observations {
         let (stuck, others): (Vec<_>, Vec<_>) = workers.chain(backups).partition(|it| it.1);
 
         let remainder = &shutdown.remainder;
-        let has_free_thread = !self.workers.iter().all(is_stuck) || self.places_for_jobs() > 0;
+        let has_free_thread = !self.workers.iter().all(is_stuck) || self.places() > 0;
         let mut queues = self.workers.iter().zip(&remainder.has_job);
         let can_be_cancelled = remainder.has_movable_job && has_free_thread
             || queues.any(|(worker, &has_job)| has_job && !is_stuck(worker));
         !can_be_cancelled
             && !stuck.is_empty()
             && remainder.working <= stuck.len()
-            // A backup can get stuck in a reactor's task while it does not count as working.
             && others.iter().all(|(thread, _)| thread.phase != Phase::Jobs)
     }
 
@@ -321,11 +255,21 @@ impl Observations {
         };
         let is_over = |it: Thread| it.condition == Condition::Asleep || is_hopeless(it);
         (self.shutdown.as_ref()).is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
-            && !(self.work_waits && self.places_for_jobs() > 0)
+            && !(self.work_waits && self.places() > 0)
             && self.workers.iter().all(|worker| is_over(worker.thread))
             && self
                 .backups()
                 .all(|it| it.phase != Phase::Jobs || is_hopeless(it))
+    }
+
+    pub(super) fn is_idle_now(&self) -> bool {
+        let is_idle = |it: &Worker| {
+            it.thread.phase == Phase::Asleep && !it.thread.is_stalled() && it.backup.is_none()
+        };
+        self.workers.iter().all(is_idle)
+            && self.dismissed.is_empty()
+            && !self.has_computation
+            && !self.closures_wait
     }
 
     pub(super) fn has_announced_wait(&self) -> bool {

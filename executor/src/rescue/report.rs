@@ -65,7 +65,11 @@ impl Log {
                 }
             }
             Report::NoThread(error) => {
-                ignore_panic(|| tracing::error!("cannot rescue a stalled worker for now: {error}"));
+                ignore_panic(|| {
+                    tracing::error!(
+                        "cannot rescue a stalled worker, or start a worker's home, for now: {error}"
+                    )
+                });
             }
         }
     }

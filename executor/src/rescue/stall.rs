@@ -8,7 +8,6 @@ use crate::job::{Id, JobRef, Request};
 
 #[derive(Clone, Debug)]
 pub(super) struct Stall {
-    /// One of dunlin's workers, or of the pool's.
     pub(super) worker: usize,
     /// The system's number for the stuck thread.
     pub(super) thread: Option<u64>,
@@ -18,8 +17,7 @@ pub(super) struct Stall {
 #[derive(Clone, Debug)]
 pub(super) enum Culprit {
     Task(Task),
-    ReactorTask,
-    PoolTask,
+    TokioTask,
     /// A hook, a waker or a destructor, say.
     Unknown,
 }
@@ -87,13 +85,11 @@ impl Stall {
 
     fn describe(&self, news: News, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (worker, culprit) = (self.worker, &self.culprit);
-        let worker = match culprit {
-            Culprit::PoolTask => format!("worker {worker} of tokio's pool"),
-            _ => format!("worker {worker}"),
-        };
         match news {
-            News::Began => write!(f, "{worker} has stalled in {culprit}"),
-            News::Ended(length) => write!(f, "{worker} went on after {length:.0?} in {culprit}"),
+            News::Began => write!(f, "worker {worker} has stalled in {culprit}"),
+            News::Ended(length) => {
+                write!(f, "worker {worker} went on after {length:.0?} in {culprit}")
+            }
             News::Repeated(count, longest) => {
                 let stalls = if count == 1 { "stall" } else { "stalls" };
                 write!(f, "{count} more {stalls}")?;
@@ -110,10 +106,7 @@ impl fmt::Display for Culprit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let task = match self {
             Self::Task(task) => task,
-            Self::ReactorTask => {
-                return f.write_str("a task from `tokio::spawn`, which holds up its reactor");
-            }
-            Self::PoolTask => return f.write_str("a task from `tokio::spawn`"),
+            Self::TokioTask => return f.write_str("a task from `tokio::spawn`"),
             Self::Unknown => return f.write_str("code outside any task"),
         };
         write!(f, "task {} ", task.id)?;

@@ -8,11 +8,9 @@ use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use super::Probe;
-use super::detect::SystemView;
-use crate::reactor::has_sources;
+use crate::bridge::has_sources;
 use crate::scheduler::{Activity, AsSerial, Scheduler};
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Mutex, Probe};
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long a poll keeps the others waiting: one that may block, any other in the kernel, and at all.
@@ -24,11 +22,10 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// When one that may yet be woken says what it has done so far.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub(crate) struct Watchdog {
     probes: Mutex<HashMap<usize, Arc<Probe>>>,
     /// The threads of tokio's blocking pool, busy or not.
-    pub(crate) blocking_threads: AtomicUsize,
+    blocking_threads: Arc<AtomicUsize>,
 }
 
 /// An activity that has not changed since it was first seen.
@@ -43,6 +40,13 @@ struct Spell {
 }
 
 impl Watchdog {
+    pub(crate) fn new(blocking_threads: Arc<AtomicUsize>) -> Self {
+        Self {
+            probes: Mutex::default(),
+            blocking_threads,
+        }
+    }
+
     /// Call it on the thread that is the participant `number` from now on.
     pub(crate) fn attach(&self, number: usize) {
         let probe = Arc::<Probe>::default();
@@ -140,7 +144,7 @@ impl Watchdog {
         // A paused clock would have jumped to any timer by now, unless a blocking job kept it still.
         let is_final = spell.clock == Some(tokio_time(scheduler))
             && self.blocking_threads.load(SeqCst) == 0
-            && scheduler.reactors.usual(0).and_then(has_sources) == Some(false)
+            && scheduler.tokio.handle().and_then(has_sources) == Some(false)
             && serial.activity() == spell.activity;
         if is_final {
             serial.freeze_history();
@@ -174,7 +178,7 @@ fn tell(serial: AsSerial<'_>, state: &str) {
 }
 
 fn tokio_time(scheduler: &Scheduler) -> tokio::time::Instant {
-    let _current = scheduler.reactors.enter(0);
+    let _current = scheduler.tokio.enter();
     tokio::time::Instant::now()
 }
 

@@ -1,6 +1,13 @@
 //! Pins workers, and unpins the threads that they start.
 
+use std::cell::Cell;
+
 use core_affinity::CoreId;
+
+crate::thread_local! {
+    /// The worker whose CPU one of tokio's threads is pinned to.
+    static FOLLOWED: Cell<Option<usize>> = const { Cell::new(None) };
+}
 
 /// The CPUs that the thread which built the runtime may use.
 #[derive(Clone)]
@@ -21,6 +28,14 @@ impl Cpus {
                 cpu = cpu.id,
                 "the system refused to pin a worker"
             );
+        }
+    }
+
+    /// For one of tokio's threads, before it runs `worker`, or something else. It mostly stays with
+    /// one worker, so this seldom makes a system call.
+    pub(super) fn follow(&self, worker: Option<usize>) {
+        if FOLLOWED.replace(worker) != worker {
+            worker.map_or_else(|| self.unpin(), |worker| self.pin_worker(worker));
         }
     }
 

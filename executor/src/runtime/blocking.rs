@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
 use super::{Handle, carrier, context};
+use crate::bridge::{self, budget};
 use crate::job::{Job, JoinHandle, Kind, Origin, Priority, Running, Work};
-use crate::reactor::budget;
 use crate::scheduler::current;
 use crate::scheduler::threads::no_thread;
 use crate::tls::stack::{self, NoSuspending};
@@ -71,22 +71,21 @@ impl Handle {
         Ok(handle)
     }
 
-    /// Every job goes to the same tokio runtime, so that one limit covers them all.
-    ///
     /// Never inlined, because it uses foreign thread-locals for a stack that may move.
     #[inline(never)]
     fn send_to_thread(&self, job: Job) -> io::Result<()> {
         let scheduler = self.scheduler();
-        let tokio = (scheduler.reactors.usual(0))
-            .expect("`spawn_blocking` needs a reactor, and there is none under loom");
+        let tokio = (scheduler.tokio.handle())
+            .expect("`spawn_blocking` needs tokio, and there is none under loom");
         if scheduler.is_closed() {
             scheduler.refuse(job);
             return Ok(());
         }
-        let (handle, line, job) = (self.clone(), job.origin().location(), Waiting(Some(job)));
+        let (handle, job) = (self.clone(), Waiting(Some(job)));
         let run = move || {
-            let reactors = &handle.scheduler().reactors;
-            context::lend(&handle, || reactors.run_watched(line, || job.run()));
+            // The thread may have run a worker, until `block_in_place` took its core.
+            handle.0.cpus.iter().for_each(|cpus| cpus.follow(None));
+            context::lend(&handle, || job.run());
         };
         try_spawn_blocking(tokio, run)
     }
@@ -137,20 +136,18 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
     let can_step_out = can_step_out();
-    let block = || match can_step_out {
-        true => tokio::task::block_in_place(block),
-        false => block(),
-    };
-    // Except on its own workers, tokio would leave the budget off for the rest of the poll.
-    current::while_blocked(|| budget::unlimited(block))
+    current::while_blocked(|| match can_step_out {
+        true => bridge::block_in_place(block),
+        false => budget::unlimited(block),
+    })
 }
 
 /// Whether tokio lets this thread step out of its context. It does except in the tasks of a
 /// current-thread runtime, which it has no way to ask about.
 fn can_step_out() -> bool {
-    // The flavour would mislead: a reactor is current in jobs too, and its tasks may see the pool.
-    if let Some(is_in_reactor) = current::is_in_reactor() {
-        return !is_in_reactor;
+    // The flavour would mislead: a serial scheduler polls its jobs outside its current-thread tokio.
+    if let Some(is_driving) = current::is_driving_tokio() {
+        return !is_driving;
     }
     let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
     context::is_in_block_on()

@@ -173,7 +173,7 @@ where
 /// Runs `future` on this thread: in `set`, or else in the current one.
 #[inline(always)]
 #[track_caller]
-pub(crate) fn spawn_local<F>(
+pub(super) fn spawn_local<F>(
     future: F,
     origin: Origin,
     set: Option<&tokio::task::LocalSet>,
@@ -200,7 +200,7 @@ where
 {
     let hook = context::try_current().and_then(|it| it.0.settings.on_unjoined_panic.clone());
     // SAFETY: only the carrier runs the job, and tokio keeps a local task on its thread.
-    let create = |origin| unsafe { reserve().fill_local(Local { future }, origin) };
+    let create = |origin| unsafe { reserve().fill_local(Local::new(future), origin) };
     let (carrier, handle) = Carrier::new(origin, hook, create);
     match set {
         Some(set) => set.spawn_local(carrier),
@@ -210,13 +210,22 @@ where
 }
 
 pin_project_lite::pin_project! {
-    struct Local<F> {
+    pub(super) struct Local<F> {
         #[pin]
         future: F,
     }
 }
 
-// SAFETY: only its carrier touches the future, and tokio keeps a local task on its thread.
+impl<F> Local<F> {
+    /// # Safety
+    ///
+    /// The result is polled and dropped only on this thread.
+    pub(super) unsafe fn new(future: F) -> Self {
+        Self { future }
+    }
+}
+
+// SAFETY: by the contract of `new`.
 unsafe impl<F> Send for Local<F> {}
 
 impl<F: Future<Output: 'static> + 'static> Work for Local<F> {

@@ -10,8 +10,8 @@ use std::{fmt, ptr};
 use tokio::runtime::Handle as TokioHandle;
 use tokio::task::LocalEnterGuard;
 
-use super::Handle;
-use crate::reactor::{Entered, budget};
+use super::{Handle, local};
+use crate::bridge::{Entered, budget};
 use crate::scheduler::current;
 use crate::sync::LOOM;
 use crate::tls::{Barrier, barrier, stack};
@@ -85,11 +85,6 @@ fn in_scope<R>(handle: &Handle, is_block_on: bool, call: impl FnOnce() -> R) -> 
 
 pub(crate) fn is_in_block_on() -> bool {
     CONTEXT.with(|context| context.scope.get().is_block_on)
-}
-
-/// Whether no guard from `Handle::enter` was made inside the current scope and is still there.
-pub(super) fn is_undisturbed() -> bool {
-    !lent().is_null()
 }
 
 /// How many guards from `Handle::enter` this thread holds.
@@ -204,18 +199,12 @@ impl Drop for Leave {
 
 impl<'a> EnterGuard<'a> {
     pub(super) fn new(handle: &'a Handle) -> Self {
-        let worker = current::worker_index().unwrap_or(0) % handle.worker_count();
         Self {
-            _local: None,
+            _local: local::enter(handle).map(AssertUnwindSafe),
             _dunlin: Leave(enter(handle)),
-            _tokio: handle.scheduler().reactors.enter(worker),
+            _tokio: handle.scheduler().tokio.enter(),
             _borrow: PhantomData,
         }
-    }
-
-    pub(super) fn with_local(self, local: LocalEnterGuard) -> Self {
-        let _local = Some(AssertUnwindSafe(local));
-        Self { _local, ..self }
     }
 }
 

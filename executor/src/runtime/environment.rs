@@ -14,6 +14,12 @@ pub(super) fn worker_threads() -> io::Result<Option<usize>> {
     })
 }
 
+/// The stack of one of std's threads. Like std, it passes over a value that it cannot read.
+pub(super) fn stack_size() -> usize {
+    let asked = read("RUST_MIN_STACK", "a number", |text| text.parse().ok());
+    asked.ok().flatten().unwrap_or(2 << 20)
+}
+
 pub(super) fn shuffle() -> io::Result<Option<bool>> {
     read("DUNLIN_SHUFFLE", "1 or 0", |text| {
         match &*text.to_lowercase() {

@@ -80,7 +80,7 @@ impl Handle {
         self.block_on_as(!self.0.settings.is_current_thread, future)
     }
 
-    /// `may_drive` says whether the caller may run a serial scheduler.
+    /// `may_drive` says whether the caller may run a current-thread or serial scheduler.
     #[inline]
     #[track_caller]
     pub(super) fn block_on_as<F: Future>(&self, may_drive: bool, future: F) -> F::Output {
@@ -92,15 +92,14 @@ impl Handle {
         );
         // Declared first, so that the future drops in the runtime's context even if it panics.
         let _current = self.enter();
-        let (future, line) = (pin!(future), Location::caller());
-        let reactors = &self.scheduler().reactors;
+        let (future, scheduler) = (pin!(future), self.scheduler());
         current::while_blocked(|| {
-            context::lend_to_block_on(self, || match self.scheduler().as_serial() {
-                None => reactors.block_on(future, line, context::is_undisturbed),
+            context::lend_to_block_on(self, || match scheduler.as_serial() {
                 Some(serial) => {
-                    let future = pin!(serial.block_on(future, may_drive));
-                    reactors.block_on(future, line, || false)
+                    (scheduler.tokio).block_on(pin!(serial.block_on(future, may_drive)))
                 }
+                None if may_drive && scheduler.is_current_thread() => scheduler.drive(future),
+                None => scheduler.tokio.block_on(future),
             })
         })
     }

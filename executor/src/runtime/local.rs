@@ -1,14 +1,25 @@
 //! A current-thread runtime that stays on its thread, so that its tasks need not be `Send`.
 
+use std::cell::{Cell, RefCell};
 use std::io;
+use std::marker::PhantomData;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::task::LocalSet;
+use tokio::task::{LocalEnterGuard, LocalSet};
 
-use super::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics, carrier, context};
-use crate::job::{JoinHandle, Origin};
+use super::{Builder, EnterGuard, Handle, Id, Runtime, RuntimeMetrics, carrier, context};
+use crate::job::{JoinHandle, Origin, is_bulky};
 use crate::tls::stack::{self, NoSuspending};
+
+crate::thread_local! {
+    /// This thread's local runtimes, each with the set that takes what libraries give to tokio's
+    /// `spawn_local`.
+    static RUNTIMES: RefCell<Vec<(Id, Rc<LocalSet>)>> = const { RefCell::new(Vec::new()) };
+    /// How many of dunlin's `LocalSet`s this thread has.
+    static SETS: Cell<usize> = const { Cell::new(0) };
+}
 
 /// A current-thread [`Runtime`] in which `task::spawn_local` works with no `LocalSet`.
 ///
@@ -22,7 +33,7 @@ use crate::tls::stack::{self, NoSuspending};
 #[derive(Debug)]
 pub struct LocalRuntime {
     /// `None` only during the drop.
-    tasks: Option<LocalSet>,
+    tasks: Option<Rc<LocalSet>>,
     runtime: Runtime,
 }
 
@@ -50,10 +61,10 @@ impl Builder {
             self.is_current_thread,
             "`build_local` needs a builder from `new_current_thread`"
         );
-        Ok(LocalRuntime {
-            tasks: Some(LocalSet::new()),
-            runtime: self.build()?,
-        })
+        let (runtime, tasks) = (self.build()?, Rc::new(LocalSet::new()));
+        RUNTIMES.with_borrow_mut(|all| all.push((runtime.handle().id(), tasks.clone())));
+        let tasks = Some(tasks);
+        Ok(LocalRuntime { tasks, runtime })
     }
 }
 
@@ -76,7 +87,11 @@ impl LocalRuntime {
         F::Output: 'static,
     {
         let (_current, origin) = (self.enter(), Origin::new(None, Location::caller()));
-        carrier::spawn_local(future, origin, Some(self.tasks()))
+        match self.handle().scheduler().is_current_thread() {
+            // SAFETY: this is the runtime's thread.
+            true => unsafe { spawn_pinned_here(self.handle(), future, origin) },
+            false => carrier::spawn_local(future, origin, Some(self.tasks())),
+        }
     }
 
     /// See [`Handle::spawn_blocking`].
@@ -92,13 +107,12 @@ impl LocalRuntime {
     /// See [`Runtime::block_on`].
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let _for_other_tasks = self.tasks().enter();
         self.runtime.block_on(self.tasks().run_until(future))
     }
 
     /// As [`Handle::enter`], and lets the caller use `task::spawn_local`.
     pub fn enter(&self) -> EnterGuard<'_> {
-        self.runtime.enter().with_local(self.tasks().enter())
+        self.runtime.enter()
     }
 
     /// See [`Handle::metrics`].
@@ -124,12 +138,82 @@ impl LocalRuntime {
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
         let (handle, tasks) = (self.runtime.handle(), self.tasks.take());
+        _ = RUNTIMES.try_with(|all| all.borrow_mut().retain(|(id, _)| *id != handle.id()));
         // Their destructors may spawn. Not `enter`, which panics in a thread that is exiting.
         let drop_tasks = || {
-            let _current = handle.scheduler().reactors.enter(0);
+            let _current = handle.scheduler().tokio.enter();
             context::lend(handle, || drop(tasks));
         };
         let reason = &NoSuspending("while it shuts a runtime down");
         stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
+    }
+}
+
+fn with_set<R>(handle: &Handle, use_set: impl FnOnce(&LocalSet) -> R) -> Option<R> {
+    let find = |all: &RefCell<Vec<(Id, Rc<LocalSet>)>>| {
+        (all.borrow().iter()).find_map(|(id, set)| (*id == handle.id()).then(|| set.clone()))
+    };
+    let set = (handle.0.settings.is_current_thread).then(|| RUNTIMES.try_with(find).ok()?)??;
+    Some(use_set(&set))
+}
+
+/// On the thread of a `LocalRuntime`, lets tokio's `spawn_local` work.
+pub(super) fn enter(handle: &Handle) -> Option<LocalEnterGuard> {
+    with_set(handle, LocalSet::enter)
+}
+
+/// Counts one of dunlin's `LocalSet`s. While there is any, only tokio knows which set is current.
+#[derive(Debug)]
+pub(crate) struct SetCount(PhantomData<*const ()>);
+
+impl SetCount {
+    pub(crate) fn new() -> Self {
+        SETS.set(SETS.get() + 1);
+        Self(PhantomData)
+    }
+}
+
+impl Drop for SetCount {
+    fn drop(&mut self) {
+        SETS.set(SETS.get().saturating_sub(1));
+    }
+}
+
+/// Runs `future` on this thread: in `set`, or else in the current set or `LocalRuntime`.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn spawn_local<F>(
+    future: F,
+    origin: Origin,
+    set: Option<&LocalSet>,
+) -> JoinHandle<F::Output>
+where
+    F: Future<Output: 'static> + 'static,
+{
+    let is_local =
+        |it: &Handle| it.scheduler().is_current_thread() && with_set(it, |_| ()).is_some();
+    match context::try_current().filter(|it| set.is_none() && SETS.get() == 0 && is_local(it)) {
+        // SAFETY: it is among this thread's local runtimes.
+        Some(runtime) => unsafe { spawn_pinned_here(&runtime, future, origin) },
+        None => carrier::spawn_local(future, origin, set),
+    }
+}
+
+/// # Safety
+///
+/// `runtime` is that of a `LocalRuntime` that this thread has built, and is not serial.
+#[inline(always)]
+unsafe fn spawn_pinned_here<F>(runtime: &Handle, future: F, origin: Origin) -> JoinHandle<F::Output>
+where
+    F: Future<Output: 'static> + 'static,
+{
+    let scheduler = runtime.scheduler();
+    // SAFETY: a `LocalRuntime` is not `Send`, and nothing else drives or drops its scheduler.
+    unsafe {
+        if const { is_bulky::<F>() } {
+            scheduler.spawn_local(carrier::Local::new(Box::pin(future)), origin)
+        } else {
+            scheduler.spawn_local(carrier::Local::new(future), origin)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A snapshot of a runtime's counters.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::start::Shared;
@@ -54,16 +55,17 @@ pub struct WorkerMetrics {
     pub steals: u64,
     /// Tasks that came to it after running on another worker.
     pub moves: u64,
-    /// Times that it ran out of work and went to sleep.
+    /// Times that its threads ran out of work and went to sleep.
     pub parks: u64,
-    /// Times that it was found stuck in a poll.
+    /// Times that it was found stuck in a poll, of dunlin's task or of tokio's.
     pub stalls: u64,
     /// Tasks that are ready and wait for it.
     pub queue_depth: usize,
     /// Those of them whose priority is `Background`.
     pub background_queue_depth: usize,
-    /// The real time for which it has been awake, up to this snapshot. That includes a poll that
-    /// blocks and the tasks of its reactor, but not the time of the pool's threads or of backups.
+    /// The real time for which its threads have been awake, up to this snapshot: its home, and
+    /// the one of tokio's that has its index. That includes tokio's tasks and a poll that blocks, but
+    /// not the time of spare threads or of backups.
     pub busy: Duration,
     parks_and_unparks: u64,
 }
@@ -72,13 +74,14 @@ impl RuntimeMetrics {
     pub(super) fn of(shared: &Shared) -> Self {
         let scheduler = &shared.scheduler;
         let (jobs, workers) = (JobCounts::of(scheduler), scheduler.workers.iter());
-        let blocking_threads = shared.blocking_threads.count(workers.len());
+        let cores = scheduler.tokio.cores.all.len() * usize::from(!scheduler.is_current_thread());
+        let blocking_threads = shared.tokio_threads.load(SeqCst).saturating_sub(cores);
         let of_worker =
-            |(index, it): (_, &Arc<_>)| WorkerMetrics::of(it, scheduler.busy_time(index));
+            |(index, it): (_, &Arc<_>)| WorkerMetrics::of(it, scheduler.busy_times(index));
         Self {
             workers: workers.enumerate().map(of_worker).collect(),
             global_queue_depth: scheduler.shared_queue_depth(),
-            tokio_tasks: scheduler.reactors.count_tasks(),
+            tokio_tasks: scheduler.tokio.count_tasks(),
             blocking_threads: blocking_threads.max(jobs.running_blocking),
             backup_threads: scheduler.covering_threads().len(),
             jobs,
@@ -116,8 +119,8 @@ impl RuntimeMetrics {
         self.jobs.migrating_green
     }
 
-    /// Tasks from `tokio::spawn` that have not ended: on the reactors and in the pool, or in the
-    /// runtime that was given to [`Builder::tokio_handle`](super::Builder::tokio_handle).
+    /// Tasks from `tokio::spawn` that have not ended: in the runtime's own tokio, or in the one
+    /// that was given to [`Builder::tokio_handle`](super::Builder::tokio_handle).
     pub fn num_tokio_tasks(&self) -> usize {
         self.tokio_tasks
     }
@@ -220,18 +223,18 @@ impl JobCounts {
 }
 
 impl WorkerMetrics {
-    fn of(worker: &WorkerShared, busy: Duration) -> Self {
+    fn of(worker: &WorkerShared, (busy, parks_and_unparks): (Duration, u64)) -> Self {
         let (vitals, background) = (&worker.runner.vitals, worker.background_queue_depth());
         Self {
             polls: vitals.polls.get(),
             steals: vitals.steals.get(),
             moves: vitals.moves.get(),
-            parks: vitals.parks.get(),
+            parks: (parks_and_unparks - 1) / 2,
             stalls: worker.stalls.get(),
             queue_depth: worker.queue_depth() + background,
             background_queue_depth: background,
             busy,
-            parks_and_unparks: worker.runner.busy.changes(),
+            parks_and_unparks,
         }
     }
 }

@@ -11,7 +11,6 @@
 
 mod affinity;
 mod blocking;
-mod blocking_threads;
 mod builder;
 mod carrier;
 mod context;
@@ -26,10 +25,10 @@ mod owner;
 mod seeds;
 mod start;
 mod start_serial;
+mod start_tokio;
 
 pub(crate) use blocking::{block_in_place, spawn_function};
 pub use builder::Builder;
-pub(crate) use carrier::spawn_local;
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
@@ -41,6 +40,7 @@ pub use handle::Handle;
 pub(crate) use handle::spawn_future;
 pub use id::Id;
 pub use local::{LocalOptions, LocalRuntime};
+pub(crate) use local::{SetCount, spawn_local};
 pub use metrics::{RuntimeMetrics, WorkerMetrics};
 pub use owner::Runtime;
 #[doc(hidden)]

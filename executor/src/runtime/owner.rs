@@ -84,8 +84,8 @@ impl Runtime {
 
     /// Shuts down as a drop does, but waits no longer than `timeout`.
     ///
-    /// If a worker is still stuck in a poll by then, its task, the tasks that are pinned to it, the
-    /// reactors and the sleeping threads all stay. The shutdown goes on in the background when that
+    /// If a worker is still stuck in a poll by then, its task, the tasks that are pinned to it,
+    /// tokio and the sleeping threads all stay. The shutdown goes on in the background when that
     /// poll returns.
     ///
     /// The call marks each live task as cancelled before it returns, however short `timeout` is.

@@ -1,63 +1,23 @@
 //! Puts together a runtime that runs one poll at a time.
 
 use std::io;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-use tokio::runtime::Builder as TokioBuilder;
-
-use super::blocking_threads::BlockingThreads;
-use super::start::{Link, configure, start_reactor};
 use super::{Builder, Handle};
-use crate::reactor::Reactors;
 use crate::rescue::Watchdog;
 use crate::scheduler::threads::{Afterwards, Body};
 use crate::scheduler::{Participants, SerialConfig};
 use crate::sync::{Arc, LOOM, Mutex};
 
-/// tokio's default.
-const EVENT_INTERVAL: u32 = 61;
-/// A seeded run knows that no blocking job is left only once their threads have gone.
-const SEEDED_KEEP_ALIVE: Duration = Duration::from_millis(500);
-
-/// `None` if the runtime is to run its polls in parallel.
+/// `None` unless the runtime has a seed or virtual time. loom has no tokio to drive a current-thread
+/// runtime, so there that is serial too.
 pub(super) fn config(settings: &Builder) -> Option<SerialConfig> {
     let config = SerialConfig {
         is_current_thread: settings.is_current_thread,
         is_seeded: settings.seed.is_some(),
         starts_paused: settings.starts_paused(),
-        event_interval: settings.tuning.event_interval.unwrap_or(EVENT_INTERVAL),
+        event_interval: settings.tuning.in_order().event_interval,
     };
-    (config.is_current_thread || config.is_seeded || config.starts_paused).then_some(config)
-}
-
-pub(super) fn start_tokio(
-    settings: &Builder,
-    link: &Link,
-    watchdog: &Arc<Watchdog>,
-    threads: &BlockingThreads,
-) -> io::Result<Reactors> {
-    let (watchdog, for_metrics) = (watchdog.clone(), threads.of_reactors.hook());
-    let count = move |is_start| {
-        for_metrics(is_start);
-        match is_start {
-            true => _ = watchdog.blocking_threads.fetch_add(1, SeqCst),
-            false => _ = watchdog.blocking_threads.fetch_sub(1, SeqCst),
-        }
-    };
-    let mut tokio = configure(TokioBuilder::new_current_thread(), settings, link, count);
-    #[cfg(feature = "test-util")]
-    tokio.start_paused(settings.starts_paused());
-    if settings.seed.is_some() {
-        // One of tokio's tasks at each visit, so that the seed can put dunlin's between them.
-        tokio.event_interval(1);
-        tokio.thread_keep_alive(settings.tuning.keep_alive.unwrap_or(SEEDED_KEEP_ALIVE));
-    }
-    #[cfg(tokio_unstable)]
-    if let Some(seed) = settings.seed {
-        tokio.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
-    }
-    Ok(Reactors::single(start_reactor(tokio, settings)?))
+    (config.is_seeded || config.starts_paused || config.is_current_thread && LOOM).then_some(config)
 }
 
 struct Threads {
@@ -102,12 +62,12 @@ impl Participants for Threads {
 }
 
 /// The workers start at their first steps, and with them the watchdog, unless it is needed sooner.
-pub(super) fn open(handle: &Handle, watchdog: Arc<Watchdog>) -> io::Result<()> {
+pub(super) fn open(handle: &Handle) -> io::Result<()> {
     let serial = (handle.scheduler().as_serial()).expect("it has a `SerialConfig`");
     let threads = Arc::new(Threads {
         handle: handle.clone(),
         config: serial.config(),
-        watchdog,
+        watchdog: Arc::new(Watchdog::new(handle.0.tokio_threads.clone())),
         is_watched: Mutex::new(false),
     });
     serial.open(threads.clone());

@@ -7,7 +7,7 @@ use super::queues::{Branches, Inbox, in_turn};
 use super::role::Role;
 use super::runner::Runner;
 use super::{RunnerShared, Scheduler, Tally};
-use crate::job::{Job, JoinHandle, Origin, Priority, Running, Work};
+use crate::job::{Job, JoinHandle, Origin, Place, Priority, Running, Work};
 use crate::sync::Arc;
 
 /// While background jobs wait for a runner, they get one of this many polls.
@@ -67,9 +67,13 @@ impl BackgroundQueues {
         self.free() + self.inbox.preferred.len() > 0
     }
 
-    pub(super) fn pop(&self) -> Option<Job> {
+    pub(super) fn len_for(&self, is_home: bool) -> usize {
+        if is_home { self.len() } else { self.free() }
+    }
+
+    pub(super) fn pop(&self, is_home: bool) -> Option<Job> {
         self.branches
-            .pop_beside(|| self.inbox.pop(&self.own_source))
+            .pop_beside(|| self.inbox.pop(&self.own_source, is_home))
     }
 
     /// As `WorkerShared::take_in_place`.
@@ -124,8 +128,8 @@ impl BackgroundQueues {
     }
 
     /// Returns whether the job is the first in its queue.
-    fn push(&self, job: Job) -> bool {
-        self.inbox.push(job)
+    pub(super) fn push(&self, job: Job, place: Place) -> bool {
+        self.inbox.push(job, place)
     }
 }
 
@@ -198,10 +202,10 @@ impl Scheduler {
         // Under the lock that `close` takes, so that the job is queued before that or not at all.
         let refused = self.shared.edit(|_| match self.is_closed() {
             true => Err(job),
-            false => Ok(self.workers[worker].background.push(job)),
+            false => Ok(self.workers[worker].background.push(job, Place::Anywhere)),
         });
         match refused {
-            Ok(is_first) => self.announce_background(worker, is_first),
+            Ok(is_first) => self.announce_background(worker, is_first, Place::Anywhere),
             Err(job) => self.refuse(job),
         }
     }
@@ -233,7 +237,7 @@ impl Scheduler {
         if ration != queues.ration.get() {
             queues.ration.set(ration);
             if queues.has_job_for_idle_backup() {
-                self.sleepers.notify();
+                self.notify();
             }
         }
     }
@@ -247,16 +251,20 @@ impl Scheduler {
     #[cold]
     #[inline(never)]
     pub(super) fn queue_background(&self, worker: usize, job: Job) {
-        let is_first = self.workers[worker].background.push(job);
-        self.announce_background(worker, is_first);
+        let place = self.inbox_place(&job);
+        let is_first = self.workers[worker].background.push(job, place);
+        self.announce_background(worker, is_first, place);
     }
 
     /// The worker empties its queues before it sleeps, so only a queue's first job is news to it.
-    pub(super) fn announce_background(&self, worker: usize, is_first: bool) {
+    fn announce_background(&self, worker: usize, is_first: bool, place: Place) {
         if is_first {
-            self.workers[worker].runner.interrupt();
+            self.workers[worker].runner.remind();
+            self.wake_worker(worker, place);
         }
-        self.sleepers.notify();
+        if !self.is_current_thread() {
+            self.notify();
+        }
     }
 }
 
@@ -273,7 +281,6 @@ impl Runner {
     #[inline(never)]
     pub(super) fn queue_woken_background(&self, job: Job) {
         let worker = self.destination(&job).unwrap_or(self.index);
-        self.unpark();
         self.scheduler.queue_background(worker, job);
     }
 
@@ -283,13 +290,14 @@ impl Runner {
     pub(super) fn requeue_background(&self, job: Job) {
         let queues = &self.worker.background;
         let worker = self.destination(&job).unwrap_or(self.index);
-        if worker != self.index {
+        let place = self.scheduler.inbox_place(&job);
+        if worker != self.index || place != Place::Anywhere && !self.is_home.get() {
             return self.scheduler.queue_background(worker, job);
         }
         queues.kept_at.set(self.shared.vitals.polls.get() + 1);
-        queues.push(job);
-        if queues.free() > 1 && self.scheduler.sleepers.lack_searcher() {
-            self.scheduler.sleepers.notify();
+        queues.push(job, place);
+        if queues.free() > 1 && self.wants_help() {
+            self.notify();
         }
     }
 }

@@ -3,32 +3,38 @@
 //! Nothing is moved. The worker's jobs stay in its queues, and whoever covers takes the first and
 //! polls it at once. A backup also queues jobs where the worker would have, at the back of its
 //! queues. So the jobs keep their order, whichever thread serves them and however often that changes.
+//!
+//! tokio's threads run a backup in slices, as they do a worker. Where they cannot, it gets a thread.
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
-use std::time::Duration;
 
 use super::background::BACKGROUND_EVERY;
 use super::clock::Pacer;
+use super::current_thread::Admission;
 use super::queues::in_turn;
 use super::role::Role;
 use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
 use super::{AsSerial, Phase, RunnerShared, Scheduler, Stage, WorkerShared};
+use crate::bridge::{Call, Next, Slice, budget};
 use crate::job::{Job, Place};
-use crate::reactor::Chooser;
 use crate::sync::Arc;
-
-/// How often a backup tries for a reactor that another thread still has.
-const RETRY: Duration = Duration::from_millis(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Duty {
-    /// Drive the worker's reactor, and leave the jobs to other workers.
-    Reactor,
-    /// Drive the reactor, and run jobs.
+    /// Run the jobs of stalled workers.
     Jobs,
     /// Steal the closures of parallel computations, in place of a worker that must stay free.
     Closures,
+}
+
+/// A backup that is covering for a worker.
+pub(super) struct Cover {
+    runner: Arc<RunnerShared>,
+    worker: usize,
+    /// Whether tokio's threads are to run it, and whether some thread does.
+    is_offered: bool,
+    is_running: bool,
 }
 
 impl Scheduler {
@@ -38,6 +44,7 @@ impl Scheduler {
         if worker.is_stalled() != is_stalled {
             worker.stalled.set(is_stalled.into());
             self.stalled_workers.add(if is_stalled { 1 } else { -1 });
+            self.home_released.notify();
         }
     }
 
@@ -48,15 +55,8 @@ impl Scheduler {
     /// For a runner that has been in one poll for a while, in the place of `worker`: wakes a sleeper
     /// for the work that the runner had meant to do itself.
     pub(crate) fn relieve(&self, worker: usize, runner: &RunnerShared) {
-        if runner.vitals.phase() == Phase::Reactor {
-            // In one of the reactor's tasks it may count as a sleeper, and swallow a notification.
-            // If it is only busy with many, or has just parked, the signal has it come round.
-            self.excuse_sleeper(runner);
-            runner.signal.notify();
-        }
-        self.workers[worker].ring.release();
         if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
-            self.sleepers.notify();
+            self.notify();
         }
         self.notify_rescuer(worker);
     }
@@ -73,21 +73,107 @@ impl Scheduler {
     pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
         // A shutdown sees the new task, for the runner cannot rest before the theft is over.
         if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.steal_branch(it, self)) {
-            let worker = &self.workers[worker];
-            worker.branches_for(&job).insert(job, usize::MAX);
-            worker.runner.signal.notify();
-            self.sleepers.notify();
+            (self.workers[worker].branches_for(&job)).insert(job, usize::MAX);
+            self.resume(worker);
+            self.notify();
         }
     }
 
     /// The backups that are covering for a worker.
     pub(crate) fn backups(&self) -> Vec<Arc<RunnerShared>> {
-        self.backups.lock().clone()
+        (self.covers.lock().iter().map(|it| it.runner.clone())).collect()
     }
 
     /// As `backups`, for either kind of scheduler.
     pub(crate) fn covering_threads(self: &Arc<Self>) -> Vec<Arc<RunnerShared>> {
         (self.as_serial()).map_or_else(|| self.backups(), AsSerial::backups)
+    }
+
+    /// Has tokio's threads run the backup `runner` for `worker`, or no longer. Unless the worker
+    /// stays the same, it must not be covering.
+    pub(crate) fn offer_cover(&self, runner: &Arc<RunnerShared>, worker: Option<usize>) {
+        let is_offered = worker.is_some();
+        self.edit_cover(runner, worker.unwrap_or(0), |it| it.is_offered = is_offered);
+        runner.remind();
+        if is_offered {
+            self.offer_to_tokio();
+            self.notify();
+        }
+    }
+
+    /// The worker that the backup `runner` covers for.
+    pub(crate) fn covered_by(&self, runner: &Arc<RunnerShared>) -> Option<usize> {
+        let covers = self.covers.lock();
+        let cover = covers.iter().find(|it| Arc::ptr_eq(&it.runner, runner));
+        cover.map(|it| it.worker)
+    }
+
+    /// A backup is listed for as long as it is offered or running.
+    fn edit_cover<R>(
+        &self,
+        runner: &Arc<RunnerShared>,
+        worker: usize,
+        edit: impl FnOnce(&mut Cover) -> R,
+    ) -> R {
+        let mut covers = self.covers.lock();
+        let listed = covers.iter().position(|it| Arc::ptr_eq(&it.runner, runner));
+        let position = listed.unwrap_or_else(|| {
+            covers.push(Cover {
+                runner: runner.clone(),
+                worker,
+                is_offered: false,
+                is_running: false,
+            });
+            covers.len() - 1
+        });
+        let result = edit(&mut covers[position]);
+        if !covers[position].is_offered && !covers[position].is_running {
+            covers.remove(position);
+        }
+        result
+    }
+
+    /// For a slice that has found no worker free.
+    pub(super) fn cover_in_slice(self: &Arc<Self>, slice: &Slice<'_>) -> Next {
+        let is_vacant = |it: &&mut Cover| it.is_offered && !it.is_running;
+        let mut covers = self.covers.lock();
+        let mut vacant = covers.iter_mut().filter(is_vacant);
+        let Some(cover) = vacant.next().filter(|_| self.may_run_pinned_tasks()) else {
+            return Next::Done;
+        };
+        cover.is_running = true;
+        let (shared, worker, has_more) = (cover.runner.clone(), cover.worker, vacant.count() > 0);
+        drop(covers);
+        if has_more {
+            self.offer_to_tokio();
+        }
+
+        let duty = || (self.edit_cover(&shared, worker, |it| it.is_offered)).then_some(Duty::Jobs);
+        let pause = self.with_backup(worker, &shared, |backup| {
+            backup.begin();
+            backup.runner.begin_slice();
+            backup.runner.run_slice(slice, || backup.step(duty))
+        });
+        let is_offered = self.edit_cover(&shared, worker, |cover| {
+            cover.is_running = false;
+            cover.is_offered
+        });
+        match pause {
+            Some(Pause::Continue) if is_offered && (self.work_waits() || self.is_closed()) => {
+                Next::Continue(Call::Search)
+            }
+            Some(Pause::Yield) if is_offered => Next::Yield(Call::Search),
+            // The end of the grace calls for help again.
+            Some(Pause::Close) | None => {
+                self.sleepers.set_free(true);
+                Next::Done
+            }
+            Some(_) => {
+                self.offer_to_tokio();
+                self.look_again();
+                Next::Done
+            }
+        }
     }
 
     /// Covers for `worker` on this thread, until `duty` gives none. Whoever changes its answer must
@@ -98,19 +184,42 @@ impl Scheduler {
         shared: &Arc<RunnerShared>,
         duty: impl Fn() -> Option<Duty>,
     ) -> ControlFlow<()> {
-        let runner = Runner::new(self.clone(), shared.clone(), worker);
-        let pacer = Pacer::new(runner.now(), MAX_POLLS_UNCHECKED);
-        let backup = Backup { runner, pacer };
-        self.backups.lock().push(shared.clone());
-        if backup.runner.join() {
-            Role::Backup(&backup.runner).during(|| backup.run(duty));
-            backup.runner.leave();
-        }
-        self.backups.lock().retain(|it| !Arc::ptr_eq(it, shared));
+        self.edit_cover(shared, worker, |it| it.is_running = true);
+        self.with_backup(worker, shared, |backup| backup.run(duty));
+        self.edit_cover(shared, worker, |it| it.is_running = false);
         match self.stage() {
             Stage::Drained => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),
         }
+    }
+
+    /// For the thread that drops a current-thread runtime: cancels the jobs that it may.
+    ///
+    /// Never inlined, because it uses foreign thread-locals for a stack that may have moved.
+    #[inline(never)]
+    pub(super) fn cover_here(self: &Arc<Self>) {
+        let _current = self.tokio.enter();
+        self.with_backup(0, &Arc::default(), |backup| {
+            backup.runner.move_to_this_thread(None);
+            budget::unlimited(|| while backup.step(|| Some(Duty::Jobs)).is_continue() {});
+        });
+    }
+
+    /// `None` if there is nothing left to run.
+    fn with_backup<R>(
+        self: &Arc<Self>,
+        worker: usize,
+        shared: &Arc<RunnerShared>,
+        run: impl FnOnce(&Backup) -> R,
+    ) -> Option<R> {
+        let runner = Runner::new(self.clone(), shared.clone(), worker);
+        let pacer = Pacer::new(runner.now(), MAX_POLLS_UNCHECKED);
+        let backup = Backup { runner, pacer };
+        backup.runner.join().then(|| {
+            let result = Role::Backup(&backup.runner).during(|| run(&backup));
+            backup.runner.leave();
+            result
+        })
     }
 }
 
@@ -121,31 +230,33 @@ struct Backup {
 }
 
 impl Backup {
+    fn begin(&self) {
+        self.pacer.restart(self.runner.begin_allowances(), 1);
+    }
+
     fn run(&self, duty: impl Fn() -> Option<Duty>) {
         let runner = &self.runner;
+        runner.move_to_this_thread(None);
         runner.wake_up(Phase::Jobs);
-        runner.parker.make_reactor_due();
         loop {
-            self.pacer.restart(runner.now(), 1);
-            let pause = runner.run_steps(|tokio| self.step(&duty, tokio));
-            match (pause, duty()) {
+            self.begin();
+            match (runner.run_steps(|| self.step(&duty)), duty()) {
                 (Pause::Close, _) => runner.close(),
                 (_, None) => break,
-                (Pause::PollReactor, _) => _ = runner.poll_reactor(),
-                (Pause::StealEvents(_), _) => unreachable!("only workers do that"),
                 (Pause::Park, Some(duty)) => {
                     if runner.rest(|| self.park(duty)).is_break() {
                         break;
                     }
                 }
+                _ => {}
             }
         }
         runner.end_search();
         runner.fall_asleep();
     }
 
-    fn step(&self, duty: impl Fn() -> Option<Duty>, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
-        let runner = &self.runner;
+    fn step(&self, duty: impl Fn() -> Option<Duty>) -> ControlFlow<Pause> {
+        let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
         if self.pacer.step() || runner.shared.needs_maintenance() {
             runner.shared.begin_maintenance();
             self.maintain(duty())?;
@@ -153,14 +264,26 @@ impl Backup {
         let Some(job) = self.take_by_priority() else {
             return ControlFlow::Break(Pause::Park);
         };
-        if let Some(job) = runner.poll(job, tokio) {
+        match scheduler.is_current_thread().then(|| runner.admit(&job)) {
+            None | Some(Admission::Here) => self.poll(job),
+            Some(Admission::Elsewhere) => {
+                runner.worker.inbox.push(job, Place::Once);
+                scheduler.resume(runner.index);
+            }
+            Some(Admission::Never) => runner.leak(job),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn poll(&self, job: Job) {
+        let runner = &self.runner;
+        if let Some(job) = runner.poll(job) {
             let needs_worker = job.route().place() == Place::Preferably;
             runner.queue_as_backup(job);
             if needs_worker {
                 runner.scheduler.notify_rescuer(runner.index);
             }
         }
-        ControlFlow::Continue(())
     }
 
     fn maintain(&self, duty: Option<Duty>) -> ControlFlow<Pause> {
@@ -172,11 +295,16 @@ impl Backup {
         if duty != Some(Duty::Jobs) {
             return ControlFlow::Break(Pause::Park);
         }
-        if runner.parker.is_reactor_due(now) {
-            return ControlFlow::Break(Pause::PollReactor);
+        if runner.parker.is_slice_over(now) {
+            return ControlFlow::Break(Pause::Yield);
         }
         runner.renew_allowances(now);
         ControlFlow::Continue(())
+    }
+
+    fn serves(&self, worker: &WorkerShared) -> bool {
+        let runner = &self.runner;
+        worker.is_stalled() || runner.scheduler.is_current_thread() && runner.is_cancelling.get()
     }
 
     fn take_by_priority(&self) -> Option<Job> {
@@ -198,7 +326,7 @@ impl Backup {
         in_turn(&own.next_rescued, workers.len(), |worker| {
             let queues = &workers[worker].background;
             let may_take = is_due || is_cancelling || queues.has_job_for_idle_backup();
-            let job = (may_take && workers[worker].is_stalled())
+            let job = (may_take && self.serves(&workers[worker]))
                 .then(|| queues.take_in_place(is_cancelling))??;
             queues.spend_ration();
             Some(job)
@@ -210,7 +338,7 @@ impl Backup {
         let scheduler = &self.runner.scheduler;
         let take = |source: usize| match scheduler.workers.get(source) {
             // Work that needs a worker to run on may need none to be cancelled.
-            Some(worker) if worker.is_stalled() => {
+            Some(worker) if self.serves(worker) => {
                 worker.take_in_place(self.runner.is_cancelling.get())
             }
             Some(_) => None,
@@ -233,11 +361,7 @@ impl Backup {
 
     fn park(&self, duty: Duty) {
         match duty {
-            Duty::Jobs => _ = self.runner.park(|| self.sleep()),
-            Duty::Reactor => {
-                self.runner.end_search();
-                self.sleep();
-            }
+            Duty::Jobs => self.runner.park(|| self.runner.sleep(None)),
             Duty::Closures => self.steal_closure_or_sleep(),
         }
     }
@@ -250,19 +374,9 @@ impl Backup {
             return runner.sleep(None);
         };
         let thief = Cell::new(Some(thief));
-        runner.run_steps(|tokio| {
-            let _ended = thief.take().map(|thief| runner.poll(thief, tokio));
+        runner.run_steps(|| {
+            let _ended = thief.take().map(|thief| runner.poll(thief));
             ControlFlow::Break(Pause::Park)
         });
-    }
-
-    fn sleep(&self) {
-        let runner = &self.runner;
-        let sleep = || runner.sleep_in_reactor(Some(RETRY));
-        match runner.is_cancelling.get() {
-            false => sleep(),
-            // The last job may end meanwhile, so what the reactor's tasks spawn must be refused.
-            true => Role::Blocked(runner).during(sleep),
-        }
     }
 }

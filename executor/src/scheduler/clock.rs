@@ -113,11 +113,13 @@ impl Pacer {
     /// For steps that may be far longer than the last ones: the stride has to grow anew.
     pub(super) fn shorten(&self) {
         self.stride.set(SHORT_STRIDE);
-        self.expire_within(SHORT_STRIDE);
+        self.left.set(SHORT_STRIDE);
+        self.is_early.set(true);
     }
 
     /// Does not count the time up to `now` as time spent on steps.
     pub(super) fn skip_to(&self, now: Instant) {
+        self.is_early.set(true);
         self.last_reading.set(now);
     }
 

@@ -9,7 +9,8 @@ use super::lend::Proxy;
 use super::role::Role;
 use super::runner::Runner;
 use super::threads::Afterwards;
-use crate::job::{Kind, Place, Running, Turn};
+use crate::bridge;
+use crate::job::{Kind, Place, Running};
 use crate::tls::stack::{self, NoSuspending};
 
 /// The index of the worker that this thread is, or covers for.
@@ -17,6 +18,7 @@ pub(crate) fn worker_index() -> Option<usize> {
     Role::with(|role| match role {
         Role::Serial(thread) => thread.worker_index(),
         Role::Helper(_) => Some(Proxy::current()?.worker),
+        Role::Caller(_) => bridge::is_on_core().then_some(0),
         _ => role.runner().map(|runner| runner.index),
     })
 }
@@ -31,51 +33,70 @@ pub(crate) fn is_shutting_down() -> bool {
     on_runner(|runner| runner.scheduler.is_closed()) == Some(true)
 }
 
-/// Whether this thread is driving a reactor. `None` if it runs no jobs.
-pub(crate) fn is_in_reactor() -> Option<bool> {
-    on_runner(|runner| runner.parker.in_reactor())
+/// Whether this thread is driving the tokio of a serial scheduler. `None` if it runs no jobs.
+pub(crate) fn is_driving_tokio() -> Option<bool> {
+    Role::with(|role| match role {
+        Role::Serial(thread) => Some(thread.is_driving.get()),
+        _ => role.runner().map(|_| false),
+    })
 }
 
 /// Whether this thread runs the tasks of a current-thread runtime.
 pub(crate) fn is_sole_task_thread() -> bool {
-    Role::with(|role| matches!(role, Role::Serial(thread) if thread.is_sole_task_thread()))
+    Role::with(|role| match role {
+        Role::Serial(thread) => thread.is_sole_task_thread(),
+        Role::Caller(_) => true,
+        _ => role.runner().is_some_and(Runner::is_caller),
+    })
 }
 
 fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
     Role::with(|role| role.runner().map(action))
 }
 
+/// The runner, if this thread is one that jobs can be pinned to.
+fn resident(role: Role<'_>) -> Option<&Runner> {
+    match role {
+        Role::Serial(thread) => (!thread.is_backup()).then_some(&thread.runner),
+        _ => role.active_runner().filter(|runner| {
+            let is_green = || Running::with(|job| job.is_some_and(|it| it.route().is(Kind::Green)));
+            runner.is_home.get() || runner.is_caller() && !is_green()
+        }),
+    }
+}
+
 fn with_workers_job<R>(action: impl FnOnce(&Runner, Running<'_>) -> R) -> Option<R> {
-    Role::with(|role| match role {
-        Role::Worker(worker) => Running::with(|running| Some(action(&worker.runner, running?))),
-        Role::Serial(thread) if !thread.is_backup() => {
-            thread.note_pin();
-            Running::with(|running| Some(action(&thread.runner, running?)))
+    Role::with(|role| {
+        let runner = resident(role)?;
+        match role {
+            Role::Serial(thread) => thread.note_pin(),
+            _ if runner.is_caller() => runner.scheduler.note_pinned_task(),
+            _ => {}
         }
-        _ => None,
+        Running::with(|running| Some(action(runner, running?)))
     })
 }
 
-/// For a job that is about to wake itself, to let others run.
+/// Has the running job woken once others have run.
 #[inline]
-pub(crate) fn yielding() {
-    Role::with(|role| {
+pub(crate) fn yield_now(cx: &Context<'_>) {
+    let is_tokios = Role::with(|role| {
         if let Role::Worker(worker) = role {
-            worker.poll_reactor_if_idle();
+            worker.yielding();
         }
+        role.runner().is_none()
     });
-}
-
-/// For a running job that accepts no sockets: its spawns need not change its reactor.
-pub(crate) fn keep_reactor() {
-    Running::with(|job| job.map(|job| job.set_route(job.route().with_turn(Turn::Fixed))));
+    match is_tokios {
+        true => bridge::defer(cx.waker()),
+        false => cx.waker().wake_by_ref(),
+    }
 }
 
 /// Keeps the running job on this worker from now on.
 ///
 /// # Panics
 ///
-/// On a backup, which `poll_on_worker` rules out.
+/// Off a home, which `poll_on_worker` rules out.
 pub(crate) fn pin() {
     with_workers_job(pin_to).expect("only a worker's job can be pinned");
 }
@@ -111,10 +132,7 @@ pub(crate) fn settle(cx: &mut Context<'_>) -> Poll<()> {
             may_move.then(|| scheduler.another_worker(runner.index, runner.random_worker()));
         match other.flatten().filter(is_emptier) {
             Some(other) => running.set_route(route.settled().to(Place::Preferably, other)),
-            None => {
-                pin_to(runner, running);
-                scheduler.reactors.end_rotation();
-            }
+            None => pin_to(runner, running),
         }
         running.route().place() == Place::Pinned
     });
@@ -125,17 +143,18 @@ pub(crate) fn settle(cx: &mut Context<'_>) -> Poll<()> {
     }
 }
 
-/// Is ready on a worker. On a backup, it sends the running job to the first that comes back.
+/// Is ready on a worker's home. Elsewhere it sends the running job there, or if that has stalled, to
+/// the first worker that comes back.
 #[inline]
 pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
     let covered = Role::with(|role| match role {
+        Role::Worker(worker) if worker.runner.is_home.get() => None,
+        _ if resident(role).is_some() => None,
         // Or it would take the job again, in the hope of cancelling it.
         Role::Backup(runner) if runner.is_cancelling.get() => Some((Place::Once, runner.index)),
-        Role::Backup(runner) => Some((Place::Preferably, runner.index)),
-        Role::Serial(thread) if thread.is_backup() => {
-            Some((Place::Preferably, thread.runner.index))
-        }
-        _ => None,
+        _ => role
+            .runner()
+            .map(|runner| (Place::Preferably, runner.index)),
     });
     let Some((place, worker)) = covered else {
         return Poll::Ready(());
@@ -157,11 +176,7 @@ pub(crate) enum Immovable {
 /// Is ready on worker `target`, which must exist, and sends the running job there otherwise.
 pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), Immovable>> {
     let (takes_jobs, is_there) = Role::with(|role| {
-        let is_there = match role {
-            Role::Worker(worker) => worker.runner.index == target,
-            Role::Serial(thread) => !thread.is_backup() && thread.runner.index == target,
-            _ => false,
-        };
+        let is_there = resident(role).is_some_and(|runner| runner.index == target);
         // To a caller that only polls its own future, the running job is another runtime's.
         let is_caller = matches!(role, Role::Serial(thread) if thread.worker_index().is_none());
         (role.active_runner().is_some() && !is_caller, is_there)
@@ -264,9 +279,9 @@ fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
         if let Role::Serial(thread) = role {
             return thread.while_blocked(wait, block);
         }
-        // An idle runner can take the jobs, but only a backup would wait in the reactor.
+        // An idle worker can take the jobs. Only the monitor can find a thread for sockets and timers.
         scheduler.alarm.ring();
         scheduler.relieve(runner.index, &runner.shared);
-        Role::Blocked(runner).during(block)
+        Role::Blocked(runner).during(|| runner.give_up_core(block))
     })
 }

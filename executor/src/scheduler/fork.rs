@@ -90,27 +90,32 @@ pub(super) struct Forks {
     /// A poll, and how many branches it has deferred.
     deferred: Cell<(u64, usize)>,
     /// The part of the runner's stack in which forks may nest: its lowest address, and its length.
-    room: (usize, usize),
+    room: Cell<(usize, usize)>,
 }
 
 impl Forks {
-    /// Call it on the runner's stack, of which forks get a quarter.
-    pub(super) fn new(now: Instant, stack_size: usize) -> Self {
-        let length = stack_size / 4;
+    pub(super) fn new(now: Instant) -> Self {
         Self {
             pacer: Pacer::new(now, MAX_BRANCHES_UNCHECKED),
             slice_start: Cell::new(None),
             yielded_in: Cell::new(0),
             deferred: Cell::new((0, 0)),
-            room: (stack_position().saturating_sub(length), length),
+            room: Cell::new((0, 0)),
         }
+    }
+
+    /// Forks get a quarter of the stack.
+    #[inline]
+    pub(super) fn move_to_this_stack(&self, stack_size: usize) {
+        let length = stack_size / 4;
+        (self.room).set((stack_position().saturating_sub(length), length));
     }
 }
 
 impl Runner {
     /// The next slice begins at its first fork, so that no other work can use it up.
-    pub(super) fn start_slice(&self, now: Instant) {
-        self.forks.pacer.restart(now, 1);
+    #[inline]
+    pub(super) fn restart_forks(&self) {
         self.forks.slice_start.set(None);
         self.shared.offers.reminder.set(1);
     }
@@ -140,8 +145,7 @@ impl<'a> Forker<'a> {
     #[cold]
     fn off_worker(role: Role<'a>) -> Option<Self> {
         match role {
-            // One that only drives a reactor must leave the computing to the workers.
-            Role::Backup(runner) if !runner.parker.in_reactor() => Some(Self(runner)),
+            Role::Backup(runner) => Some(Self(runner)),
             Role::Serial(thread) if thread.forks_in_place() => Some(Self(&thread.runner)),
             _ => None,
         }
@@ -166,15 +170,18 @@ impl<'a> Forker<'a> {
             runner.hint();
             forks.pacer.adjust(now);
         }
-        let start = forks.slice_start.get().unwrap_or(now);
+        let start = forks.slice_start.get().unwrap_or_else(|| {
+            forks.pacer.restart(now, 1);
+            now
+        });
         forks.slice_start.set(Some(start));
         let is_over = now - start >= SLICE + SLICE_PER_LEVEL * runner.shared.offers.depth() as u32;
         if is_over {
             forks.yielded_in.set(self.poll());
-            runner.start_slice(now);
+            runner.restart_forks();
             Role::with(|role| {
                 if let Role::Worker(worker) = role {
-                    worker.maintain_before_next_poll();
+                    worker.end_turn();
                 }
             });
         }
@@ -195,7 +202,7 @@ impl<'a> Forker<'a> {
     /// own counts as too deep: it may be small, and may suspend.
     #[inline(always)]
     pub(crate) fn opening(self) -> Result<Opening<'a>, Self> {
-        let (lowest, length) = self.0.forks.room;
+        let (lowest, length) = self.0.forks.room.get();
         if stack_position().wrapping_sub(lowest) > length {
             return Err(self);
         }
@@ -220,11 +227,10 @@ impl<'a> Forker<'a> {
             runner.shared.remind();
         }
         runner.worker.branches_for(&job).insert(job, inner);
-        runner.unpark();
         match runner.is_backup() {
             false => runner.hint(),
             // A backup may be dismissed before it gets to the branch.
-            true => runner.scheduler.sleepers.notify(),
+            true => runner.scheduler.notify(),
         }
     }
 

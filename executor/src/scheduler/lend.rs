@@ -59,6 +59,15 @@ impl LentRole {
         matches!(self.0, Lent::Role(Role::Backup(_)))
     }
 
+    pub(crate) fn is_proxy(&self) -> bool {
+        matches!(self.0, Lent::Proxy(_))
+    }
+
+    /// Whether this is the worker of a current-thread runtime, beside which nothing else runs.
+    pub(crate) fn takes_turns(&self) -> bool {
+        matches!(self.0, Lent::Role(Role::Worker(worker)) if worker.runner.scheduler.is_current_thread())
+    }
+
     /// Runs `call` in this role. Also returns the worker that a proxy was asked to move the job to.
     ///
     /// # Safety

@@ -5,13 +5,13 @@
 //!    job that they take, where it is allowed to run. So do the jobs that destructors spawn.
 //! 3. **Drain.** The last runner to run out of jobs looks for a live one, under a lock that keeps
 //!    the others from going on. If it finds none, the runners leave.
-//! 4. **Stop tokio.** The reactors and the pool drop their tasks and drivers. This comes before the
+//! 4. **Stop tokio.** It drops its tasks and drivers. This comes before the
 //!    drain if the last polls are stuck, for they may be waiting on those drivers.
 //! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
 //!
-//! A serial scheduler does steps 2 to 4 under its own lock: see `serial::caller`.
+//! A serial scheduler does steps 2 to 4 under its own lock: see `serial::caller`. For the
+//! current-thread flavour's part, see `current_thread`.
 
-use std::io;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -39,6 +39,8 @@ struct State {
     /// Threads that may be resuming, aborting or cancelling jobs. A scan beside one could pass a heap
     /// just before a child appears in it, and reach the parent's just after the parent has ended.
     working: usize,
+    /// Jobs that the shutdown cannot drop.
+    leaked: usize,
     is_awaited: bool,
 }
 
@@ -69,6 +71,7 @@ impl Lifecycle {
                 stage: Stage::Polling,
                 polling: workers,
                 working: workers,
+                leaked: 0,
                 is_awaited: true,
             }),
             changed: Condvar::default(),
@@ -90,6 +93,9 @@ impl Scheduler {
             self.cancel_after(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
             // There may be no worker left to find that out.
             self.try_drain();
+            if self.is_current_thread() {
+                self.drop_tasks(deadline);
+            }
         }
         // In a thread-local's destructor it is among those that are exiting, and would join itself.
         if is_own_thread || !self.threads.join(deadline) {
@@ -109,13 +115,6 @@ impl Scheduler {
     pub(crate) fn is_shutdown_awaited(&self) -> bool {
         self.lifecycle.state.lock().is_awaited
     }
-
-    /// Counts out workers whose threads could not be started.
-    pub(crate) fn forget_workers(&self, count: usize) {
-        let mut state = self.lifecycle.state.lock();
-        state.polling -= count;
-        state.working -= count;
-    }
 }
 
 // 1. Close.
@@ -124,6 +123,29 @@ impl Scheduler {
     fn close(&self) {
         (self.shared).edit(|_| self.lifecycle.closed.store(true, Relaxed));
         self.interrupt_runners();
+        (0..self.workers.len()).for_each(|index| self.close_if_free(index));
+        // The monitor has a part in each step.
+        self.alarm.ring();
+    }
+
+    /// Closes a worker in the place of whichever thread would run it next.
+    #[cold]
+    pub(super) fn close_if_free(&self, index: usize) {
+        let shared = &self.workers[index];
+        let is_open = shared.handover.borrow(|worker| worker.runner.must_close());
+        if is_open == Some(true)
+            && let Some(worker) = shared.handover.claim()
+        {
+            if worker.runner.must_close() {
+                worker.runner.stop_polling();
+            }
+            worker.begin_in_order();
+            worker.runner.begin_rest();
+            _ = self.finish_release(index, shared.handover.release(worker, None));
+            if shared.has_job_for_any_thread() {
+                self.resume(index);
+            }
+        }
     }
 
     fn interrupt_runners(&self) {
@@ -145,7 +167,7 @@ impl Scheduler {
             None
         });
         match refused {
-            None => self.sleepers.notify(),
+            None => self.notify(),
             Some(job) => self.refuse(job),
         }
     }
@@ -153,7 +175,7 @@ impl Scheduler {
     /// Cancels a job that came too late, as tokio does: within the spawn.
     #[cold]
     pub(crate) fn refuse(&self, job: Job) {
-        let _current = self.reactors.enter(0);
+        let _current = self.tokio.enter();
         job.run_to_end(true);
         // A runner may have seen the job alive, and gone to sleep.
         self.try_drain();
@@ -191,7 +213,7 @@ impl Runner {
         });
     }
 
-    fn stop_polling(&self) {
+    pub(super) fn stop_polling(&self) {
         let lifecycle = &self.scheduler.lifecycle;
         self.is_cancelling.set(true);
         let mut state = lifecycle.state.lock();
@@ -224,6 +246,13 @@ impl Scheduler {
         drop(state);
         lifecycle.changed.notify_all();
         self.abort_all();
+        // tokio's threads have turned away from jobs during the grace.
+        for (index, worker) in self.workers.iter().enumerate() {
+            if worker.has_job_for_any_thread() {
+                self.resume(index);
+            }
+        }
+        self.look_again();
         lifecycle.state.lock().working -= 1;
     }
 
@@ -237,17 +266,27 @@ impl Scheduler {
 impl Runner {
     /// For a runner that has run out of jobs: calls `sleep`, or breaks if every job has ended.
     pub(super) fn rest(&self, sleep: impl FnOnce()) -> ControlFlow<()> {
-        let is_cancelling = self.is_cancelling.get();
-        let is_drained = is_cancelling && self.stop_working();
+        let is_drained = self.begin_rest();
         if !is_drained {
             sleep();
         }
-        if is_cancelling {
-            self.scheduler.lifecycle.state.lock().working += 1;
-        }
+        self.end_rest();
         match is_drained {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
+        }
+    }
+
+    /// Returns whether every job has ended.
+    #[inline]
+    pub(super) fn begin_rest(&self) -> bool {
+        self.is_cancelling.get() && !self.is_resting.replace(true) && self.stop_working()
+    }
+
+    #[inline]
+    pub(super) fn end_rest(&self) {
+        if self.is_resting.take() {
+            self.scheduler.lifecycle.state.lock().working += 1;
         }
     }
 
@@ -272,14 +311,10 @@ impl Scheduler {
     /// Blocking jobs do not count: they may be waiting for something that tokio's end will drop.
     fn try_drain(&self) -> bool {
         let mut state = self.lifecycle.state.lock();
-        let has_live_job = || {
-            let found = self.heaps.scan(|job| match job.seems_blocking() {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
-            });
-            found.is_some()
-        };
-        if state.stage == Stage::Cancelling && state.working == 0 && !has_live_job() {
+        if state.stage == Stage::Cancelling
+            && state.working == 0
+            && !self.has_more_jobs_than(state.leaked)
+        {
             state.stage = Stage::Drained;
             // No sooner: until now a thief may make a task of a branch, which scans must find.
             self.release_heaps();
@@ -289,22 +324,34 @@ impl Scheduler {
         state.stage == Stage::Drained
     }
 
-    /// The heaps keep the scheduler alive.
+    /// Not counting blocking jobs.
+    pub(super) fn has_more_jobs_than(&self, limit: usize) -> bool {
+        let mut live = 0;
+        let found = self.heaps.scan(|job| {
+            live += usize::from(!job.seems_blocking());
+            match live > limit {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        });
+        found.is_some()
+    }
+
+    pub(super) fn count_leak(&self) {
+        self.lifecycle.state.lock().leaked += 1;
+    }
+
+    /// The heaps and the workers keep the scheduler alive.
     pub(super) fn release_heaps(&self) {
+        self.workers.iter().for_each(|it| it.handover.retire());
         *self.outside.lock() = None;
         self.heaps.close();
     }
 }
 
-// 4. Stop tokio. Each part stops on a thread of its own, and all at the same time: a blocking job
-// of one may be waiting for a task of another to be dropped.
+// 4. Stop tokio. The monitor does that.
 
 impl Scheduler {
-    /// For a thread that is no worker, after the drain.
-    pub(crate) fn stop_pools(&self) {
-        self.reactors.stop_pools();
-    }
-
     /// `None` until jobs are being cancelled.
     pub(crate) fn remainder(&self) -> Option<Remainder> {
         let (state, workers) = (self.lifecycle.state.lock(), &self.workers);
@@ -316,25 +363,5 @@ impl Scheduler {
             has_job: workers.iter().map(has_job).collect(),
             has_movable_job: self.shared.len() > 0 || workers.iter().any(has_movable_job),
         })
-    }
-
-    /// Stops tokio before the drain, on threads from `spawn`, so that waits on its drivers fail.
-    pub(crate) fn stop_tokio_early(
-        self: &Arc<Self>,
-        spawn: impl Fn(Box<dyn FnOnce() + Send>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        self.reactors.begin_stop();
-        self.interrupt_runners();
-        for worker in (0..self.workers.len()).filter(|&it| self.reactors.of(it).is_some()) {
-            let scheduler = self.clone();
-            spawn(Box::new(move || scheduler.stop_reactor(worker)))?;
-        }
-        let scheduler = self.clone();
-        spawn(Box::new(move || scheduler.stop_pools()))
-    }
-
-    /// Each worker calls this for its own, after the drain.
-    pub(super) fn stop_reactor(&self, worker: usize) {
-        self.reactors.of(worker).inspect(|reactor| reactor.stop());
     }
 }

@@ -1,65 +1,86 @@
-//! A runner's time away from jobs: polling its reactor, sleeping, and waking others.
+//! A runner's time away from jobs: giving tokio a turn, sleeping, and waking others.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::Phase;
-use super::role::Role;
 use super::runner::Runner;
-use crate::reactor::{Signal, Snooze};
 use crate::sync::LOOM;
+use crate::sync::atomic::fence;
 
-/// How often a busy runner polls for I/O and timers.
-const REACTOR_GAP: Duration = Duration::from_micros(100);
-/// How often a runner that goes to sleep gives its cached frames back.
+/// How long a runner keeps one of tokio's threads, before that runs its own tasks and polls for I/O.
+const SLICE: Duration = Duration::from_micros(100);
+/// How often a thread that goes to sleep gives its cached frames back.
 const TRIM_GAP: Duration = Duration::from_millis(100);
 /// How often a runner may wake a sleeper in vain. See `Runner::hint`.
 const HINT_GAP: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SliceEnd {
+    /// It is on a thread of dunlin's own.
+    Never,
+    Unset,
+    At(Instant),
+    Now,
+}
+
+/// For a thread that is about to sleep: gives its cached frames back, now and then.
+pub(super) fn trim_frames(now: Instant) {
+    crate::thread_local! {
+        static DUE: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    let due = DUE.get();
+    if due <= Some(now) {
+        DUE.set(Some(now + TRIM_GAP));
+        due.inspect(|_| crate::frame::trim_pool());
+    }
+}
+
 pub(super) struct Parker {
     is_searching: Cell<bool>,
-    /// It is on the list of sleepers, though it may be running the reactor's tasks.
-    is_sleeper: Cell<bool>,
-    /// The worker whose reactor it drives.
-    driven: Cell<Option<usize>>,
-    /// It only polls its reactor, though tokio calls the hooks for a park.
-    is_polling: Cell<bool>,
-    /// `None` if it is due at once.
-    reactor_due: Cell<Option<Instant>>,
+    slice: Cell<SliceEnd>,
     hint_due: Cell<Instant>,
-    trim_due: Cell<Instant>,
-    snooze: Cell<Option<Snooze>>,
 }
 
 impl Parker {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             is_searching: Cell::new(false),
-            is_sleeper: Cell::new(false),
-            driven: Cell::new(None),
-            is_polling: Cell::new(false),
-            reactor_due: Cell::new(Some(now + REACTOR_GAP)),
+            slice: Cell::new(SliceEnd::Never),
             hint_due: Cell::new(now),
-            trim_due: Cell::new(now + TRIM_GAP),
-            snooze: Cell::new(None),
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn in_reactor(&self) -> bool {
-        self.driven.get().is_some()
     }
 
     pub(super) fn is_searching(&self) -> bool {
         self.is_searching.get()
     }
 
-    pub(super) fn is_reactor_due(&self, now: Instant) -> bool {
-        Some(now) >= self.reactor_due.get()
+    /// The first call in a slice starts its clock. Most slices poll one job, and never ask.
+    pub(super) fn is_slice_over(&self, now: Instant) -> bool {
+        match self.slice.get() {
+            SliceEnd::Never => false,
+            SliceEnd::Unset => {
+                self.slice.set(SliceEnd::At(now + SLICE));
+                false
+            }
+            SliceEnd::At(end) => now >= end,
+            SliceEnd::Now => true,
+        }
     }
 
-    pub(super) fn make_reactor_due(&self) {
-        self.reactor_due.set(None);
+    /// Whether the clock has not been read since the slice began.
+    pub(super) fn is_slice_new(&self) -> bool {
+        self.slice.get() == SliceEnd::Unset
+    }
+
+    /// Returns whether there is a slice to end.
+    pub(super) fn end_slice(&self) -> bool {
+        let is_slice = self.slice.get() != SliceEnd::Never;
+        if is_slice {
+            self.slice.set(SliceEnd::Now);
+        }
+        is_slice
     }
 }
 
@@ -78,57 +99,32 @@ impl Runner {
         }
     }
 
-    /// Runs a batch of the reactor's tasks and polls for events, without waiting for any.
-    pub(super) fn poll_reactor(&self) -> Instant {
-        if !self.is_cancelling.get() {
-            self.drive_once(self.index);
+    /// For a thread of dunlin's own that takes up jobs again. Returns the time.
+    pub(super) fn begin_allowances(&self) -> Instant {
+        let now = self.now();
+        self.parker.slice.set(SliceEnd::Never);
+        self.renew_allowances(now);
+        now
+    }
+
+    /// The same for a slice, if it can without reading the clock.
+    #[inline]
+    pub(super) fn begin_slice(&self) {
+        self.parker.slice.set(SliceEnd::Unset);
+        self.restart_forks();
+        if self.shared.hint_spent.get() != 0 {
+            self.renew_hint(self.now());
         }
-        self.back_to_jobs()
     }
 
-    /// The same for another worker's reactor. The jobs that it wakes come to this runner.
-    pub(super) fn poll_reactor_of(&self, victim: usize) -> Instant {
-        self.shared.vitals.victim.set(victim as u64);
-        self.drive_once(victim);
-        self.now()
-    }
-
-    fn drive_once(&self, worker: usize) {
-        self.end_search();
-        self.parker.is_polling.set(true);
-        self.try_drive(worker, None);
-        self.parker.is_polling.set(false);
-        self.shared.vitals.set_phase(Phase::Jobs);
-    }
-
-    /// Sleeps in `sleep` until there may be a job. That must return once the signal is notified.
-    pub(super) fn park(&self, sleep: impl FnOnce()) -> Instant {
+    /// For a thread of dunlin's own: sleeps in `sleep` until there may be a job. That must return
+    /// once the signal is notified.
+    pub(super) fn park(&self, sleep: impl FnOnce()) {
         let (scheduler, parker) = (&self.scheduler, &self.parker);
         scheduler.add_sleeper(&self.shared, parker.is_searching.take(), self.is_backup());
-        parker.is_sleeper.set(true);
-        self.shared.vitals.parks.add(1);
-        // It is near enough to the present, and saves reading the clock.
-        if let Some(now) = parker.reactor_due.get()
-            && now >= parker.trim_due.get()
-        {
-            parker.trim_due.set(now + TRIM_GAP);
-            crate::frame::trim_pool();
-        }
+        trim_frames(self.now());
         sleep();
-        if parker.is_sleeper.take() {
-            let was_notified = scheduler.sleepers.remove(&self.shared);
-            parker.is_searching.set(was_notified);
-        }
-        self.back_to_jobs()
-    }
-
-    /// Drives the reactor until the signal is notified. If the reactor cannot be had, this waits
-    /// for the signal alone, and for no longer than `retry`.
-    pub(super) fn sleep_in_reactor(&self, retry: Option<Duration>) {
-        match self.try_drive(self.index, Some(&self.shared.signal)) {
-            true => self.wake_up(Phase::Jobs),
-            false => self.sleep(retry),
-        }
+        (parker.is_searching).set(scheduler.sleepers.remove(&self.shared));
     }
 
     pub(super) fn sleep(&self, limit: Option<Duration>) {
@@ -141,43 +137,30 @@ impl Runner {
         self.wake_up(Phase::Jobs);
     }
 
+    /// For a thread of dunlin's own. One of tokio's shows this through its core.
     pub(super) fn wake_up(&self, phase: Phase) {
         self.shared.busy.start();
         self.shared.vitals.set_phase(phase);
-        let snooze = &self.parker.snooze;
-        match self.scheduler.is_closed() {
-            // The monitor has a part in each step of a shutdown.
-            true => self.scheduler.alarm.end_doze(),
-            false => snooze.set(snooze.take().or_else(|| self.scheduler.alarm.snooze())),
-        }
+        self.scheduler.alarm.end_doze();
     }
 
     pub(super) fn fall_asleep(&self) {
-        if let Some(snooze) = self.parker.snooze.take() {
-            self.scheduler.alarm.back_to_sleep(snooze);
-        }
         self.shared.vitals.set_phase(Phase::Asleep);
-        if !self.parker.is_polling.get() {
-            self.shared.busy.stop();
-        }
+        self.shared.busy.stop();
     }
 
-    /// Ends the runner's sleep, if what it does inside its reactor has just given it a job.
+    /// Whether `notify` would wake anybody. Without a fence, this is only a hint.
     #[inline(always)]
-    pub(super) fn unpark(&self) {
-        if self.parker.is_sleeper.get() {
-            self.parker.is_sleeper.set(false);
-            self.scheduler.excuse_sleeper(&self.shared);
-            self.shared.signal.notify();
-        }
+    pub(super) fn wants_help(&self) -> bool {
+        self.scheduler.sleepers.lack_searcher() && !self.worker.has_called.load(Relaxed)
     }
 
-    /// For a backup that has queued a job. One that ends its own sleep needs no second thread, as in
-    /// a worker's run-next slot, and `Scheduler::relieve` makes up for it if the backup gets stuck.
-    pub(super) fn unpark_or_notify(&self) {
-        match self.parker.is_sleeper.get() {
-            true => self.unpark(),
-            false => self.scheduler.sleepers.notify(),
+    /// As `Scheduler::notify`, for a job in this worker's queues. It writes nothing that is shared.
+    #[inline(always)]
+    pub(super) fn notify(&self) {
+        fence(SeqCst);
+        if self.wants_help() {
+            self.scheduler.wake_searcher(Some(self.index));
         }
     }
 
@@ -187,7 +170,7 @@ impl Runner {
     /// meantime, `Scheduler::relieve` makes up for it.
     #[inline(always)]
     pub(super) fn hint(&self) {
-        if self.scheduler.sleepers.lack_searcher() && self.shared.hint_spent.get() == 0 {
+        if self.shared.hint_spent.get() == 0 && self.wants_help() {
             self.spend_hint();
         }
     }
@@ -196,65 +179,12 @@ impl Runner {
     fn spend_hint(&self) {
         self.shared.hint_spent.set(1);
         self.parker.hint_due.set(self.now() + HINT_GAP);
-        self.scheduler.sleepers.notify();
+        self.notify();
     }
 
     pub(super) fn renew_hint(&self, now: Instant) {
-        if now >= self.parker.hint_due.get() {
+        if self.shared.hint_spent.get() != 0 && now >= self.parker.hint_due.get() {
             self.shared.hint_spent.set(0);
         }
     }
-
-    fn try_drive(&self, worker: usize, until: Option<&Signal>) -> bool {
-        self.shared.vitals.set_phase(self.phase_in(worker));
-        self.parker.driven.set(Some(worker));
-        let has_driven = self.scheduler.reactors.try_drive(worker, until);
-        self.parker.driven.set(None);
-        // The worker may be back, and asleep outside its reactor. This thread's next job may block.
-        if has_driven && (self.is_backup() || worker != self.index) {
-            self.scheduler.workers[worker].runner.signal.notify();
-        }
-        has_driven
-    }
-
-    fn phase_in(&self, reactor: usize) -> Phase {
-        match reactor == self.index {
-            true => Phase::Reactor,
-            false => Phase::OtherReactor,
-        }
-    }
-
-    fn back_to_jobs(&self) -> Instant {
-        let now = self.now();
-        self.parker.reactor_due.set(Some(now + REACTOR_GAP));
-        self.renew_allowances(now);
-        now
-    }
-}
-
-/// For tokio to call when the reactor on this thread has nothing left to do.
-pub(crate) fn reactor_parks() {
-    with_driver(|runner, reactor| {
-        runner.fall_asleep();
-        if runner.scheduler.reactors.on_park(reactor) {
-            runner.shared.signal.notify();
-        }
-    });
-}
-
-/// For tokio to call when the reactor on this thread wakes.
-pub(crate) fn reactor_wakes() {
-    with_driver(|runner, reactor| {
-        runner.wake_up(runner.phase_in(reactor));
-        runner.scheduler.reactors.on_unpark(reactor);
-    });
-}
-
-/// Passes this thread's runner, and the worker whose reactor that drives.
-fn with_driver(action: impl FnOnce(&Runner, usize)) {
-    Role::with(|role| {
-        let runner = role.runner()?;
-        action(runner, runner.parker.driven.get().unwrap_or(runner.index));
-        Some(())
-    });
 }

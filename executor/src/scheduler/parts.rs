@@ -5,8 +5,8 @@
 )]
 
 use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, fork, offers, ring};
+use crate::bridge::{self, Reactors};
 use crate::job;
-use crate::reactor::{self, Reactors};
 use crate::sync::Arc;
 
 /// Work that is ready to run.

@@ -5,12 +5,14 @@ use super::role::Role;
 use super::runner::Runner;
 use super::worker::Worker;
 use crate::job::{
-    Allocator, Job, JoinHandle, Origin, Place, Reservation, ReservedSlot, Schedule, Shape, Work,
+    Allocator, Job, JoinHandle, Kind, Origin, Place, Reservation, ReservedSlot, Schedule, Shape,
+    Work,
 };
 use crate::sync::Arc;
 use crate::tls::barrier;
 
-// SAFETY: `schedule_locally` queues only through this thread's runner, which has an `Arc` of `self`.
+// SAFETY: `schedule_locally` queues only through this thread's runner, which has an `Arc` of `self`,
+// or on one of tokio's cores. The scheduler outlives those, whose threads have a handle of it.
 unsafe impl Schedule for Scheduler {
     #[inline(never)]
     fn schedule_locally(&self, job: Job) -> Result<(), Job> {
@@ -31,7 +33,7 @@ unsafe impl Schedule for Scheduler {
             worker if job.route().is_background() => {
                 self.queue_background(worker.or(job.route().worker()).unwrap_or(0), job);
             }
-            Some(worker) => self.workers[worker].send(job),
+            Some(worker) => self.send(worker, job),
             None => self.inject([job]),
         }
     }
@@ -43,7 +45,14 @@ impl Scheduler {
         match role {
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
             Role::Serial(thread) if thread.runner.serves(self) => thread.push(job),
-            _ => return Err(job),
+            _ => {
+                let route = job.route();
+                let is_plain = self.inbox_place(&job) == Place::Anywhere && !route.is_background();
+                return match self.idle_core(role).filter(|_| is_plain) {
+                    Some(core) => self.queue_on_core(core, job, |_| true),
+                    None => Err(job),
+                };
+            }
         }
         Ok(())
     }
@@ -55,20 +64,6 @@ impl Scheduler {
         origin: Origin,
     ) -> JoinHandle<W::Output> {
         self.spawn_with(work, origin, None)
-    }
-
-    /// Spawns a task whose first poll sees `reactor`, which has its socket.
-    #[allow(dead_code, reason = "only some features place sockets")]
-    pub(crate) fn spawn_for_socket<W: Work<Output: Send>>(
-        self: &Arc<Self>,
-        reactor: usize,
-        work: W,
-        origin: Origin,
-    ) -> JoinHandle<W::Output> {
-        let (mut job, handle) = self.create(work, origin);
-        job.set_route(job.route().inheriting(reactor));
-        self.submit_with(job, None);
-        handle
     }
 
     /// Makes a job that the caller must queue or run.
@@ -83,40 +78,75 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
+    pub(super) fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
         Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => {
                 worker.allocator.borrow_mut().reserve(shape)
             }
-            _ => self.reserve_from_outside(shape),
+            _ => self.reserve_off_worker(role, shape),
         })
     }
 
     #[inline(never)]
-    fn reserve_from_outside(self: &Arc<Self>, shape: &Shape) -> Reservation {
-        let reserved = self.outside.lock().as_mut().map(|it| it.reserve(shape));
+    fn reserve_off_worker(self: &Arc<Self>, role: Role<'_>, shape: &Shape) -> Reservation {
+        let reserved = self.idle_core(role).and_then(|core| {
+            let worker = &self.workers[core.worker.get() as usize].handover;
+            worker.borrow(|worker| worker.allocator.borrow_mut().reserve(shape))
+        });
+        let reserved =
+            reserved.or_else(|| self.outside.lock().as_mut().map(|it| it.reserve(shape)));
         reserved.unwrap_or_else(|| Allocator::new(self.host()).reserve(shape))
     }
 
     #[inline(never)]
-    pub(super) fn submit(self: &Arc<Self>, mut job: Job) {
-        let barrier = barrier();
-        if let Some(reactor) = self.reactors.note_spawn(barrier)
-            && !job.route().has_event()
-        {
-            job.set_route(job.route().inheriting(reactor));
-        }
-        Role::with_plain(barrier, |role| match role {
+    pub(super) fn submit(self: &Arc<Self>, job: Job) {
+        Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
-            _ => self.submit_from_outside(job),
+            _ => {
+                // Once the worker has closed, nobody would abort the job.
+                let is_open =
+                    |worker: &Worker| !worker.runner.is_cancelling.get() && !self.is_closed();
+                let queued = match self.idle_core(role) {
+                    Some(core) => self.queue_on_core(core, job, is_open),
+                    None => Err(job),
+                };
+                queued.unwrap_or_else(|job| self.submit_from_outside(job));
+            }
         });
     }
 
     /// Puts jobs in the shared queue.
     pub(super) fn inject(&self, jobs: impl IntoIterator<Item = Job>) {
         self.shared.edit(|shared| shared.extend(jobs));
-        self.sleepers.notify();
+        self.notify();
+    }
+
+    /// Puts a job in a worker's inbox. The worker empties that before it is left alone, so only the
+    /// first job of a queue is news.
+    #[inline(never)]
+    pub(super) fn send(&self, worker: usize, job: Job) {
+        let place = self.inbox_place(&job);
+        if self.workers[worker].inbox.push(job, place) {
+            self.wake_worker(worker, place);
+        }
+    }
+
+    /// For a worker that has been given a job for `place`.
+    pub(super) fn wake_worker(&self, worker: usize, place: Place) {
+        match place != Place::Anywhere && self.uses_tokio_threads() && !self.is_current_thread() {
+            true => self.call_home(worker),
+            false => self.resume(worker),
+        }
+    }
+
+    /// Which queue of an inbox takes the job. On the current-thread flavour no task needs the home.
+    #[inline]
+    pub(super) fn inbox_place(&self, job: &Job) -> Place {
+        match self.is_current_thread() && !job.route().is(Kind::Green) {
+            true => Place::Anywhere,
+            false => job.route().place(),
+        }
     }
 
     /// The worker that must run the job, if it is not free to go anywhere.
@@ -126,6 +156,7 @@ impl Scheduler {
         match route.place() {
             Place::Anywhere if !self.config.shuffle => None,
             Place::Anywhere => self.another_worker(route.worker()?, random()),
+            _ if self.is_current_thread() => None,
             Place::Preferably | Place::Once | Place::Pinned => route.worker(),
         }
     }
@@ -146,7 +177,6 @@ impl Worker {
         }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
-            None if self.runner.parker.in_reactor() => self.push_event(job),
             None => self.push_next(job),
         }
     }
@@ -165,10 +195,11 @@ impl Worker {
 
     #[inline(always)]
     fn send(&self, worker: usize, job: Job) {
-        if worker == self.runner.index && job.route().place() == Place::Pinned {
+        let runner = &self.runner;
+        if worker == runner.index && runner.is_home.get() && job.route().place() == Place::Pinned {
             self.push_pinned(job);
         } else {
-            self.runner.scheduler.workers[worker].send(job);
+            runner.scheduler.send(worker, job);
         }
     }
 }
@@ -176,21 +207,16 @@ impl Worker {
 impl Runner {
     /// Queues any job behind those of the worker that this thread covers for.
     #[inline(never)]
-    pub(super) fn queue_as_backup(&self, mut job: Job) {
+    pub(super) fn queue_as_backup(&self, job: Job) {
         if job.route().is_background() {
             return self.queue_woken_background(job);
         }
-        let destination = self.destination(&job);
-        if destination.is_none() && self.parker.in_reactor() {
-            self.worker.events.add(1);
-            job.set_route(job.route().with_event(true));
-            // The worker is in a series of long polls, and another has time.
-            if !self.worker.is_stalled() {
-                return self.scheduler.inject([job]);
-            }
+        let scheduler = &self.scheduler;
+        scheduler.send(self.destination(&job).unwrap_or(self.index), job);
+        // Rather than call another thread for each job, it looks for one after each poll.
+        if self.shared.vitals.core().is_none() {
+            scheduler.notify();
         }
-        self.scheduler.workers[destination.unwrap_or(self.index)].send(job);
-        self.unpark_or_notify();
     }
 
     #[inline(always)]

@@ -32,6 +32,16 @@ impl Queue {
         result
     }
 
+    /// Returns whether the job is the only one.
+    #[inline(never)]
+    pub(super) fn push(&self, job: Job) -> bool {
+        self.edit(|jobs| {
+            jobs.push_back(job);
+            jobs.len() == 1
+        })
+    }
+
+    #[inline]
     pub(super) fn pop(&self) -> Option<Job> {
         self.take(VecDeque::pop_front)
     }

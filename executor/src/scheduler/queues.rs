@@ -1,11 +1,14 @@
 //! The part of a worker that other threads may touch: above all, its queues.
 
 use super::background::BackgroundQueues;
+use super::handover::Handover;
 use super::parallel::Strands;
 use super::queue::Queue;
 use super::ring::{Ring, RunNext};
+use super::worker::Worker;
 use super::{RunnerShared, Tally};
 use crate::job::{Job, Place};
+use crate::sync::atomic::AtomicBool;
 use crate::sync::{Arc, CachePadded};
 
 /// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
@@ -16,6 +19,9 @@ const OLDEST_BRANCH_EVERY: u64 = 1024;
 
 pub(crate) struct WorkerShared {
     pub(crate) runner: Arc<RunnerShared>,
+    pub(super) handover: CachePadded<Handover<Box<Worker>>>,
+    /// Whether a call for help with its jobs is on its way to one of tokio's threads.
+    pub(super) has_called: AtomicBool,
     pub(super) ring: Arc<Ring>,
     pub(super) next: CachePadded<RunNext>,
     pub(super) branches: CachePadded<Branches>,
@@ -25,9 +31,9 @@ pub(crate) struct WorkerShared {
     /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
     pub(crate) pinned: Tally,
     pub(super) pinned_ready: Tally,
-    /// How many jobs its reactor has woken.
-    pub(crate) events: Tally,
     rotation: Rotation,
+    /// Any thread takes any of its jobs, and passes on those that it may not poll.
+    is_in_order: bool,
     /// Not zero while others should serve these queues. See `Scheduler::set_stalled`.
     pub(super) stalled: Tally,
     /// How often it, or a backup for it, was reported as stalled.
@@ -39,7 +45,7 @@ pub(crate) struct WorkerShared {
 pub(super) struct Inbox {
     /// Any runner may. This continues the ring, to which only the worker can append.
     pub(super) backlog: Queue,
-    /// Other workers may.
+    /// Other workers may. These, and the next, need the home.
     pub(super) preferred: Queue,
     /// Nobody may.
     bound: Queue,
@@ -101,29 +107,38 @@ impl Inbox {
         self.backlog.len() + self.preferred.len() + self.bound.len()
     }
 
-    /// Returns whether the job is the first in its queue.
-    pub(super) fn push(&self, job: Job) -> bool {
-        let queue = match job.route().place() {
-            Place::Anywhere => &self.backlog,
-            Place::Preferably => &self.preferred,
-            Place::Once | Place::Pinned => &self.bound,
-        };
-        queue.edit(|jobs| {
-            jobs.push_back(job);
-            jobs.len() == 1
-        })
+    pub(super) fn len_for_home(&self) -> usize {
+        self.preferred.len() + self.bound.len()
     }
 
-    pub(super) fn pop(&self, cursor: &Tally) -> Option<Job> {
+    /// Returns whether the job is the first in its queue.
+    pub(super) fn push(&self, job: Job, place: Place) -> bool {
+        match place {
+            Place::Anywhere => self.backlog.push(job),
+            Place::Preferably => self.preferred.push(job),
+            Place::Once | Place::Pinned => self.bound.push(job),
+        }
+    }
+
+    pub(super) fn pop(&self, cursor: &Tally, is_home: bool) -> Option<Job> {
         let queues = [&self.backlog, &self.preferred, &self.bound];
-        in_turn(cursor, queues.len(), |n| queues[n].pop())
+        match is_home {
+            true => in_turn(cursor, queues.len(), |n| queues[n].pop()),
+            false => self.backlog.pop(),
+        }
+    }
+
+    pub(super) fn pop_for_home(&self) -> Option<Job> {
+        self.bound.pop().or_else(|| self.preferred.pop())
     }
 }
 
 impl WorkerShared {
-    pub(super) fn new(ring: Arc<Ring>) -> Self {
+    pub(super) fn new(ring: Arc<Ring>, is_in_order: bool) -> Self {
         Self {
             runner: Arc::default(),
+            handover: CachePadded::default(),
+            has_called: AtomicBool::new(false),
             ring,
             next: CachePadded::default(),
             branches: CachePadded::default(),
@@ -132,8 +147,8 @@ impl WorkerShared {
             strands: CachePadded::default(),
             pinned: Tally::default(),
             pinned_ready: Tally::default(),
-            events: Tally::default(),
             rotation: Rotation::default(),
+            is_in_order,
             stalled: Tally::default(),
             stalls: Tally::default(),
         }
@@ -155,7 +170,7 @@ impl WorkerShared {
 
     /// Whether any runner that looked would find a job here.
     pub(super) fn has_free_job(&self) -> bool {
-        self.ring.has_free_job()
+        self.ring.len() > 0
             || self.branches.len() > 0
             || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
             || self.is_stalled() && self.background.has_job_for_idle_backup()
@@ -167,16 +182,19 @@ impl WorkerShared {
             && (self.is_stalled() || !self.background.is_kept(self.runner.vitals.polls.get()))
     }
 
-    /// Puts a job in the inbox. The worker empties that before it sleeps, so only the first job of
-    /// a queue needs to wake it.
-    pub(super) fn send(&self, job: Job) {
-        if self.inbox.push(job) {
-            self.runner.signal.notify();
-        }
+    /// Whether it has a job that need not wait for its home.
+    #[inline]
+    pub(super) fn has_job_for_any_thread(&self) -> bool {
+        let for_home = match self.is_in_order {
+            true => self.inbox.len() + self.background.len(),
+            false => 0,
+        };
+        let queued = self.ring.len() + self.branches.len() + self.inbox.backlog.len();
+        self.next.is_filled() || queued + self.background.free() + for_home > 0
     }
 
-    pub(super) fn pop_inbox(&self) -> Option<Job> {
-        self.inbox.pop(&self.rotation.inbox)
+    pub(super) fn pop_inbox(&self, is_home: bool) -> Option<Job> {
+        self.inbox.pop(&self.rotation.inbox, is_home)
     }
 
     pub(super) fn branches_for(&self, job: &Job) -> &Branches {
@@ -205,7 +223,7 @@ impl WorkerShared {
             .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
     }
 
-    /// The job in the run-next slot, or else the ring's first, even if that is kept.
+    /// The job in the run-next slot, or else the ring's first.
     pub(super) fn take_next(&self) -> Option<Job> {
         (self.next.take()).or_else(|| self.ring.steal_up_to(1).next())
     }

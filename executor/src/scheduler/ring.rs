@@ -3,9 +3,6 @@
 //! One producer appends to the ring, and any thread takes from its front. A taker copies the slots
 //! first and then claims them by advancing `head`, so a copy that the producer overwrote is never
 //! used. The counters are 64 bits wide, and so never wrap.
-//!
-//! The producer may *keep* what it appends to an empty ring: thieves then leave it, and sleep. The
-//! ring is kept while `kept_tail` equals `tail`, so an ordinary append releases it at no cost.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -24,7 +21,6 @@ pub(super) const BATCH: usize = CAPACITY / 2;
 pub(super) struct Ring {
     head: CachePadded<AtomicU64>,
     tail: CachePadded<AtomicU64>,
-    kept_tail: CachePadded<AtomicU64>,
     slots: [AtomicPtr<()>; CAPACITY],
 }
 
@@ -63,18 +59,6 @@ impl Ring {
             .load(Relaxed)
             .saturating_sub(head)
             .min(CAPACITY as u64) as usize
-    }
-
-    /// Whether it has a job that is not kept.
-    #[inline]
-    pub(super) fn has_free_job(&self) -> bool {
-        self.len() > 0 && self.tail.load(Relaxed) != self.kept_tail.load(Relaxed)
-    }
-
-    /// Frees the jobs that are kept. Any thread may, and must then notify a sleeper.
-    pub(super) fn release(&self) {
-        // Not a store, which loom cannot order against those of the producer.
-        self.kept_tail.swap(0, Relaxed);
     }
 
     /// Takes the older half, rounded up.
@@ -122,7 +106,6 @@ impl Producer {
         let ring = Ring {
             head: CachePadded::default(),
             tail: CachePadded::default(),
-            kept_tail: CachePadded::default(),
             slots: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
         };
         Self(Arc::new(ring), PhantomData)
@@ -150,16 +133,6 @@ impl Producer {
         ring.slot(tail).store(job.into_raw(), Relaxed);
         ring.tail.store(tail + 1, Release);
         Ok(())
-    }
-
-    /// Gives the job back if the ring is full, or has jobs that are free.
-    pub(super) fn push_kept(&self, job: Job) -> Result<(), Job> {
-        let ring = &*self.0;
-        if ring.has_free_job() || ring.len() == CAPACITY {
-            return Err(job);
-        }
-        ring.kept_tail.store(ring.tail.load(Relaxed) + 1, Relaxed);
-        self.push(job)
     }
 
     #[inline]

@@ -21,6 +21,8 @@ pub(super) enum Role<'a> {
     /// Any other thread of the runtime whose scheduler has this address: one that runs tokio's
     /// tasks or blocking jobs, or one that is starting or ending.
     Helper(usize),
+    /// It is in `block_on` of the current-thread runtime whose scheduler has this address.
+    Caller(usize),
     Outside,
 }
 
@@ -111,12 +113,12 @@ impl Scheduler {
 
     pub(crate) fn owns_thread(&self) -> bool {
         Role::with(|role| match role {
-            Role::Helper(scheduler) => scheduler == self.address(),
+            Role::Helper(scheduler) | Role::Caller(scheduler) => scheduler == self.address(),
             _ => role.runner().is_some_and(|runner| runner.serves(self)),
         })
     }
 
-    fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 }

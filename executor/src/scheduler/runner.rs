@@ -1,20 +1,17 @@
-//! A runner is a thread that polls jobs: a worker, or a backup that covers for one. This is what
-//! the two have in common.
+//! A runner polls jobs: it is a worker, or a backup that covers for one. This is what the two have
+//! in common.
 
 use std::cell::{Cell, RefCell};
-use std::ops::ControlFlow;
 use std::time::Instant;
 
-use super::busy::BusyTime;
 use super::fork::Forks;
 use super::offers::Offers;
 use super::park::Parker;
 use super::{Scheduler, Tally, Vitals, WorkerShared};
-use crate::job::ignore_panic;
-use crate::reactor::{Chooser, Signal};
+use crate::bridge::Core;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{Arc, CachePadded, LOOM};
+use crate::sync::{Arc, BusyTime, CachePadded, LOOM, Probe, Signal};
 
 /// The most polls between two maintenances.
 pub(super) const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
@@ -23,7 +20,9 @@ pub(super) const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
 #[derive(Default)]
 pub(crate) struct RunnerShared {
     pub(crate) vitals: CachePadded<Vitals>,
-    /// What the thread sleeps on.
+    /// Follows the thread that runs it.
+    pub(crate) probe: Probe,
+    /// What a thread of its own sleeps on, and the time for which that has been awake.
     pub(crate) signal: Signal,
     pub(crate) busy: BusyTime,
     pub(super) offers: CachePadded<Offers>,
@@ -54,46 +53,56 @@ impl RunnerShared {
         self.needs_maintenance.load(Relaxed)
     }
 
-    pub(super) fn begin_maintenance(&self) {
-        if self.needs_maintenance() {
-            self.needs_maintenance.swap(false, Acquire);
-        }
+    /// Returns whether the runner has been reminded or interrupted.
+    pub(super) fn begin_maintenance(&self) -> bool {
+        self.needs_maintenance() && self.needs_maintenance.swap(false, Acquire)
     }
 }
 
-/// The part that only its own thread sees.
+/// The part that only the thread that runs it sees.
 pub(super) struct Runner {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) shared: Arc<RunnerShared>,
-    /// The worker that this thread is, or covers for.
+    /// The worker that it is, or covers for.
     pub(super) worker: Arc<WorkerShared>,
     pub(super) index: usize,
     pub(super) parker: Parker,
     pub(super) forks: Forks,
     /// The runtime is shutting down, so jobs are cancelled rather than resumed.
     pub(super) is_cancelling: Cell<bool>,
+    /// A shutdown does not count it as working.
+    pub(super) is_resting: Cell<bool>,
+    /// It is a worker, and its home runs it.
+    pub(super) is_home: Cell<bool>,
     random: RefCell<fastrand::Rng>,
 }
 
-/// What a runner must do before it can poll another job. Only these block.
+/// Why a runner polls no further job for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pause {
-    PollReactor,
-    /// Poll the reactor of this other worker.
-    StealEvents(usize),
+    /// It may go on at once.
+    Continue,
+    /// tokio is due a turn.
+    Yield,
+    /// It has found no job.
     Park,
+    /// Whoever has made it wait will resume it.
+    Wait,
+    /// Another thread is to run the worker.
+    HandOver,
     Close,
 }
 
 impl Runner {
-    /// Call it on the stack that will poll the jobs.
     pub(super) fn new(scheduler: Arc<Scheduler>, shared: Arc<RunnerShared>, index: usize) -> Self {
         let (now, config) = (scheduler.config.clock.now(), &scheduler.config);
         Self {
             worker: scheduler.workers[index].clone(),
             parker: Parker::new(now),
-            forks: Forks::new(now, config.stack_size),
+            forks: Forks::new(now),
             is_cancelling: Cell::new(false),
+            is_resting: Cell::new(false),
+            is_home: Cell::new(false),
             random: fastrand::Rng::with_seed(config.seed.wrapping_add(index as u64)).into(),
             scheduler,
             shared,
@@ -110,6 +119,11 @@ impl Runner {
         !Arc::ptr_eq(&self.shared, &self.worker.runner)
     }
 
+    /// Whether it runs on the thread that drives a current-thread runtime.
+    pub(super) fn is_caller(&self) -> bool {
+        self.scheduler.is_current_thread() && self.shared.vitals.core().is_some()
+    }
+
     pub(super) fn now(&self) -> Instant {
         self.scheduler.config.clock.now()
     }
@@ -120,27 +134,26 @@ impl Runner {
             .usize(..self.scheduler.workers.len())
     }
 
-    /// Repeats `step` in tokio's context until it asks for a pause.
-    #[inline(always)]
-    pub(super) fn run_steps(&self, step: impl Fn(&Chooser<'_>) -> ControlFlow<Pause>) -> Pause {
-        let mut pause = Pause::PollReactor;
-        let mut run = || {
-            let step = |tokio: &Chooser<'_>| step(tokio).map_break(|reason| pause = reason);
-            (self.scheduler.reactors).repeat(self.index, self.is_cancelling.get(), step);
-        };
-        // Leaving tokio's context panics if a pinned task has kept a guard of its own on top. Under
-        // loom there is no such context, and a panic here is loom's verdict.
-        if LOOM {
-            run()
-        } else {
-            ignore_panic(run)
+    /// Call it on the stack that will poll the jobs. `core` is the one that this thread has, if any.
+    #[inline]
+    pub(super) fn move_to_this_thread(&self, core: Option<&Core>) {
+        let (scheduler, shared) = (&self.scheduler, &self.shared);
+        self.forks.move_to_this_stack(scheduler.config.stack_size);
+        shared.probe.attach_to_this_thread();
+        shared.vitals.set_core(core.map(|core| core.index));
+        if let Some(pin) = scheduler
+            .config
+            .pin_thread
+            .as_ref()
+            .filter(|_| core.is_some())
+        {
+            pin(Some(self.index).filter(|_| !self.is_backup()));
         }
-        pause
     }
 
     /// Begins the spans of time that follow a reading of the clock between polls.
     pub(super) fn renew_allowances(&self, now: Instant) {
-        self.start_slice(now);
+        self.restart_forks();
         self.renew_hint(now);
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A runner is *running*, *searching* for something to steal, or *asleep*. The invariant:
 //!
-//! > While a job waits in the shared queue, or in a ring that is not kept, and a runner sleeps,
-//! > some runner searches.
+//! > While a job waits in the shared queue or in a ring, and a runner sleeps,
+//! > some runner searches, or a call for help is on its way to one of tokio's threads.
 //!
 //! Two sides keep it, each with a write, a `SeqCst` fence and a read:
 //!
@@ -14,14 +14,20 @@
 //!
 //! One of the two fences comes first, so either the producer sees the new counts or the runner sees
 //! the job. While nobody sleeps, producers only read.
+//!
+//! tokio keeps the list of its own sleepers. So all the workers that its threads could claim count
+//! as one sleeper, `FREE`, and to notify that is to call for help. Such a call wakes a thread only if
+//! one is parked. It is made once until it is answered, so the answer has the duties of a runner
+//! that stops searching.
 
-use super::{Phase, RunnerShared, Scheduler};
-use crate::job::Job;
+use super::{RunnerShared, Scheduler};
+use crate::bridge::Call;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicU64, fence};
 use crate::sync::{Arc, Mutex, MutexGuard};
 
 const SLEEPING: u64 = 1;
+const FREE: u64 = 1 << 30;
 const SEARCHING: u64 = 1 << 32;
 
 pub(super) struct Sleepers {
@@ -56,17 +62,22 @@ impl Sleepers {
         (SLEEPING..=SEARCHING / 2).contains(&self.counts.load(Relaxed))
     }
 
-    /// The producer's side: makes sure that a job which was just queued is found.
     #[inline]
-    pub(super) fn notify(&self) {
-        fence(SeqCst);
-        if self.lack_searcher() {
-            self.notify_sleeper();
-        }
+    pub(super) fn has_free(&self) -> bool {
+        self.counts.load(Relaxed) & FREE != 0
     }
 
-    #[cold]
+    pub(super) fn set_free(&self, has_free: bool) {
+        match has_free {
+            true => self.counts.fetch_or(FREE, Relaxed),
+            false => self.counts.fetch_and(!FREE, Relaxed),
+        };
+    }
+
     fn notify_sleeper(&self) {
+        if self.counts.load(Relaxed).is_multiple_of(FREE) {
+            return;
+        }
         let lists = self.lists.lock();
         if self.lack_searcher()
             && let Some(last) = lists.asleep.len().checked_sub(1)
@@ -108,6 +119,37 @@ impl Sleepers {
     }
 }
 
+/// The producer's side.
+impl Scheduler {
+    /// Makes sure that a job which was just queued is found.
+    #[inline]
+    pub(super) fn notify(&self) {
+        fence(SeqCst);
+        if self.sleepers.lack_searcher() {
+            self.wake_searcher(None);
+        }
+    }
+
+    /// `caller` is the worker whose queues have the job, if any.
+    #[cold]
+    pub(super) fn wake_searcher(&self, caller: Option<usize>) {
+        // A backup too, for tokio's threads may all be stuck.
+        self.sleepers.notify_sleeper();
+        let (has_called, call) = match caller {
+            Some(worker) => (&self.workers[worker].has_called, Call::Help(worker as u16)),
+            None => (&*self.has_called, Call::HelpAny),
+        };
+        let is_alone = caller.is_some() && self.workers.len() == 1;
+        if !is_alone
+            && self.sleepers.has_free()
+            && !has_called.load(Relaxed)
+            && !has_called.swap(true, Relaxed)
+        {
+            self.tokio.call(call);
+        }
+    }
+}
+
 /// The runner's side.
 impl Scheduler {
     pub(super) fn add_sleeper(
@@ -133,14 +175,30 @@ impl Scheduler {
         self.look_again();
     }
 
-    /// Wakes a sleeper for work that only some workers can do, whoever searches already. Returns
-    /// whether there was one.
-    pub(super) fn notify_worker(&self, can_do_it: impl Fn(usize) -> bool) -> bool {
+    /// Wakes a worker for jobs that no backup would take, whoever searches already.
+    pub(super) fn notify_worker(&self, can_do_it: impl Fn(usize) -> bool) {
+        if !self.uses_tokio_threads() {
+            self.notify_home(can_do_it);
+        } else if self.free_worker(can_do_it).is_some() {
+            self.wake_searcher(None);
+        }
+    }
+
+    fn free_worker(&self, can_do_it: impl Fn(usize) -> bool) -> Option<usize> {
+        (0..self.workers.len()).find(|&it| self.workers[it].handover.seems_free() && can_do_it(it))
+    }
+
+    /// Has the home of an idle worker search, whoever searches already. Returns whether there was one.
+    pub(super) fn notify_home(&self, can_do_it: impl Fn(usize) -> bool) -> bool {
+        if self.uses_tokio_threads() {
+            let worker = self.free_worker(can_do_it);
+            return worker.inspect(|&it| self.call_home(it)).is_some();
+        }
         let sleepers = &self.sleepers;
         let mut able = (0..self.workers.len())
             .filter(|&worker| can_do_it(worker))
             .peekable();
-        if sleepers.counts.load(Relaxed).is_multiple_of(SEARCHING) || able.peek().is_none() {
+        if sleepers.counts.load(Relaxed).is_multiple_of(FREE) || able.peek().is_none() {
             return false;
         }
         let lists = sleepers.lists.lock();
@@ -151,43 +209,12 @@ impl Scheduler {
         position.map(|it| sleepers.wake(lists, it)).is_some()
     }
 
-    /// Wakes a worker other than `this` to run `job`, if one sleeps.
-    pub(super) fn hand_to_sleeper(&self, this: usize, job: Job) -> Result<(), Job> {
-        let sleepers = &self.sleepers;
-        if sleepers.counts.load(Relaxed).is_multiple_of(SEARCHING) {
-            return Err(job);
-        }
-        let lists = sleepers.lists.lock();
-        let others = (this + 1..self.workers.len()).chain(0..this);
-        // One that is on the list may be running its reactor's tasks.
-        let found = (others.map(|it| &self.workers[it]))
-            .filter(|worker| worker.runner.vitals.phase() == Phase::Asleep)
-            .find_map(|worker| {
-                let is_it = |it| Arc::ptr_eq(it, &worker.runner);
-                Some((worker, lists.asleep.iter().rposition(is_it)?))
-            });
-        let Some((worker, position)) = found else {
-            return Err(job);
-        };
-        worker.inbox.push(job);
-        sleepers.wake(lists, position);
-        Ok(())
-    }
-
-    /// Takes a runner that will not search off the lists, and passes on its notification.
-    #[cold]
-    pub(super) fn excuse_sleeper(&self, runner: &RunnerShared) {
-        if self.sleepers.remove(runner) {
-            self.end_search();
-        }
-    }
-
-    fn look_again(&self) {
+    pub(super) fn look_again(&self) {
         if !self.sleepers.lack_searcher() {
             return;
         }
         if self.work_waits() {
-            self.sleepers.notify();
+            self.notify();
         } else if self.background_waits() {
             self.notify_worker(|_| true);
         }

@@ -1,50 +1,18 @@
 //! What a thread that runs jobs shows of itself to other threads.
 
 use crate::job::{Polled, Priority};
+use crate::sync::Tally;
 use crate::sync::atomic::AtomicU8;
 use crate::sync::atomic::Ordering::Relaxed;
 
-/// A number that is changed without an atomic read-modify-write, so of two changes that race, one
-/// may be lost.
-///
-/// It is std's even under loom. Tallies steer choices, but no wake or ownership rests on another
-/// thread's view of one.
-#[derive(Default)]
-pub(crate) struct Tally(std::sync::atomic::AtomicU64);
-
-impl Tally {
-    #[inline]
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn add(&self, change: i64) {
-        self.set(self.get().wrapping_add_signed(change));
-    }
-
-    /// Adds one, and returns the number before that.
-    pub(super) fn advance(&self) -> u64 {
-        let before = self.get();
-        self.set(before.wrapping_add(1));
-        before
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
+    /// No thread runs it, or its own sleeps.
     Asleep,
     /// Running dunlin's jobs, or looking for one.
     Jobs,
-    /// Running a reactor's tasks and drivers.
-    Reactor,
-    /// The same for the reactor of another worker, the `victim`.
-    OtherReactor,
+    /// Running tokio's tasks and drivers.
+    Tokio,
 }
 
 /// Why a thread has announced that it blocks.
@@ -61,15 +29,16 @@ pub(crate) struct Vitals {
     pub(crate) polls: Tally,
     pub(crate) steals: Tally,
     pub(crate) moves: Tally,
-    pub(crate) parks: Tally,
     pub(crate) polled: Polled,
-    /// The last worker whose events it stole.
-    pub(crate) victim: Tally,
+    /// One more than the index of tokio's core that runs it, or ran it last. Zero for other threads.
+    core: Tally,
     changes: Tally,
     wait: Tally,
     /// The last `turn` in which it polled a background job, and that in which it computes.
     background_in: Tally,
     computing_in: Tally,
+    /// The last in which it emptied tokio's LIFO slot.
+    flushed_in: Tally,
     /// How many parallel computations it has entered.
     pub(crate) computations: Tally,
     phase: AtomicU8,
@@ -83,19 +52,34 @@ impl Vitals {
 
     pub(crate) fn phase(&self) -> Phase {
         use Phase::*;
-        [Asleep, Jobs, Reactor, OtherReactor][usize::from(self.phase.load(Relaxed))]
+        [Asleep, Jobs, Tokio][usize::from(self.phase.load(Relaxed))]
     }
 
-    /// A change from `Asleep` must be followed by `Alarm::end_doze` or `Alarm::snooze`.
+    /// A change from `Asleep` must be followed by `Alarm::end_doze`, unless a core has woken for it.
     pub(super) fn set_phase(&self, phase: Phase) {
         self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);
     }
 
-    /// Tells one poll, or one drive of the reactor, from the next. It is never zero, and a wait
+    /// Tells one poll, or one drive of tokio, from the next. It is never zero, and a wait
     /// inside a poll does not change it.
     fn turn(&self) -> u64 {
         (self.polls.get() + 1) << 2 | self.phase() as u64
+    }
+
+    pub(crate) fn core(&self) -> Option<usize> {
+        (self.core.get() as usize).checked_sub(1)
+    }
+
+    pub(super) fn set_core(&self, core: Option<usize>) {
+        self.core.set(core.map_or(0, |core| core as u64 + 1));
+    }
+
+    /// True once in each poll on a core.
+    pub(super) fn is_first_flush(&self) -> bool {
+        let is_first = self.core().is_some() && self.flushed_in.get() != self.turn();
+        self.flushed_in.set(self.turn());
+        is_first
     }
 
     pub(super) fn note_background_poll(&self) {

@@ -1,7 +1,13 @@
-//! std's primitives, or loom's under `--cfg dunlin_loom`.
+//! std's primitives, or loom's under `--cfg dunlin_loom`, and the means to park and watch a thread.
 //!
 //! Whatever loom must explore comes from here. Statics, statistics and hints name std's atomics.
 #![allow(dead_code, unused_imports, reason = "each feature uses its own subset")]
+
+mod alarm;
+mod busy;
+mod probe;
+mod signal;
+mod tally;
 
 use std::ops::Deref;
 use std::sync::PoisonError;
@@ -22,6 +28,12 @@ pub(crate) use chosen::thread;
 pub use chosen::thread_local;
 // loom's `Arc` has no `Weak` and no unsizing, and no protocol here leans on its ordering.
 pub(crate) use std::sync::{Arc, Weak};
+
+pub(crate) use self::alarm::Alarm;
+pub(crate) use self::busy::BusyTime;
+pub(crate) use self::probe::{Probe, ThreadToken};
+pub(crate) use self::signal::Signal;
+pub(crate) use self::tally::Tally;
 
 /// Whether loom drives this build. Constants shrink under it, so that models reach the limits.
 pub(crate) const LOOM: bool = cfg!(dunlin_loom);

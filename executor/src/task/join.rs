@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use crate::bridge::budget;
 use crate::job::{Interest, JoinError, JoinHandle};
-use crate::reactor::budget;
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;

@@ -8,8 +8,8 @@ use std::{fmt, panic};
 use slab::Slab;
 
 use super::{AbortHandle, Id, JoinError, JoinHandle, LocalSet};
+use crate::bridge::budget;
 use crate::job::Interest;
-use crate::reactor::budget;
 use crate::runtime::Handle;
 use crate::sync::{Arc, Mutex};
 

@@ -41,6 +41,7 @@ where
 pub struct LocalSet {
     pub(super) tasks: tokio::task::LocalSet,
     id: runtime::Id,
+    _count: runtime::SetCount,
 }
 
 impl LocalSet {
@@ -49,6 +50,7 @@ impl LocalSet {
         Self {
             tasks: tokio::task::LocalSet::new(),
             id: runtime::Id::next(),
+            _count: runtime::SetCount::new(),
         }
     }
 

@@ -62,8 +62,7 @@ where
 /// Runs `function` here, while other threads take over this worker's tasks, timers and sockets.
 ///
 /// Tasks that are pinned to the worker wait, as do other futures in the calling task. `function` may
-/// call [`Handle::block_on`](runtime::Handle::block_on), unless the caller is a task from
-/// `tokio::spawn` that runs on a reactor.
+/// call [`Handle::block_on`](runtime::Handle::block_on).
 ///
 /// # Panics
 ///

@@ -13,8 +13,7 @@ pub async fn yield_now() {
         if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
-        current::yielding();
-        cx.waker().wake_by_ref();
+        current::yield_now(cx);
         Poll::Pending
     })
     .await;

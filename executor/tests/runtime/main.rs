@@ -10,8 +10,6 @@ mod destructors;
 mod differences;
 mod dump_races;
 mod dumps;
-#[cfg(unix)]
-mod events;
 mod fairness;
 mod fork;
 mod hostile;
@@ -29,8 +27,6 @@ mod pool_machine;
 mod pool_shutdown;
 mod rescue;
 mod shutdown;
-#[cfg(unix)]
-mod sockets;
 mod stalls;
 mod tasks;
 mod with_tokio;

@@ -21,10 +21,10 @@ use std::thread::Result;
 use errno::Errno;
 use tokio::runtime::Handle as TokioHandle;
 
+use crate::bridge::Entered;
 use crate::frame::trace::{self, Trace};
 use crate::green::fiber::Fiber;
 use crate::job::LentJob;
-use crate::reactor::Entered;
 use crate::scheduler::LentRole;
 use crate::tls::Barrier;
 

@@ -51,6 +51,7 @@ use self::bulky::{Unboxing, boxed, is_bulky};
 pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
 pub use self::own_thread::on_own_thread;
+pub(super) use self::switch::ThreadPointer;
 use self::work::Isolated;
 use super::turn::Label;
 use crate::job::{JoinHandle, Origin};
@@ -72,6 +73,7 @@ where
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {
             let (scheduler, priority) = (runtime.scheduler(), label.priority);
+            (scheduler.block_in_place_as_lender).get_or_init(|| work::block_in_place_as_runner);
             let is_serial = scheduler.is_serial();
             if const { is_bulky::<F, T>() } {
                 let work = Isolated::new(boxed(f), label, isolation, donor, stack, is_serial);

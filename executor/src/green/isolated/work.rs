@@ -10,16 +10,17 @@ use std::thread::Result;
 
 use tokio::runtime::Handle as TokioHandle;
 
-use super::Isolation;
 use super::donor::Lease;
 use super::guest::{Guest, Visit};
 use super::pool::Pool;
+use super::{Isolation, ThreadPointer};
+use crate::bridge;
 use crate::frame::trace::{self, Trace};
 use crate::green::fiber::Fiber;
 use crate::green::stack::Stack;
 use crate::green::turn::Label;
-use crate::green::{cancel, overflow};
-use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work};
+use crate::green::{cancel, overflow, turn};
+use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work, ignore_panic};
 use crate::runtime::{self, Handle};
 use crate::scheduler::{LentRole, Wait, current};
 use crate::sync::UnsafeCell;
@@ -180,7 +181,7 @@ where
             let state = guest.fiber.isolated_state();
             let stays = may_stay && !state.wants_own_thread.get();
             let in_place = self.donor.thread_pointer().filter(|_| stays);
-            state.begin_turn(in_place.is_none(), is_closing);
+            state.begin_turn(in_place.map(ThreadPointer::current), is_closing);
             in_place
         };
         // SAFETY: by the contract.
@@ -193,7 +194,7 @@ where
                     self.with_guest(|guest| thread_pointer.call(|| guest.take_turn(&visit, waker)))
                 }
             }
-            None if self.is_serial => {
+            None if self.is_serial || visit.role.takes_turns() => {
                 // SAFETY: the donor is parked, and this thread does nothing until it is again.
                 unsafe { self.send_to_donor(visit, waker) };
                 self.donor.wait_until_parked();
@@ -229,7 +230,7 @@ where
     #[inline(never)]
     unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker) {
         let (luggage, waker) = (Luggage(&raw const self.guest, visit), waker.clone());
-        let reply = (visit.is_traced && !self.is_serial)
+        let reply = (visit.is_traced && visit.role.is_proxy())
             .then(Reply::promise)
             .flatten();
         self.donor.send(Box::new(move || {
@@ -303,5 +304,29 @@ impl<F, T> Drop for Isolated<F, T> {
         if let Some(stack) = guest.fiber.take_idle_stack() {
             donor.leave_stack(stack);
         }
+    }
+}
+
+/// For a turn in place: calls `block`, which must not unwind, inside tokio's `block_in_place` of the
+/// runner's thread. With the donor's thread-locals, that call would find no core to give up.
+pub(super) fn block_in_place_as_runner(block: &mut dyn FnMut()) {
+    let (mut runner, mut has_run) = (None, false);
+    turn::with_running(|control| runner = control.isolated.as_ref().and_then(|it| it.runner.get()));
+    if let Some(runner) = runner {
+        let donor = runner.current();
+        // SAFETY: this is the runner's thread, which uses its thread-locals for nothing else during
+        // a turn, and nobody else uses the donor's. The caller has forbidden suspensions. Only
+        // `block` is the caller's, and that runs with the thread-locals that it had.
+        unsafe {
+            let mut block = || {
+                has_run = true;
+                donor.call(&mut *block);
+            };
+            // tokio panics if it can get no thread for the core.
+            runner.call(|| ignore_panic(|| bridge::block_in_place(&mut block)));
+        }
+    }
+    if !has_run {
+        block();
     }
 }

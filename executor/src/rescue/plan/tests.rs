@@ -1,6 +1,6 @@
 use super::Order::{Appoint, Dismiss, Keep};
 use super::*;
-use crate::scheduler::Duty::{Closures, Jobs, Reactor};
+use crate::scheduler::Duty::{Closures, Jobs};
 
 const ASLEEP: Thread = Thread {
     condition: Condition::Asleep,
@@ -17,14 +17,6 @@ const PARALLEL: Thread = stalled(Cause::Parallel, 0);
 const ASLEEP_AFTER_PARALLEL: Thread = Thread {
     phase: Phase::Asleep,
     ..stalled(Cause::Parallel, 5000)
-};
-const IN_TOKIO_TASK: Thread = Thread {
-    phase: Phase::Reactor,
-    ..BLOCKED
-};
-const LONG_IN_TOKIO_TASK: Thread = Thread {
-    phase: Phase::Reactor,
-    ..BLOCKED_LONG
 };
 
 const fn in_jobs(condition: Condition) -> Thread {
@@ -45,17 +37,14 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
     let worker = |thread| Worker {
         thread,
         backup: None,
-        backup_runs_jobs: false,
         has_pinned_jobs: false,
         is_reserved: false,
         is_lent: false,
-        is_crowded: false,
     };
     Observations {
         workers: threads.map(worker).into(),
         max_in_place: 20,
         work_waits: true,
-        has_reactors: true,
         ..Observations::default()
     }
 }
@@ -66,12 +55,6 @@ impl Observations {
         self
     }
 
-    fn last_has_jobs_run_by(mut self, backup: Thread) -> Self {
-        let last = self.workers.last_mut().unwrap();
-        (last.backup, last.backup_runs_jobs) = (Some(backup), true);
-        self
-    }
-
     fn dismissed(mut self, count: usize, backup: Thread) -> Self {
         self.dismissed.extend(vec![backup; count]);
         self
@@ -79,11 +62,6 @@ impl Observations {
 
     fn no_work(mut self) -> Self {
         self.work_waits = false;
-        self
-    }
-
-    fn no_reactors(mut self) -> Self {
-        self.has_reactors = false;
         self
     }
 
@@ -130,25 +108,19 @@ fn backups_are_appointed_by_the_rules() {
         (workers([RUNNING, SLOW, ASLEEP]), &[Dismiss; 3]),
         (workers([RUNNING]).first_covered_by(BLOCKED), &[Dismiss]),
         // Another worker runs the jobs.
-        (workers([BLOCKED, RUNNING]), &[Appoint(Reactor), Dismiss]),
-        (workers([computing(5000), ASLEEP]), &[Appoint(Reactor), Dismiss]),
-        (workers([BLOCKED, RUNNING]).first_covered_by(RUNNING), &[Keep(Reactor), Dismiss]),
-        (workers([BLOCKED, RUNNING]).no_reactors(), &[Dismiss; 2]),
-        (workers([IN_TOKIO_TASK, RUNNING]), &[Dismiss; 2]),
-        (workers([BLOCKED, RUNNING]).first_covered_by(IN_TOKIO_TASK), &[Keep(Reactor), Dismiss]),
+        (workers([BLOCKED, RUNNING]), &[Dismiss, Dismiss]),
+        (workers([computing(5000), ASLEEP]), &[Dismiss, Dismiss]),
+        (workers([BLOCKED, RUNNING]).first_covered_by(RUNNING), &[Dismiss, Dismiss]),
         // The others are busy, and `block_in_place` has given a CPU up.
         (workers([IN_PLACE_LONG, RUNNING]), &[Appoint(Jobs), Dismiss]),
         (workers([IN_PLACE_LONG, IN_PLACE_LONG, SLOW]), &[Appoint(Jobs), Appoint(Jobs), Dismiss]),
-        (workers([IN_PLACE_LONG, RUNNING]).no_work(), &[Appoint(Reactor), Dismiss]),
-        (workers([IN_PLACE_LONG, RUNNING, ASLEEP]), &[Appoint(Reactor), Dismiss, Dismiss]),
-        (workers([IN_PLACE_LONG, RUNNING]).first_covered_by(computing(9)), &[Appoint(Reactor), Dismiss]),
-        (workers([IN_PLACE, RUNNING]), &[Appoint(Reactor), Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING]).no_work(), &[Dismiss, Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING, ASLEEP]), &[Dismiss, Dismiss, Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING]).first_covered_by(computing(9)), &[Dismiss, Dismiss]),
+        (workers([IN_PLACE, RUNNING]), &[Dismiss, Dismiss]),
         // None can.
         (workers([BLOCKED]), &[Appoint(Jobs)]),
         (workers([BLOCKED]).no_work(), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).no_reactors(), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).no_reactors().no_work(), &[Dismiss]),
-        (workers([IN_TOKIO_TASK]), &[Appoint(Jobs)]),
         (workers([BLOCKED, IN_PLACE]), &[Appoint(Jobs); 2]),
         (workers([BLOCKED]).first_covered_by(SLOW), &[Keep(Jobs)]),
         (workers([BLOCKED]).first_covered_by(BLOCKED), &[Appoint(Jobs)]),
@@ -164,38 +136,30 @@ fn backups_are_appointed_by_the_rules() {
         (workers([RUNNING]).first_is_reserved(true).closures_wait().first_covered_by(PARALLEL), &[Keep(Closures)]),
         (workers([ASLEEP]).first_is_reserved(false).first_covered_by(ASLEEP), &[Dismiss]),
         // Computing threads keep their CPUs.
-        (workers([BLOCKED, computing(9)]), &[Appoint(Jobs), Appoint(Reactor)]),
-        (workers([computing(99)]), &[Appoint(Reactor)]),
+        (workers([BLOCKED, computing(9)]), &[Appoint(Jobs), Dismiss]),
+        (workers([computing(99)]), &[Dismiss]),
         (workers([computing(100)]).first_covered_by(ASLEEP), &[Keep(Jobs)]),
-        (workers([computing(500), computing(99)]), &[Appoint(Reactor); 2]),
-        (workers([computing(500), computing(100)]), &[Appoint(Jobs), Appoint(Reactor)]),
-        (workers([BLOCKED]).first_covered_by(computing(9)), &[Appoint(Reactor)]),
-        (workers([computing(5000)]).dismissed(1, computing(999)), &[Appoint(Reactor)]),
+        (workers([computing(500), computing(99)]), &[Dismiss; 2]),
+        (workers([computing(500), computing(100)]), &[Appoint(Jobs), Dismiss]),
+        (workers([BLOCKED]).first_covered_by(computing(9)), &[Dismiss]),
+        (workers([computing(5000)]).dismissed(1, computing(999)), &[Dismiss]),
         (workers([computing(5000)]).dismissed(1, computing(1000)), &[Appoint(Jobs)]),
         // The limits on threads.
         (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).dismissed(4, BLOCKED), &[Appoint(Reactor)]),
-        (workers([BLOCKED]).dismissed(4, BLOCKED).no_reactors(), &[Dismiss]),
-        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(4, BLOCKED), &[Keep(Reactor)]),
+        (workers([BLOCKED]).dismissed(4, BLOCKED), &[Dismiss]),
         (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(3, BLOCKED), &[Keep(Jobs)]),
-        (workers([BLOCKED; 2]).last_has_jobs_run_by(SLOW).dismissed(2, BLOCKED), &[Appoint(Reactor), Keep(Jobs)]),
-        (workers([BLOCKED]).dismissed(5, BLOCKED), &[Dismiss]),
         (workers([BLOCKED]).dismissed(5, RUNNING), &[Dismiss]),
         (workers([BLOCKED]).first_covered_by(BLOCKED).dismissed(4, BLOCKED), &[Keep(Jobs)]),
-        (workers([BLOCKED; 2]).dismissed(4, BLOCKED), &[Appoint(Reactor), Dismiss]),
-        (workers([BLOCKED; 2]).dismissed(2, BLOCKED), &[Appoint(Jobs), Appoint(Reactor)]),
+        (workers([BLOCKED; 2]).dismissed(4, BLOCKED), &[Dismiss, Dismiss]),
+        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint(Jobs), Dismiss]),
         (workers([BLOCKED; 4]), &[Appoint(Jobs); 4]),
-        (workers([BLOCKED; 4]).dismissed(4, BLOCKED), &[Appoint(Reactor); 4]),
+        (workers([BLOCKED; 4]).dismissed(4, BLOCKED), &[Dismiss; 4]),
         (workers([BLOCKED]).dismissed(15, BLOCKED_LONG), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Appoint(Reactor)]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Dismiss]),
         (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Appoint(Reactor)]),
-        (workers([BLOCKED]).dismissed(25, IN_PLACE), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Appoint(Reactor)]),
-        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Appoint(Reactor)]),
-        // A stalled poll may wait on any reactor.
-        (workers([CLEANING_UP, ASLEEP]).shutting_down(0, false), &[Appoint(Reactor); 2]),
-        (workers([computing(9), ASLEEP]).shutting_down(0, true), &[Appoint(Reactor); 2]),
+        (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
+        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Dismiss]),
         (workers([RUNNING, ASLEEP]).shutting_down(0, true), &[Dismiss; 2]),
     ];
     for (seen, orders) in table {
@@ -230,9 +194,6 @@ fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
         // Nothing is stuck, or not all that works.
         (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(0, true), false),
         (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(10_000, true), false),
-        (workers([ASLEEP]).first_covered_by(IN_TOKIO_TASK).no_work().shutting_down(0, true), false),
-        (workers([ASLEEP]).first_covered_by(LONG_IN_TOKIO_TASK).no_work().shutting_down(1000, true), true),
-        (workers([CLEANING_UP]).first_covered_by(LONG_IN_TOKIO_TASK).no_work().shutting_down(1000, true), false),
         // The wait was not announced.
         (workers([BLOCKED_LONG]).no_work().shutting_down(999, true), false),
         (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
@@ -262,20 +223,4 @@ fn the_monitor_dozes_only_when_nothing_can_need_it() {
     for (seen, may_doze) in table {
         assert_eq!(plan(&seen).may_doze, may_doze, "{seen:#?}");
     }
-}
-
-#[test]
-fn a_crowded_worker_gets_a_backup_for_its_reactor() {
-    let order = |mut seen: Observations| {
-        seen.workers[0].is_crowded = true;
-        plan(&seen).orders
-    };
-    let crowded = || workers([RUNNING, ASLEEP]);
-    assert_eq!(order(crowded()), [Appoint(Reactor), Dismiss]);
-    assert_eq!(
-        order(crowded().first_covered_by(ASLEEP)),
-        [Keep(Reactor), Dismiss]
-    );
-    assert_eq!(order(crowded().first_covered_by(BLOCKED)), [Dismiss; 2]);
-    assert_eq!(order(crowded().no_reactors()), [Dismiss; 2]);
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::Builder;
+use crate::scheduler::InOrder;
 use crate::sync::Arc;
 
-/// What is passed on to each tokio runtime behind dunlin's.
+/// What is passed on to the runtime's tokio.
 #[derive(Clone, Default)]
 pub(in crate::runtime) struct Tuning {
     pub(in crate::runtime) keep_alive: Option<Duration>,
@@ -16,6 +17,14 @@ pub(in crate::runtime) struct Tuning {
 }
 
 impl Tuning {
+    /// With tokio's defaults.
+    pub(in crate::runtime) fn in_order(&self) -> InOrder {
+        InOrder {
+            event_interval: self.event_interval.unwrap_or(61),
+            global_queue_interval: self.global_queue_interval.unwrap_or(31),
+        }
+    }
+
     pub(in crate::runtime) fn apply(&self, tokio: &mut tokio::runtime::Builder) {
         self.keep_alive.map(|it| tokio.thread_keep_alive(it));
         self.event_interval.map(|it| tokio.event_interval(it));
@@ -68,13 +77,14 @@ impl Builder {
         self
     }
 
-    /// Calls `hook` on a worker that has nothing left to do, just before it sleeps. It may spawn.
+    /// Calls `hook` on a thread that runs tasks and has nothing left to do, just before it sleeps.
+    /// It may spawn.
     pub fn on_thread_park(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
         self.on_thread_park = Some(Arc::new(hook));
         self
     }
 
-    /// Calls `hook` on a worker that wakes, once for each call of the hook above.
+    /// Calls `hook` on such a thread as it wakes, once for each call of the hook above.
     pub fn on_thread_unpark(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
         self.on_thread_unpark = Some(Arc::new(hook));
         self
@@ -88,8 +98,8 @@ impl Builder {
 
     /// Sets the most polls between two looks at sockets and timers. The default is 61.
     ///
-    /// It counts tasks from `tokio::spawn`, and all tasks of a runtime that runs one poll at a time.
-    /// Between dunlin's tasks, the workers of any other go by the clock, and look about every 100 µs.
+    /// It counts tasks from `tokio::spawn`, and all tasks of a current-thread, seeded or paused
+    /// runtime. Between dunlin's tasks, any other looks about every 100 µs.
     ///
     /// # Panics
     ///
@@ -101,7 +111,8 @@ impl Builder {
         self
     }
 
-    /// As tokio's, for tasks from `tokio::spawn`. dunlin's own have fixed bounds on their waits.
+    /// As tokio's, for tasks from `tokio::spawn` and those of a current-thread runtime. dunlin's
+    /// others have fixed bounds on their waits.
     ///
     /// # Panics
     ///
@@ -113,7 +124,7 @@ impl Builder {
         self
     }
 
-    /// As tokio's, for each reactor and for the pool.
+    /// As tokio's.
     ///
     /// # Panics
     ///
@@ -128,7 +139,7 @@ impl Builder {
         self
     }
 
-    /// As tokio's, for each reactor and for the pool.
+    /// As tokio's.
     ///
     /// # Panics
     ///

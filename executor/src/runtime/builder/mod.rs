@@ -31,7 +31,7 @@ pub struct Builder {
     start_paused: Option<bool>,
     pub(super) name: Option<String>,
     pub(super) thread_name: Arc<dyn Fn() -> String + Send + Sync>,
-    pub(super) stack_size: usize,
+    stack_size: Option<usize>,
     pub(super) max_blocking_threads: usize,
     pub(super) pin_workers: bool,
     shuffle: Option<bool>,
@@ -55,8 +55,7 @@ impl Builder {
             start_paused: None,
             name: None,
             thread_name: Arc::new(|| "dunlin-worker".to_owned()),
-            // loom's own default is too small for a panic.
-            stack_size: if LOOM { 64 << 10 } else { 2 << 20 },
+            stack_size: None,
             max_blocking_threads: 512,
             pin_workers: false,
             shuffle: None,
@@ -129,19 +128,17 @@ impl Builder {
         self.thread_name_fn(move || name.clone())
     }
 
-    /// Sets the stack size, in bytes, of the threads that run tasks. The default is 2 MiB.
+    /// Sets the stack size, in bytes, of the threads that run tasks. The default is std's: the
+    /// value of `RUST_MIN_STACK`, or else 2 MiB.
     pub fn thread_stack_size(&mut self, bytes: usize) -> &mut Self {
-        self.stack_size = bytes;
+        self.stack_size = Some(bytes);
         self
     }
 
-    /// Limits the threads that run `task::spawn_blocking` jobs. Further
-    /// jobs wait. The default is 512. As many backup threads again may be inside
-    /// `task::block_in_place`.
+    /// Limits the threads that run blocking jobs, dunlin's and tokio's together. Further jobs wait.
+    /// The default is 512. As on tokio, calls of `block_in_place` draw on the same threads.
     ///
-    /// tokio's own blocking jobs, such as those of `tokio::fs`, go to the current tokio runtime,
-    /// and each of those has this limit too. Under [`tokio_pool`](Self::tokio_pool) there is just
-    /// one. It does not apply under [`tokio_handle`](Self::tokio_handle).
+    /// It does not apply under [`tokio_handle`](Self::tokio_handle).
     ///
     /// # Panics
     ///
@@ -153,7 +150,8 @@ impl Builder {
         self
     }
 
-    /// Pins each worker to one of the CPUs that the building thread may use, in turn.
+    /// Gives each worker one of the CPUs that the building thread may use, in turn, and pins to that
+    /// whichever thread runs the worker.
     ///
     /// The runtime's other threads stay unpinned. On Linux, a thread or a child process that a task
     /// starts inherits its worker's CPU, so start it in `spawn_blocking`. Under
@@ -220,26 +218,25 @@ impl Builder {
         self
     }
 
-    /// Makes a multi-threaded tokio runtime the current one in all work, from its first poll.
+    /// Gives each worker one thread for life, and leaves tokio's threads to tokio's tasks.
     ///
-    /// By default, work gets that runtime, the *pool*, only once it has been seen to call
-    /// `tokio::spawn`, and never if there is just one worker. With this option, every task from
-    /// `tokio::spawn` runs exactly as it does on tokio. The price is that sockets and timers live in
-    /// the pool too, so each of their events crosses threads on its way to a dunlin task.
+    /// By default tokio's threads run the workers too, and a worker changes threads now and then.
+    /// The price of this option is that each event of a socket or a timer, and each call of a
+    /// library's task, crosses threads on its way to a dunlin task.
     ///
     /// ```
-    /// let runtime = dunlin::runtime::Builder::new().tokio_pool(true).build()?;
-    /// let task = runtime.block_on(async { tokio::spawn(async { tokio::task::block_in_place(|| 7) }).await });
-    /// assert_eq!(task?, 7);
+    /// let runtime = dunlin::runtime::Builder::new().worker_threads(1).tokio_pool(true).build()?;
+    /// let thread = || runtime.block_on(runtime.spawn(async { std::thread::current().id() }));
+    /// assert_eq!(thread()?, thread()?);
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    pub fn tokio_pool(&mut self, from_first_poll: bool) -> &mut Self {
-        self.tokio_pool = from_first_poll;
+    pub fn tokio_pool(&mut self, apart_from_workers: bool) -> &mut Self {
+        self.tokio_pool = apart_from_workers;
         self
     }
 
-    /// Uses the application's tokio runtime for I/O, timers, `tokio::spawn` and blocking jobs,
-    /// in place of a reactor for each worker.
+    /// Uses the application's tokio runtime for I/O, timers, `tokio::spawn` and blocking jobs. Each
+    /// worker then has one thread for life, as under [`tokio_pool`](Self::tokio_pool).
     ///
     /// That runtime must be running, and must outlive this one. Its tasks can call
     /// `dunlin::spawn`, which goes to the dunlin runtime that was last built on it.
@@ -295,6 +292,18 @@ impl Builder {
         super::start::start(self, workers, shuffle == Some(true))
     }
 
+    pub(super) fn stack_size(&self) -> usize {
+        // loom's own default is too small for a panic.
+        let default = || {
+            if LOOM {
+                64 << 10
+            } else {
+                environment::stack_size()
+            }
+        };
+        self.stack_size.unwrap_or_else(default)
+    }
+
     pub(super) fn starts_paused(&self) -> bool {
         let is_default = self.seed.is_some() && cfg!(feature = "test-util");
         self.start_paused.unwrap_or(is_default)
@@ -311,10 +320,6 @@ impl Builder {
         let host = first(&[(self.tokio.is_some(), "tokio_handle")]);
         let shuffle = first(&[(self.shuffle == Some(true), "shuffle(true)")]);
         let one_thread = first(&[(self.is_current_thread, "new_current_thread")]);
-        let park_hook = first(&[
-            (self.on_thread_park.is_some(), "on_thread_park"),
-            (self.on_thread_unpark.is_some(), "on_thread_unpark"),
-        ]);
         [
             (pool, host, "each chooses the tokio runtime that tasks use"),
             (
@@ -323,11 +328,6 @@ impl Builder {
                 "it runs tokio's tasks and timers itself, one poll at a time",
             ),
             (shuffle, one_thread, "there is no other worker to move to"),
-            (
-                park_hook,
-                host,
-                "the workers then have no reactors to park in",
-            ),
         ]
         .into_iter()
         .find_map(|(one, other, why)| {

@@ -5,11 +5,12 @@
 
 use std::time::{Duration, Instant};
 
+use crate::bridge::Core;
 use crate::frame::trace::Trace;
 use crate::job::{Id, JobRef, Kind, Request, Route};
 use crate::runtime::start::Shared;
 use crate::scheduler::{AsSerial, Phase, RunnerShared, Scheduler};
-use crate::sync::Arc;
+use crate::sync::{Arc, CachePadded};
 
 /// How long the dump waits for one more answer.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -18,8 +19,8 @@ pub(super) struct Findings {
     /// In the order of their ids.
     pub(super) tasks: Vec<Task>,
     pub(super) workers: Vec<Activity>,
-    /// The stuck workers of tokio's pool, and the system's numbers for their threads.
-    pub(super) stuck_in_pool: Vec<(usize, Option<u64>)>,
+    /// Each of tokio's cores that was in tokio's own tasks.
+    pub(super) in_tokio: Vec<InTokio>,
     /// How many were asked, and not polled in time.
     pub(super) silent_tasks: usize,
     pub(super) tokio_tasks: usize,
@@ -55,6 +56,28 @@ pub(super) struct Activity {
     /// It has got nowhere since.
     pub(super) is_stuck: bool,
     progress: u64,
+}
+
+pub(super) struct InTokio {
+    pub(super) core: usize,
+    pub(super) is_stuck: bool,
+    pub(super) thread: Option<u64>,
+}
+
+impl InTokio {
+    fn find_all(scheduler: &Scheduler, backups: &[Arc<RunnerShared>]) -> Vec<Self> {
+        let runners = scheduler.workers.iter().map(|it| &it.runner).chain(backups);
+        let in_slices = runners.filter(|it| it.vitals.phase() == Phase::Jobs);
+        let threads = Vec::from_iter(in_slices.map(|it| it.probe.token()));
+        let cores = scheduler.tokio.cores.all.iter();
+        let busy = cores.filter(|it| !it.is_asleep() && !threads.contains(&it.probe.token()));
+        let describe = |core: &CachePadded<Core>| Self {
+            core: core.index,
+            is_stuck: core.is_stuck.get() != 0,
+            thread: core.probe.thread_id(),
+        };
+        busy.map(describe).collect()
+    }
 }
 
 impl State {
@@ -117,6 +140,7 @@ impl Findings {
             ),
         ];
         let backups = scheduler.covering_threads();
+        let in_tokio = InTokio::find_all(scheduler, &backups);
         elsewhere.extend(
             backups
                 .iter()
@@ -128,9 +152,9 @@ impl Findings {
         let mut findings = Self {
             tasks,
             workers,
-            stuck_in_pool: shared.pool_threads.stalled(),
+            in_tokio,
             silent_tasks: 0,
-            tokio_tasks: scheduler.reactors.count_tasks(),
+            tokio_tasks: scheduler.tokio.count_tasks(),
         };
         findings.ask(scheduler, caller);
         for (id, state) in elsewhere {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::fold::{Key, Members, Serving, fold};
-use super::gather::{Findings, State};
+use super::gather::{Findings, InTokio, State};
 use super::symbols::Symbols;
 use crate::frame::trace::{Stack, Trace};
 use crate::scheduler::Phase;
@@ -64,13 +64,13 @@ impl Printer {
     }
 
     fn workers(&mut self, findings: &Findings) -> fmt::Result {
+        let verb = |is_stuck| if is_stuck { "blocked in" } else { "running" };
+        let mut in_tokio = Vec::from_iter(&findings.in_tokio);
         for (worker, activity) in findings.workers.iter().enumerate() {
-            let task = activity.running.and_then(|id| findings.find(id));
-            let verb = if activity.is_stuck {
-                "blocked in"
-            } else {
-                "running"
-            };
+            let (task, verb) = (
+                activity.running.and_then(|id| findings.find(id)),
+                verb(activity.is_stuck),
+            );
             write!(self.text, "worker {worker}: ")?;
             match (activity.phase, task.map(|index| &findings.tasks[index])) {
                 (_, Some(task)) => {
@@ -80,23 +80,17 @@ impl Printer {
                         None => writeln!(self.text),
                     }
                 }
-                (Phase::Reactor | Phase::OtherReactor, _) => {
-                    writeln!(self.text, "{verb} tokio's tasks")
+                (Phase::Tokio, _) => writeln!(self.text, "{verb} tokio's tasks"),
+                (Phase::Jobs, _) => writeln!(self.text, "between two polls"),
+                (Phase::Asleep, _) => {
+                    match in_tokio.extract_if(.., |it| it.core == worker).next() {
+                        Some(core) => writeln!(self.text, "{core}"),
+                        None => writeln!(self.text, "idle"),
+                    }
                 }
-                _ => writeln!(self.text, "idle"),
             }?;
         }
-        for (worker, thread) in &findings.stuck_in_pool {
-            write!(
-                self.text,
-                "worker {worker} of tokio's pool: blocked in tokio's tasks"
-            )?;
-            match thread {
-                Some(thread) => writeln!(self.text, ", on thread {thread}"),
-                None => writeln!(self.text),
-            }?;
-        }
-        Ok(())
+        (in_tokio.iter()).try_for_each(|core| writeln!(self.text, "another thread: {core}"))
     }
 
     fn heading(&mut self, key: &Key, members: &Members<'_>) -> fmt::Result {
@@ -176,6 +170,16 @@ impl Printer {
             )?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for InTokio {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.is_stuck, self.thread) {
+            (true, Some(thread)) => write!(f, "blocked in tokio's tasks, on thread {thread}"),
+            (true, None) => f.write_str("blocked in tokio's tasks"),
+            (false, _) => f.write_str("running tokio's tasks"),
+        }
     }
 }
 

@@ -98,9 +98,11 @@ fn mark_computing() {
     Role::with(|role| {
         if let Some(runner) = role.runner()
             && runner.shared.vitals.begin_computing()
-            && (runner.is_backup() || !runner.worker.is_stalled())
         {
-            runner.scheduler.request_watch();
+            runner.flush_lifo_slot();
+            if runner.is_backup() || !runner.worker.is_stalled() {
+                runner.scheduler.request_watch();
+            }
         }
     });
 }

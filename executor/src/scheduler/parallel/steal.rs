@@ -1,7 +1,8 @@
 //! Who steals closures, and who is woken to.
 //!
-//! - An idle worker takes any, as a job that steals only when it is polled. If the worker has jobs
-//!   that no backup could run meanwhile, a backup does that in its place.
+//! - An idle worker takes any, as a job that steals only when it is polled. Its home does that, so
+//!   that tokio keeps its threads. If the worker has jobs that no backup could run meanwhile, a backup does
+//!   that in its place.
 //! - An owner that waits takes those that its stolen closure has forked.
 //!
 //! Whoever goes to sleep asks the strands to advertise their next offer. That is a hint: the owner
@@ -14,8 +15,8 @@ use super::join::Stolen;
 use super::strand::Place;
 use super::strands::Listed;
 use super::{Computing, Lineage, Strand, Theft, mark_computing};
+use crate::bridge;
 use crate::job::{Job, Kind, Origin, Work};
-use crate::reactor::budget;
 use crate::scheduler::Scheduler;
 use crate::scheduler::offers::Seen;
 use crate::scheduler::role::Role;
@@ -61,13 +62,13 @@ impl Scheduler {
     fn advertise(&self, home: usize, lineage: &Lineage) {
         lineage.theft.as_deref().inspect(|it| it.wake_owners());
         let hint_spent = &self.workers[home].strands.hint_spent;
-        if hint_spent.get() == 0 && self.notify_worker(|worker| self.takes_closures(worker)) {
+        if hint_spent.get() == 0 && self.notify_home(|worker| self.takes_closures(worker)) {
             hint_spent.set(1);
         }
     }
 
     fn takes_closures(&self, worker: usize) -> bool {
-        self.has_room_for_thief(worker) && !self.is_reserved(worker)
+        self.has_room_for_thief(worker) && !self.is_reserved(worker) && !self.is_current_thread()
     }
 
     fn has_room_for_thief(&self, worker: usize) -> bool {
@@ -258,7 +259,7 @@ impl Thief {
 fn step_out_of_tokio(call: impl FnOnce()) {
     match LOOM {
         true => call(),
-        false => budget::unlimited(|| tokio::task::block_in_place(call)),
+        false => bridge::block_in_place(call),
     }
 }
 
@@ -266,7 +267,8 @@ impl Runner {
     /// One look: a job that steals a closure, for this runner to poll at once.
     pub(in crate::scheduler) fn closure_thief(&self) -> Option<Job> {
         let scheduler = &self.scheduler;
-        let is_wanted = self.is_backup() || !scheduler.is_reserved(self.index);
+        let is_wanted =
+            self.is_backup() || self.is_home.get() && !scheduler.is_reserved(self.index);
         if !is_wanted || !scheduler.has_room_for_thief(self.index) || self.is_cancelling.get() {
             return None;
         }

@@ -4,8 +4,8 @@ use std::iter::{once, successors};
 use std::ptr;
 use std::task::{Context, Poll, Waker};
 
-use crate::reactor::Signal;
 use crate::scheduler::Tally;
+use crate::sync::Signal;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 use crate::sync::{Arc, Mutex};

@@ -9,8 +9,8 @@ use std::time::Instant;
 use super::permit::{State, Step};
 use super::ready::Entry;
 use super::{AsSerial, CALLER, Participant};
+use crate::bridge::budget;
 use crate::job::Kind;
-use crate::reactor::budget;
 use crate::scheduler::role::Role;
 use crate::scheduler::{Phase, Scheduler, Stage};
 use crate::sync::{Arc, thread};
@@ -207,7 +207,7 @@ impl AsSerial<'_> {
     /// Never inlined, because it uses foreign thread-locals for a stack that may have moved.
     #[inline(never)]
     fn drop_tasks_here(self, caller: Caller<'_>, deadline: Option<Instant>) {
-        let _current = self.scheduler.reactors.enter(0);
+        let _current = self.scheduler.tokio.enter();
         let run =
             || Participant::new(self, CALLER).run(deadline, &mut || ControlFlow::Continue(()));
         _ = budget::unlimited(run);
@@ -217,11 +217,11 @@ impl AsSerial<'_> {
 
     /// Drops tokio's tasks and drivers, and waits for its blocking jobs until `deadline`.
     pub(crate) fn stop_tokio(self, deadline: Option<Instant>) {
-        let reactors = &self.scheduler.reactors;
-        reactors.begin_stop();
+        let tokio = &self.scheduler.tokio;
+        tokio.begin_stop();
         self.edit(|state| state.notify(self));
         let patience = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-        reactors.of(0).inspect(|it| it.stop_within(patience));
+        tokio.stop(patience);
         self.close_if_drained();
     }
 }

@@ -36,7 +36,7 @@ enum Subject {
         line: &'static Location<'static>,
     },
     Main,
-    Reactor,
+    Tokio,
 }
 
 impl History {
@@ -66,10 +66,10 @@ impl History {
         self.push(subject, worker, twist);
     }
 
-    /// Notes a visit to the reactor, unless the step before was one.
-    pub(super) fn record_reactor(&mut self, worker: Option<usize>) {
-        if !matches!(self.last.back(), Some(last) if matches!(last.subject, Subject::Reactor)) {
-            self.push(Subject::Reactor, worker, Twist::default());
+    /// Notes a visit to tokio, unless the step before was one.
+    pub(super) fn record_tokio(&mut self, worker: Option<usize>) {
+        if !matches!(self.last.back(), Some(last) if matches!(last.subject, Subject::Tokio)) {
+            self.push(Subject::Tokio, worker, Twist::default());
         }
     }
 
@@ -118,7 +118,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Main => f.write_str("the future of `block_on`"),
-            Self::Reactor => f.write_str("tokio's tasks"),
+            Self::Tokio => f.write_str("tokio's tasks"),
             Self::Job {
                 is_green,
                 ordinal,

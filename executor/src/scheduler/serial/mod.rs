@@ -1,11 +1,11 @@
-//! A scheduler that runs one poll at a time: for the current-thread flavour, virtual time and seeds.
+//! A scheduler that runs one poll at a time: for virtual time and seeds.
 //!
 //! Its threads are *participants*: the caller of `block_on`, the workers, and backups for workers
 //! that block. Only the one that has the *permit* runs. When its step is over it chooses the next,
 //! and passes the permit to the thread that is to take it. A step is one poll, of a job or of the
-//! caller's future, or one visit to the runtime's only reactor.
+//! caller's future, or one visit to a current-thread tokio.
 //!
-//! The permit parks in the reactor only when nothing is ready, and only then does tokio advance a
+//! The permit parks in tokio only when nothing is ready, and only then does tokio advance a
 //! paused clock.
 //!
 //! | File | Its job |
@@ -30,6 +30,7 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 
 pub(super) use participant::Participant;
+pub(crate) use participant::{tokio_parks, tokio_wakes};
 pub(crate) use watch::Activity;
 
 use self::history::History;
@@ -49,7 +50,7 @@ pub(crate) struct SerialConfig {
     pub(crate) is_current_thread: bool,
     pub(crate) is_seeded: bool,
     pub(crate) starts_paused: bool,
-    /// The most polls between two visits to the reactor.
+    /// The most polls between two visits to tokio.
     pub(crate) event_interval: u32,
 }
 

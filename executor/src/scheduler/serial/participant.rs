@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use super::permit::Step;
 use super::ready::{Entry, Twist};
 use super::{AsSerial, CALLER};
+use crate::bridge::{self, budget};
 use crate::job::{Job, Kind, Place};
-use crate::reactor::{Chooser, budget};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Runner;
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Phase, Scheduler, Stage, Wait};
-use crate::sync::Arc;
+use crate::sync::{Arc, Signal};
 
-/// How often a thread looks for events when it may not sleep in the reactor.
+/// How often a thread looks for events when it may not sleep in tokio.
 const NAP: Duration = Duration::from_millis(1);
 
 pub(in crate::scheduler) struct Participant {
@@ -24,6 +24,9 @@ pub(in crate::scheduler) struct Participant {
     pub(in crate::scheduler) afterwards: Cell<Afterwards>,
     number: usize,
     is_blocked: Cell<bool>,
+    /// It only polls for events, though tokio calls the hooks for a park.
+    is_polling: Cell<bool>,
+    pub(in crate::scheduler) is_driving: Cell<bool>,
     forks_before_theft: Cell<Option<u8>>,
 }
 
@@ -32,7 +35,7 @@ pub(super) enum After {
     Nothing,
     Yielded(Job),
     Leaked,
-    ReactorPolled,
+    TokioPolled,
 }
 
 impl Participant {
@@ -49,6 +52,8 @@ impl Participant {
             afterwards: Cell::new(Afterwards::Exit),
             number,
             is_blocked: Cell::new(false),
+            is_polling: Cell::new(false),
+            is_driving: Cell::new(false),
             forks_before_theft: Cell::new(None),
         }
     }
@@ -57,8 +62,8 @@ impl Participant {
     pub(super) fn serve(scheduler: &Arc<Scheduler>, number: usize) -> Afterwards {
         let this = Self::new(scheduler.as_serial().expect("it has participants"), number);
         // It stays in tokio's context throughout, since a pinned task may keep a guard on top.
-        let run = |_: &Chooser<'_>| ControlFlow::Break(this.run(None, &mut || unreachable!()));
-        crate::job::ignore_panic(|| _ = scheduler.reactors.repeat(0, false, run));
+        let run = || ControlFlow::Break(this.run(None, &mut || unreachable!()));
+        crate::job::ignore_panic(|| _ = scheduler.tokio.repeat(run));
         this.runner.shared.busy.stop();
         this.afterwards.get()
     }
@@ -70,7 +75,7 @@ impl Participant {
         poll_main: &mut dyn FnMut() -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let (runner, mut after) = (&self.runner, None);
-        let tokio = Chooser::new(&runner.scheduler.reactors, 0);
+        runner.move_to_this_thread(None);
         let whole = budget::Snapshot::take();
         Role::Serial(self).during(|| {
             runner.wake_up(Phase::Jobs);
@@ -78,20 +83,23 @@ impl Participant {
                 let step = self.next_step(after.take(), deadline);
                 whole.as_ref().inspect(|whole| whole.restore());
                 after = Some(match step {
-                    Step::Poll(job, twist) => self.poll(job, twist, &tokio),
+                    Step::Poll(job, twist) => self.poll(job, twist),
                     Step::PollMain(twist) => {
                         self.begin_poll(None, twist);
                         poll_main()?;
                         After::Nothing
                     }
-                    Step::PollReactor => self.visit_reactor(|| _ = runner.poll_reactor()),
-                    Step::Park => self.visit_reactor(|| {
-                        runner.shared.vitals.parks.add(1);
-                        runner.sleep_in_reactor(Some(NAP));
+                    Step::PollTokio => self.visit_tokio(|| self.poll_tokio()),
+                    Step::Park => self.visit_tokio(|| {
+                        match self.try_drive(Some(&runner.shared.signal)) {
+                            true => runner.wake_up(Phase::Jobs),
+                            false => runner.sleep(Some(NAP)),
+                        }
+                        runner.begin_allowances();
                     }),
-                    Step::Nap => self.visit_reactor(|| {
+                    Step::Nap => self.visit_tokio(|| {
                         runner.sleep(Some(NAP));
-                        runner.poll_reactor();
+                        self.poll_tokio();
                     }),
                     Step::Unblock => unreachable!("only a blocking call waits for that"),
                     Step::Leave => {
@@ -114,7 +122,7 @@ impl Participant {
                         After::Nothing => {}
                         After::Yielded(job) => state.ready.push_yielded(job),
                         After::Leaked => state.leaked += 1,
-                        After::ReactorPolled => state.reactor_polled(),
+                        After::TokioPolled => state.tokio_polled(),
                     }
                     if state.members[me].is_overtaken {
                         state.readmit(me);
@@ -149,23 +157,18 @@ impl Participant {
     }
 
     #[inline]
-    fn poll(&self, job: Job, twist: Twist, tokio: &Chooser<'_>) -> After {
+    fn poll(&self, job: Job, twist: Twist) -> After {
         let runner = &self.runner;
         if self.number != CALLER && self.owner().config().is_current_thread {
             runner.worker.runner.vitals.polls.add(1);
         }
         let woken = if !runner.is_cancelling.get() {
             self.begin_poll(Some(&job), twist);
-            runner.poll(job, tokio)
+            runner.poll(job)
         } else if self.may_drop(&job) {
-            budget::unlimited(|| runner.poll(job, tokio))
+            budget::unlimited(|| runner.poll(job))
         } else {
-            tracing::warn!(
-                "task {} {} is leaked: it is pinned to the thread that last called `block_on`, and \
-                 another thread shut the runtime down",
-                job.id(),
-                job.origin()
-            );
+            job.leak_pinned();
             return After::Leaked;
         };
         woken.map_or(After::Nothing, After::Yielded)
@@ -189,25 +192,58 @@ impl Participant {
     }
 
     /// Leaves tokio's context for `visit` as `block_in_place` does, which keeps any guard in place.
-    fn visit_reactor(&self, visit: impl FnOnce()) -> After {
+    fn visit_tokio(&self, visit: impl FnOnce()) -> After {
         if let Some(history) = &self.owner().serial.history
-            && self.runner.scheduler.reactors.has_tasks()
+            && self.runner.scheduler.tokio.count_tasks() > 0
         {
-            history.lock().record_reactor(self.worker_index());
+            history.lock().record_tokio(self.worker_index());
         }
         match self.number == CALLER && self.runner.is_cancelling.get() {
             // It is not in that context then.
             true => self.runner.sleep(Some(NAP)),
-            false => budget::unlimited(|| tokio::task::block_in_place(visit)),
+            false => bridge::block_in_place(visit),
         }
-        self.runner.start_slice(self.runner.now());
-        After::ReactorPolled
+        self.runner.restart_forks();
+        After::TokioPolled
+    }
+
+    /// Runs a batch of tokio's tasks and polls for events, without waiting for any.
+    fn poll_tokio(&self) {
+        if !self.runner.is_cancelling.get() {
+            self.is_polling.set(true);
+            self.try_drive(None);
+            self.is_polling.set(false);
+        }
+        self.runner.begin_allowances();
+    }
+
+    fn try_drive(&self, until: Option<&Signal>) -> bool {
+        let vitals = &self.runner.shared.vitals;
+        vitals.set_phase(Phase::Tokio);
+        self.is_driving.set(true);
+        let has_driven = self.runner.scheduler.tokio.try_drive(until);
+        self.is_driving.set(false);
+        vitals.set_phase(Phase::Jobs);
+        has_driven
     }
 
     #[inline]
     fn owner(&self) -> AsSerial<'_> {
         (self.runner.scheduler.as_serial()).expect("it has participants")
     }
+}
+
+/// For tokio to call when it has nothing left to do.
+pub(crate) fn tokio_parks() {
+    Role::with(|role| match role {
+        Role::Serial(thread) if !thread.is_polling.get() => thread.runner.fall_asleep(),
+        _ => {}
+    });
+}
+
+/// For tokio to call when it wakes.
+pub(crate) fn tokio_wakes() {
+    Role::with(|role| role.runner().map(|runner| runner.wake_up(Phase::Tokio)));
 }
 
 // What running work asks of its thread.
@@ -298,7 +334,7 @@ impl Participant {
             self.next_step(None, None);
             // One of tokio's tasks may have blocked within a park, which no later wake would end:
             // this thread has the permit again, and does not count as parked.
-            if self.runner.parker.in_reactor() {
+            if self.is_driving.get() {
                 self.runner.shared.signal.notify();
             }
         }

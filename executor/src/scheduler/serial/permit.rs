@@ -3,7 +3,6 @@
 //! All of this is under one lock, so no wake is lost: whoever queues an entry either finds a holder
 //! that will come back to choose, or wakes one that is parked, or hands the permit out itself.
 
-use std::ops::ControlFlow;
 use std::task::Waker;
 
 use super::ready::{Choice, Entry, Ready, Twist};
@@ -19,8 +18,8 @@ pub(super) enum Step {
     PollMain(Twist),
     /// Go on with the poll that blocked.
     Unblock,
-    PollReactor,
-    /// Sleep in the reactor.
+    PollTokio,
+    /// Sleep in tokio.
     Park,
     /// Wait for events, but keep a paused clock still.
     Nap,
@@ -48,7 +47,7 @@ pub(super) struct State {
     pub(super) ready: Ready,
     pub(super) members: Vec<Member>,
     pub(super) holder: Option<usize>,
-    /// The holder waits in the reactor, and has not been told to stop.
+    /// The holder waits in tokio, and has not been told to stop.
     pub(super) is_parked: bool,
     pub(super) is_green_step: bool,
     /// How many steps have been given out.
@@ -198,12 +197,10 @@ impl State {
                     self.readmit(thread);
                     return Some((thread, Step::Unblock));
                 }
-                Choice::PollReactor => {
-                    match is_open.then(|| self.thread_for_reactor(owner, from)) {
-                        Some(Some(thread)) => return Some((thread, Step::PollReactor)),
-                        _ => self.ready.reactor_polled(),
-                    }
-                }
+                Choice::PollTokio => match is_open.then(|| self.thread_for_tokio(owner, from)) {
+                    Some(Some(thread)) => return Some((thread, Step::PollTokio)),
+                    _ => self.ready.tokio_polled(),
+                },
                 Choice::Nothing => return self.idle_step(owner, from),
             }
         }
@@ -222,7 +219,7 @@ impl State {
                 return None;
             }
         };
-        Some((self.thread_for_reactor(owner, from)?, step))
+        Some((self.thread_for_tokio(owner, from)?, step))
     }
 
     pub(super) fn is_clock_held(&self) -> bool {
@@ -230,7 +227,7 @@ impl State {
         self.clock_holds > 0 || self.lacks_thread || self.members.iter().any(runs_on)
     }
 
-    pub(super) fn reactor_polled(&mut self) {
+    pub(super) fn tokio_polled(&mut self) {
         if std::mem::take(&mut self.lacks_thread) {
             for thread in 0..self.members.len() {
                 if !self.members[thread].is_overtaken {
@@ -238,19 +235,11 @@ impl State {
                 }
             }
         }
-        self.ready.reactor_polled();
+        self.ready.tokio_polled();
     }
 
     fn try_drain(&mut self, owner: AsSerial<'_>) {
-        let mut live = 0;
-        let found = owner.scheduler.heaps.scan(|job| {
-            live += usize::from(!job.seems_blocking());
-            match live > self.leaked {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        if found.is_none() {
+        if !owner.scheduler.has_more_jobs_than(self.leaked) {
             self.stage = Stage::Drained;
             owner.scheduler.release_heaps();
             (self.members.iter()).for_each(|member| member.shared.signal.notify());
@@ -291,7 +280,7 @@ impl State {
         }
     }
 
-    fn thread_for_reactor(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<usize> {
+    fn thread_for_tokio(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<usize> {
         // The caller may be in async code as it drops the runtime, where tokio cannot be driven.
         let caller_may = self.stage == Stage::Polling && !self.members[CALLER].is_overtaken;
         match from {

@@ -1,8 +1,8 @@
 //! What is ready in a serial scheduler, and what of it comes next.
 //!
 //! With no seed, this is the order of tokio's current-thread scheduler: the caller's future, then
-//! jobs in the order of their wakes, then the reactor. With or without one, whatever has yielded
-//! waits for a visit to the reactor, as `tokio::time::advance` expects.
+//! jobs in the order of their wakes, then tokio. With or without one, whatever has yielded
+//! waits for a visit to tokio, as `tokio::time::advance` expects.
 
 use std::collections::VecDeque;
 
@@ -36,7 +36,7 @@ impl Entry {
 
 pub(super) enum Choice {
     Run(Entry),
-    PollReactor,
+    PollTokio,
     Nothing,
 }
 
@@ -113,10 +113,10 @@ impl Ready {
     /// Has the caller's future polled next, as is due when `block_on` begins.
     pub(super) fn begin_main(&mut self) {
         self.is_main_woken = true;
-        self.reactor_polled();
+        self.tokio_polled();
     }
 
-    pub(super) fn reactor_polled(&mut self) {
+    pub(super) fn tokio_polled(&mut self) {
         self.polls_left = self.interval;
         let mut yielded = std::mem::take(&mut self.yielded);
         yielded.drain(..).for_each(|job| self.push(Entry::Job(job)));
@@ -131,7 +131,7 @@ impl Ready {
 
     /// Puts the entries for which `is_late` holds behind the others.
     pub(super) fn postpone(&mut self, is_late: impl Fn(&Job) -> bool) {
-        self.reactor_polled();
+        self.tokio_polled();
         self.queue.extend(self.background.drain(..).map(Entry::Job));
         let is_late = |entry: &Entry| matches!(entry, Entry::Job(job) if is_late(job));
         self.queue.make_contiguous().sort_by_key(is_late);
@@ -143,10 +143,10 @@ impl Ready {
         let is_idle = self.queue.is_empty() && self.yielded.is_empty() && !self.is_main_woken;
         if is_idle || self.passed_over + 1 >= BACKGROUND_EVERY {
             match self.background.pop_front() {
-                // The reactor may have other work to give, before the poll and after it.
+                // tokio may have other work to give, before the poll and after it.
                 Some(job) if is_idle && self.polls_left < self.interval => {
                     self.background.push_front(job);
-                    return Choice::PollReactor;
+                    return Choice::PollTokio;
                 }
                 Some(job) => {
                     (self.passed_over, self.polls_left) = (0, 0);
@@ -171,7 +171,7 @@ impl Ready {
                 self.polls_left -= 1;
                 Choice::Run(entry)
             }
-            None => Choice::PollReactor,
+            None => Choice::PollTokio,
         }
     }
 
@@ -200,7 +200,7 @@ impl Ready {
 }
 
 impl Seeded {
-    /// `None` stands for the reactor, which counts as one more entry.
+    /// `None` stands for tokio, which counts as one more entry.
     fn take(&mut self, queue: &mut VecDeque<Entry>) -> Option<Entry> {
         // The order of one step's wakes is not the program's: tokio's `watch` shuffles it.
         queue.make_contiguous()[self.known..].sort_by_key(Entry::rank);

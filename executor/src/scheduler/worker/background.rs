@@ -37,9 +37,8 @@ impl Worker {
         // If the job was kept for this worker, the next maintenance offers it to a sleeper.
         let is_kept = runner.worker.background.is_kept(polls);
         self.maintain_within(if is_kept { 1 } else { (turn - polls) as u32 });
-        let sleepers = &runner.scheduler.sleepers;
-        if sleepers.lack_searcher() && runner.worker.has_free_background_job() {
-            sleepers.notify();
+        if runner.wants_help() && runner.worker.has_free_background_job() {
+            runner.notify();
         }
         None
     }
@@ -62,14 +61,18 @@ impl Worker {
         let job = self.steal(&mut sighting);
         last_look.set(Some((now, sighting)));
         // It is no searcher, so nobody else looks again at what it has moved to its ring.
-        job.inspect(|_| self.runner.scheduler.sleepers.notify())
+        job.inspect(|_| self.runner.notify())
     }
 
     /// Whether any is this worker's to run: its own, or a stalled worker's.
     fn has_background_job(&self) -> bool {
         let scheduler = &self.runner.scheduler;
         let mut stalled = scheduler.workers.iter().filter(|it| it.is_stalled());
-        self.runner.worker.background.len() > 0
+        self.runner
+            .worker
+            .background
+            .len_for(self.runner.is_home.get())
+            > 0
             || scheduler.has_stalled_worker() && stalled.any(|it| it.background.has_movable())
     }
 
@@ -77,12 +80,12 @@ impl Worker {
         let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
         self.background.due.set(None);
         if !runner.scheduler.has_stalled_worker() {
-            return runner.worker.background.pop();
+            return runner.worker.background.pop(runner.is_home.get());
         }
         in_turn(&self.background.next_worker, workers.len(), |worker| {
             let queues = &workers[worker].background;
             match worker == runner.index {
-                true => queues.pop(),
+                true => queues.pop(runner.is_home.get()),
                 false => workers[worker]
                     .is_stalled()
                     .then(|| queues.take_in_place(true))?,

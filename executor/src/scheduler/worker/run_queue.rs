@@ -36,21 +36,38 @@ impl Worker {
     /// Queues a job that is new, or that this thread has woken.
     #[inline(always)]
     pub(in crate::scheduler) fn push_next(&self, job: Job) {
-        let runner = &self.runner;
-        runner.unpark();
-        match runner.worker.next.fill(job) {
-            Ok(()) if runner.parker.in_reactor() => {}
-            Ok(()) => runner.hint(),
-            Err(job) => {
-                self.push_ring(job);
-                runner.scheduler.sleepers.notify();
-            }
+        if self.push_next_or_ring(job) {
+            self.runner.hint();
         }
+    }
+
+    /// The same while no thread runs the worker. The next to do so takes the first job at once.
+    #[inline]
+    pub(in crate::scheduler) fn push_between_slices(&self, job: Job) {
+        self.push_next_or_ring(job);
+    }
+
+    /// Returns whether the job is in the run-next slot.
+    #[inline(always)]
+    fn push_next_or_ring(&self, job: Job) -> bool {
+        if self.in_order.is_some() {
+            self.push_in_order(job);
+            return false;
+        }
+        let Err(job) = self.runner.worker.next.fill(job) else {
+            return true;
+        };
+        self.push_ring(job);
+        self.runner.notify();
+        false
     }
 
     /// Queues a job that woke during its own poll, behind the others.
     #[inline(always)]
     pub(in crate::scheduler) fn push_last(&self, job: Job) {
+        if self.in_order.is_some() {
+            return self.requeue_in_order(job);
+        }
         self.adopt_backlog();
         // A job that is alone stays where thieves leave it, or two workers would toss it to and fro.
         let job = match self.queue.ring.len() {
@@ -63,11 +80,11 @@ impl Worker {
         self.push_between_polls(job);
     }
 
+    /// Only the home may call this, and it empties the queue before it releases the worker.
     #[inline(always)]
     pub(in crate::scheduler) fn push_pinned(&self, job: Job) {
         self.queue.pinned.borrow_mut().push_back(job);
         self.runner.worker.pinned_ready.add(1);
-        self.runner.unpark();
     }
 
     /// The worker takes another job at once, so there is no more work waiting than before, and no
@@ -75,9 +92,8 @@ impl Worker {
     #[inline(always)]
     fn push_between_polls(&self, job: Job) {
         self.push_ring(job);
-        let sleepers = &self.runner.scheduler.sleepers;
-        if sleepers.lack_searcher() {
-            sleepers.notify();
+        if self.runner.wants_help() {
+            self.runner.notify();
         }
     }
 
@@ -120,8 +136,12 @@ impl Worker {
         self.runner.worker.pick(3, |source| match source {
             0 => self.pop_stealable(),
             1 => self.pop_pinned(),
-            _ => self.runner.worker.pop_inbox(),
+            _ => self.pop_inbox(),
         })
+    }
+
+    pub(super) fn pop_inbox(&self) -> Option<Job> {
+        self.runner.worker.pop_inbox(self.runner.is_home.get())
     }
 
     #[inline(always)]
@@ -133,10 +153,7 @@ impl Worker {
                 queue.streak.set(MAX_STREAK.min(streak + 1));
                 return Some(job);
             }
-            // Behind kept jobs it waits no longer than they may, which is not worth a theft.
-            if let Err(job) = queue.ring.push_kept(job) {
-                self.push_between_polls(job);
-            }
+            self.push_between_polls(job);
         }
         queue.streak.set(0);
         queue.ring.pop()
@@ -162,7 +179,7 @@ impl Worker {
     /// Appends to the ring what a backup has queued for this worker. When jobs are shuffled, the
     /// backlog holds those that were sent here, and a thief must not take them back.
     #[inline(always)]
-    fn adopt_backlog(&self) {
+    pub(super) fn adopt_backlog(&self) {
         let backlog = &self.runner.worker.inbox.backlog;
         if backlog.len() > 0 && !self.runner.scheduler.config.shuffle {
             self.refill(backlog, 1, |_| Some(()));
@@ -190,8 +207,8 @@ impl Worker {
             Some((first, count))
         })?;
         // A worker that looked while the jobs were in neither queue may have gone to sleep.
-        if moved > 0 {
-            self.runner.scheduler.sleepers.notify();
+        if moved > 0 && self.in_order.is_none() {
+            self.runner.notify();
         }
         Some(first)
     }

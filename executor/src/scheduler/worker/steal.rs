@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use crate::job::Job;
 use crate::scheduler::queues::in_turn;
-use crate::scheduler::ring::BATCH;
 use crate::scheduler::{Tally, WorkerShared};
 use crate::sync::LOOM;
 
@@ -23,12 +22,6 @@ pub(super) struct Thief {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
     next_stalled: Tally,
-}
-
-impl Thief {
-    pub(super) fn forget_thefts(&self) {
-        self.last_theft.set(None);
-    }
 }
 
 /// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
@@ -55,6 +48,14 @@ impl Lingering {
 }
 
 impl Worker {
+    pub(super) fn forget_thefts(&self) {
+        self.thief.last_theft.set(None);
+    }
+
+    pub(super) fn has_stolen(&self) -> bool {
+        self.thief.last_theft.get().is_some()
+    }
+
     /// For a worker whose own queues are empty. It stays counted as searching, if it searched.
     #[inline(never)]
     pub(super) fn search(&self) -> Option<Job> {
@@ -67,10 +68,11 @@ impl Worker {
         {
             return Some(job);
         }
-        // A worker that lives on its own reactor's events should get back to them.
-        let rounds = match runner.parker.is_searching() || last_theft.get().is_some() {
+        let rounds = match runner.parker.is_searching() || self.has_stolen() {
             true => ROUNDS,
-            false => HASTY_ROUNDS,
+            false if runner.is_home.get() => HASTY_ROUNDS,
+            // Whoever wants help has called for it, and tokio finds that call before it parks.
+            false => return None,
         };
         if !runner.try_start_search() {
             return None;
@@ -89,15 +91,15 @@ impl Worker {
                 last_theft.set(Some(runner.now()));
                 return Some(job);
             }
-            if round == rounds || runner.worker.inbox.len() + runner.worker.background.len() > 0 {
+            // tokio's thread has sockets to get back to.
+            let is_hopeless = !runner.is_home.get() && sighting.is_none();
+            let has_job = runner.worker.inbox.len() + runner.worker.background.len() > 0;
+            if round == rounds || is_hopeless || has_job {
                 break;
             }
             last_look = Some(runner.now());
         }
-        runner
-            .worker
-            .pop_inbox()
-            .or_else(|| self.take_background_if_idle())
+        self.pop_inbox().or_else(|| self.take_background_if_idle())
     }
 
     /// One job of a stalled worker, to poll at once.
@@ -137,8 +139,7 @@ impl Worker {
     }
 
     fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {
-        let limit = if victim.ring.has_free_job() { BATCH } else { 0 };
-        let mut batch = victim.ring.steal_up_to(limit);
+        let mut batch = victim.ring.steal();
         let job = batch.next().or_else(|| victim.branches.steal())?;
         self.runner.shared.vitals.steals.add(1 + batch.len() as i64);
         batch.for_each(|job| self.push_ring(job));
@@ -161,7 +162,7 @@ impl Worker {
         runner.shared.hint_spent.set(0);
         if offers.oldest().is_some() {
             runner.end_search();
-            runner.scheduler.sleepers.notify();
+            runner.scheduler.notify();
         }
         Some(job)
     }

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use super::Worker;
+use crate::bridge::Slice;
 use crate::job::Job;
-use crate::reactor::Chooser;
 use crate::scheduler::clock::Pacer;
 use crate::scheduler::runner::{MAX_POLLS_UNCHECKED, Pause};
 
@@ -29,43 +29,85 @@ impl Maintenance {
             last_guest: Cell::new(None),
         }
     }
-
-    pub(super) fn resume_at(&self, now: Instant) {
-        self.pacer.skip_to(now);
-    }
 }
 
 impl Worker {
-    #[inline(always)]
-    pub(super) fn step(&self, tokio: &Chooser<'_>) -> ControlFlow<Pause> {
-        let mut job = None;
-        if self.maintenance.pacer.step() || self.runner.shared.needs_maintenance() {
-            job = self.maintain()?;
+    /// Prepares for steps after a pause, in `slice` or at home. One that `helps` has been called
+    /// for work that is not its own.
+    #[inline]
+    pub(in crate::scheduler) fn begin(&self, slice: Option<&Slice<'_>>, helps: bool) {
+        let runner = &self.runner;
+        if self.in_order.is_some() {
+            self.begin_in_order();
         }
-        let job = match job.or_else(|| self.pop()) {
-            Some(job) => job,
-            None => self.look_further()?,
+        if helps && self.in_order.is_none() && !runner.worker.has_job_for_any_thread() {
+            runner.try_start_search();
+        }
+        match slice {
+            None => self.maintenance.pacer.skip_to(runner.begin_allowances()),
+            Some(slice) if slice.is_continued => {}
+            Some(_) => runner.begin_slice(),
+        }
+    }
+
+    #[inline]
+    pub(in crate::scheduler) fn run_slice(&self, slice: &Slice<'_>, helps: bool) -> Pause {
+        let runner = &self.runner;
+        self.begin(Some(slice), helps);
+        let pause = match runner.run_slice(slice, || self.step()) {
+            Pause::Park | Pause::Yield if self.counts.has_yielded_job() => Pause::Yield,
+            Pause::Continue | Pause::Yield if !self.expects_job() => Pause::Park,
+            pause => pause,
         };
-        if job.route().has_event() {
-            self.poll_for_event(job, tokio);
-        } else if let Some(job) = self.runner.poll(job, tokio) {
+        if pause == Pause::Park {
+            self.run_dry();
+        }
+        pause
+    }
+
+    /// For a worker that has run out of jobs.
+    #[inline]
+    pub(in crate::scheduler) fn run_dry(&self) {
+        self.forget_thefts();
+        // The last jobs say nothing of how long the next ones' polls will keep tokio waiting.
+        self.maintenance.pacer.shorten();
+    }
+
+    #[inline]
+    fn expects_job(&self) -> bool {
+        let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
+        runner.worker.has_job_for_any_thread()
+            || scheduler.shared.len() > 0
+            || scheduler.has_stalled_worker()
+            || self.has_stolen()
+    }
+
+    #[inline(always)]
+    pub(in crate::scheduler) fn step(&self) -> ControlFlow<Pause> {
+        let job = match self.in_order {
+            None => self.next()?,
+            Some(order) => self.next_in_order(order)?,
+        };
+        if let Some(job) = self.runner.poll(job) {
             self.requeue(job);
         }
         ControlFlow::Continue(())
     }
 
-    /// For a worker whose own queues are empty.
-    #[inline(never)]
-    fn look_further(&self) -> ControlFlow<Pause, Job> {
-        // The last jobs say nothing of how long the next ones' polls will keep the reactor waiting.
-        self.maintenance.pacer.shorten();
-        if let Some(theft) = self.steal_from_long_poll() {
-            return theft;
+    #[inline(always)]
+    fn next(&self) -> ControlFlow<Pause, Job> {
+        let mut job = None;
+        if self.maintenance.pacer.step() || self.runner.shared.needs_maintenance() {
+            job = self.maintain()?;
         }
-        if self.expects_events() {
-            return ControlFlow::Break(Pause::PollReactor);
-        }
-        (self.search()).map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
+        (job.or_else(|| self.pop()).or_else(|| self.search()))
+            .map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
+    }
+
+    /// For a fork that has used up its time.
+    pub(in crate::scheduler) fn end_turn(&self) {
+        self.counts.polls.set(u32::MAX);
+        self.maintain_before_next_poll();
     }
 
     pub(in crate::scheduler) fn maintain_before_next_poll(&self) {
@@ -76,11 +118,12 @@ impl Worker {
         self.maintenance.pacer.expire_within(polls);
     }
 
-    /// For a job that yields. If no other is ready, what it waits for is in the reactor.
+    /// For a job that yields. If no other is ready, what it waits for is tokio's to bring.
     #[inline(always)]
-    pub(in crate::scheduler) fn poll_reactor_if_idle(&self) {
-        if self.has_no_job() {
-            self.runner.parker.make_reactor_due();
+    pub(in crate::scheduler) fn yielding(&self) {
+        if self.in_order.is_some() {
+            self.counts.is_yielding.set(!self.runner.is_home.get());
+        } else if self.has_no_job() && self.runner.parker.end_slice() {
             self.maintain_before_next_poll();
         }
     }
@@ -89,17 +132,28 @@ impl Worker {
     #[cold]
     fn maintain(&self) -> ControlFlow<Pause, Option<Job>> {
         let (runner, now) = (&self.runner, self.runner.now());
+        if runner.parker.is_slice_new() {
+            self.maintenance.pacer.skip_to(now);
+        }
         self.maintenance.pacer.adjust(now);
         self.queue.end_streak();
-        self.release_late_events(now);
-        runner.shared.begin_maintenance();
+        let is_called_home = runner.shared.begin_maintenance()
+            && !runner.is_home.get()
+            && runner.worker.handover.is_home_called();
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }
-        if runner.parker.is_reactor_due(now) {
+        if is_called_home {
+            return ControlFlow::Break(Pause::HandOver);
+        }
+        if runner.parker.is_slice_over(now) {
             // Come back here afterwards, for the rest.
             self.maintain_before_next_poll();
-            return ControlFlow::Break(Pause::PollReactor);
+            return ControlFlow::Break(Pause::Yield);
+        }
+        // The call for the jobs in the ring may have been answered by this very thread.
+        if self.queue.ring.len() > 0 && runner.wants_help() {
+            runner.notify();
         }
         runner.renew_allowances(now);
         let background = match runner.scheduler.uses_priorities() {

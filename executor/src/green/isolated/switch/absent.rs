@@ -10,9 +10,13 @@ pub(super) fn is_available() -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum ThreadPointer {}
+pub(in crate::green) enum ThreadPointer {}
 
 impl ThreadPointer {
+    pub(super) fn current(self) -> Self {
+        self
+    }
+
     pub(super) unsafe fn call<R>(self, _: impl FnOnce() -> R) -> R {
         match self {}
     }

@@ -38,11 +38,17 @@ pub(super) fn is_available() -> bool {
     *IS_AVAILABLE
 }
 
-/// That of a thread which has a [`Lender`].
+/// That of a thread which has a [`Lender`], or which borrows from one.
 #[derive(Clone, Copy)]
-pub(super) struct ThreadPointer(usize);
+pub(in crate::green) struct ThreadPointer(usize);
 
 impl ThreadPointer {
+    /// The one in use. `self` shows that the switch is available.
+    #[inline(always)]
+    pub(super) fn current(self) -> Self {
+        Self(arch::thread_pointer())
+    }
+
     /// Calls `f` with the other thread's thread-locals. If `f` unwinds, the process aborts.
     ///
     /// `f` is reached through a pointer that only assembly calls. So at no level of optimisation can

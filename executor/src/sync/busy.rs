@@ -1,7 +1,7 @@
-//! The time for which a runner has been awake.
+//! The time for which a thread has been awake.
 //!
-//! The runner reads the clock only as it goes to sleep and as it wakes, and a reader adds the present
-//! spell. The clock is the system's, because each reading moves that of a seeded run.
+//! The thread reads the clock only as it goes to sleep and as it wakes, and a reader adds the time since
+//! then. The clock is the system's, because each reading moves that of a seeded run.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -33,30 +33,42 @@ impl Default for BusyTime {
 }
 
 impl BusyTime {
-    /// It does nothing if the runner is awake.
+    /// It does nothing if the thread is awake.
     #[inline]
-    pub(super) fn start(&self) {
+    pub(crate) fn start(&self) {
         if self.standing.get() & AWAKE == 0 {
             self.change(self.now());
         }
     }
 
-    /// It does nothing if the runner is asleep.
+    /// It does nothing if the thread is asleep, and otherwise returns the time.
     #[inline]
-    pub(super) fn stop(&self) {
-        if self.standing.get() & AWAKE != 0 {
-            self.change(self.now());
-        }
+    pub(crate) fn stop(&self) -> Option<Instant> {
+        let now = (self.standing.get() & AWAKE != 0).then(Instant::now)?;
+        self.change((now - self.epoch).as_nanos() as u64);
+        Some(now)
     }
 
-    /// Odd while the runner sleeps.
+    /// Odd while the thread sleeps.
     pub(crate) fn changes(&self) -> u64 {
         self.changes.get() + 1
     }
 
-    pub(super) fn total(&self) -> Duration {
+    fn total(&self) -> Duration {
         // The clock comes first, so that a reader that is held up counts no sleep.
         Duration::from_nanos(self.total_at(self.now()))
+    }
+
+    /// The total of several, and their changes as those of one that sleeps when all do.
+    pub(crate) fn sum<'a>(all: impl Iterator<Item = &'a Self>) -> (Duration, u64) {
+        let (mut total, mut wakes, mut all_asleep) = (Duration::ZERO, 0, true);
+        for one in all {
+            let changes = one.changes();
+            total += one.total();
+            wakes += changes / 2;
+            all_asleep &= changes % 2 == 1;
+        }
+        (total, 2 * wakes + u64::from(all_asleep))
     }
 
     fn change(&self, now: u64) {
@@ -70,7 +82,7 @@ impl BusyTime {
             awake if awake & AWAKE == 0 => awake,
             asleep => now.saturating_sub(asleep & !AWAKE),
         };
-        // A runner may be held up between reading the clock and showing that it sleeps.
+        // A thread may be held up between reading the clock and showing that it sleeps.
         self.reported.fetch_max(total, Relaxed).max(total)
     }
 
@@ -84,7 +96,7 @@ mod tests {
     use super::BusyTime;
 
     #[test]
-    fn it_grows_only_while_the_runner_is_awake() {
+    fn it_grows_only_while_the_thread_is_awake() {
         let busy = BusyTime::default();
         assert_eq!((busy.total_at(5), busy.changes()), (0, 1));
         busy.change(10);

@@ -7,14 +7,60 @@
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::pin::pin;
+use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker, ready};
 
+use tokio::runtime::Handle;
 use tokio::task::coop::{self, RestoreOnPending};
 
 const WHOLE: usize = 128;
 
 /// The budget of one moment, which can be brought back any number of times.
 pub(crate) struct Snapshot(ManuallyDrop<RestoreOnPending>);
+
+// SAFETY: the guard is a saved number, which is only ever copied. See `restore`.
+unsafe impl Send for Snapshot {}
+// SAFETY: as above.
+unsafe impl Sync for Snapshot {}
+
+/// The budget with which a poll begins, and one with a single operation left.
+pub(super) struct Budgets {
+    pub(super) whole: Snapshot,
+    pub(super) last: Snapshot,
+}
+
+static BUDGETS: OnceLock<Budgets> = OnceLock::new();
+
+impl Budgets {
+    /// For a thread that has just started. One of tokio's tasks may begin with what the task before
+    /// it has left, so it cannot take these itself.
+    pub(super) fn learn(tokio: &Handle) {
+        BUDGETS.get_or_init(|| tokio.block_on(async { Self::take() }));
+    }
+
+    /// Unless `learn` has been called, the caller must have a whole budget.
+    #[inline]
+    pub(super) fn get() -> &'static Self {
+        BUDGETS.get_or_init(Self::take)
+    }
+
+    fn take() -> Self {
+        let whole = Snapshot::take().expect("a new poll has a budget");
+        cut_to(1);
+        let last = Snapshot::take().expect("one operation is left");
+        whole.restore();
+        Self { whole, last }
+    }
+}
+
+/// Whether exactly one operation was left. The budget is one less afterwards.
+#[inline]
+pub(super) fn spend_last() -> bool {
+    try_spend().is_some_and(|guard| {
+        guard.made_progress();
+        !coop::has_budget_remaining()
+    })
+}
 
 impl Snapshot {
     /// `None` if the budget is spent.

@@ -1,6 +1,5 @@
 //! Makes a tokio runtime current.
 
-use std::fmt::{self, Write};
 use std::mem::ManuallyDrop;
 
 use tokio::runtime::{EnterGuard, Handle};
@@ -28,33 +27,6 @@ impl Entered {
         let is_too_late =
             Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
         (!is_too_late).then(|| Self::new(handle))
-    }
-}
-
-/// How many of tokio's guards a thread holds. They panic unless they end in reverse order.
-#[derive(Clone, Copy)]
-pub(crate) struct Depth(usize);
-
-impl Depth {
-    /// tokio shows it only as the last number that a guard prints. `tests/tokio_assumptions` checks that.
-    #[inline(never)]
-    pub(crate) fn current() -> Option<Self> {
-        struct LastNumber(Option<usize>);
-
-        impl Write for LastNumber {
-            fn write_str(&mut self, piece: &str) -> fmt::Result {
-                self.0 = piece.parse().ok().or(self.0);
-                Ok(())
-            }
-        }
-
-        let mut last = LastNumber(None);
-        write!(last, "{:?}", Handle::try_current().ok()?.enter()).ok()?;
-        last.0.map(Self)
-    }
-
-    pub(super) fn is_current_with(self, more_guards: usize) -> bool {
-        Self::current().is_some_and(|now| now.0 == self.0 + more_guards)
     }
 }
 

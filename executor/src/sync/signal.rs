@@ -1,9 +1,9 @@
-//! A wake-up token for one thread, which may be waiting in a reactor or on a condition variable.
+//! A wake-up token for one thread, which may be waiting in a future or on a condition variable.
 
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::sync::{Condvar, Mutex};
+use super::{Condvar, Mutex};
 
 /// A notification that comes before the wait is kept, so none is lost.
 #[derive(Default)]
@@ -48,12 +48,7 @@ impl Signal {
         state.notified = false;
     }
 
-    /// Takes the notification, if there is one.
-    pub(super) fn take(&self) -> bool {
-        std::mem::take(&mut self.state.lock().notified)
-    }
-
-    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.notified) {
             return Poll::Ready(());

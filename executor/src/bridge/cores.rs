@@ -1,0 +1,147 @@
+//! What each of tokio's workers shows of itself.
+//!
+//! tokio calls a worker's queues a *core*. One thread has it at a time, and `block_in_place` gives
+//! it to another. Only a thread that has a core can poll for I/O and timers.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+
+use tokio::runtime::RuntimeMetrics;
+
+use super::slices::IdleTasks;
+use super::spares::Spares;
+use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Probe, Tally, ThreadToken};
+
+crate::thread_local! {
+    /// The address of the `Cores`, and the index of the one that this thread has had last.
+    static ATTACHED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+/// One core for each of dunlin's workers, and then the spares. There is none if tokio is the
+/// application's.
+#[derive(Default)]
+pub(crate) struct Cores {
+    pub(crate) all: Box<[CachePadded<Core>]>,
+    pub(super) spares: Spares,
+    /// Whether tokio is multi-threaded, and so has LIFO slots.
+    pub(super) has_lifo: bool,
+    alarm: Arc<Alarm>,
+}
+
+#[derive(Default)]
+pub(crate) struct Core {
+    pub(crate) index: usize,
+    /// Follows the thread that has been seen with the core last.
+    pub(crate) probe: Probe,
+    pub(crate) busy: BusyTime,
+    /// The worker that it has run last.
+    pub(crate) worker: Tally,
+    /// Not zero while the monitor finds it stuck in one of tokio's tasks.
+    pub(crate) is_stuck: Tally,
+    /// How often its thread has been seen between two of tokio's tasks.
+    sightings: Tally,
+    pub(super) idle_tasks: IdleTasks,
+    /// How many slices wait for it to poll for I/O.
+    pub(super) deferred: AtomicUsize,
+    /// Not zero during a slice in which a wake cannot put a task in its LIFO slot.
+    pub(super) is_lifo_off: Tally,
+}
+
+impl Cores {
+    /// A core that wakes ends the doze of `alarm`, and one that changes threads rings it.
+    pub(crate) fn new(workers: usize, spares: usize, alarm: Arc<Alarm>) -> Self {
+        let core = |index| {
+            let core = Core {
+                index,
+                ..Core::default()
+            };
+            core.worker.set((index % workers) as u64);
+            CachePadded(core)
+        };
+        Self {
+            all: (0..workers + spares).map(core).collect(),
+            spares: Spares::new(workers, spares),
+            has_lifo: spares > 0,
+            alarm,
+        }
+    }
+
+    /// The core that this thread has, as far as is known.
+    #[inline]
+    pub(crate) fn current(&self) -> Option<&Core> {
+        let (cores, index) = ATTACHED.try_with(Cell::get).ok()?;
+        let core = self.all.get(index).filter(|_| cores == self.address())?;
+        (core.probe.token() == ThreadToken::current()).then_some(core)
+    }
+
+    /// For a thread in one of tokio's tasks or hooks: notes which core it has.
+    ///
+    /// Test: `block_in_place_gives_the_core_to_a_thread_that_calls_the_hooks`.
+    #[inline]
+    pub(crate) fn attach(&self) -> Option<&Core> {
+        let core = self.all.get(tokio::runtime::worker_index()?)?;
+        ATTACHED.set((self.address(), core.index));
+        core.sightings.add(1);
+        if core.is_asleep() {
+            // It has only just started, and so has called no hook.
+            self.wake_up(core);
+        }
+        if core.probe.attach_to_this_thread() {
+            // The thread before this one is in `block_in_place`, perhaps with a worker.
+            self.alarm.ring();
+        }
+        Some(core)
+    }
+
+    /// Runs `call`, in which this thread may have a core that it does not have afterwards.
+    pub(super) fn visit<R>(call: impl FnOnce() -> R) -> R {
+        struct Restore((usize, usize));
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ATTACHED.set(self.0);
+            }
+        }
+
+        let _restore = Restore(ATTACHED.get());
+        call()
+    }
+
+    pub(crate) fn wake_up(&self, core: &Core) {
+        core.busy.start();
+        self.alarm.end_doze();
+    }
+
+    pub(crate) fn are_asleep(&self) -> bool {
+        self.all.iter().all(|core| core.is_asleep())
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+impl Core {
+    /// Whether it is parked, or held as a spare.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.busy.changes() % 2 == 1
+    }
+
+    /// Grows whenever it is seen to get anywhere. Between parks, tokio shows that only once in 61
+    /// polls, so many short polls can look like one long one.
+    ///
+    /// Test: `a_busy_core_shows_progress_after_each_batch`.
+    pub(crate) fn progress(&self, metrics: &RuntimeMetrics) -> u64 {
+        self.sightings.get()
+            + self.busy.changes()
+            + metrics.worker_total_busy_duration(self.index).as_nanos() as u64
+    }
+}
+
+/// Whether this thread is one that runs the tasks of some tokio runtime.
+///
+/// Never inlined, because it reads tokio's thread-local for a stack that may have moved.
+#[inline(never)]
+pub(crate) fn is_on_core() -> bool {
+    tokio::runtime::worker_index().is_some()
+}

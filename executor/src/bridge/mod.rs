@@ -1,0 +1,34 @@
+//! Every reliance on tokio beyond its documented interface.
+//!
+//! A runtime has one tokio, where sockets, timers and libraries' tasks live. Each item that leans
+//! on how tokio works names its test in `tests/tokio_assumptions`.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `runtime` | Starts, enters, drives and stops tokio |
+//! | `cores` | What each of tokio's workers, a *core*, shows of itself |
+//! | `slices` | The tasks in which tokio's threads run dunlin's workers |
+//! | `spares` | Cores that are held back until others are stuck |
+//! | `budget`, `carried` | The cooperative budget |
+//! | `entered` | A guard that makes tokio current, on a stack that may move |
+//! | `helpers` | Counts the tasks that dunlin itself spawns |
+//! | `sources` | Whether tokio waits for any socket |
+
+pub(crate) mod budget;
+mod carried;
+mod cores;
+mod entered;
+mod helpers;
+mod runtime;
+mod slices;
+mod sources;
+mod spares;
+
+#[allow(unused_imports, reason = "only some features use it")]
+pub(crate) use carried::CarriedBudget;
+pub(crate) use cores::{Core, Cores, is_on_core};
+pub(crate) use entered::Entered;
+pub(crate) use runtime::{Tokio, block_in_place};
+pub(crate) use slices::{Call, Next, RunSlice, Slice, defer};
+pub(crate) use sources::has_sources;
+pub(crate) use spares::SPARES;

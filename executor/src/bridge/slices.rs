@@ -1,0 +1,259 @@
+//! The tasks in which tokio's threads run dunlin's workers.
+//!
+//! Each poll of such a task is a *slice*. It answers one [`Call`], and the task then waits on its
+//! core's list for the next. A slice may block for ever, so tasks are spawned as they are needed.
+//!
+//! A task that is woken on one of tokio's threads goes to that core's LIFO slot, which wakes nobody
+//! and cannot be stolen. That has two consequences.
+//!
+//! 1. To call a second thread, a second task must push the first out of the slot.
+//! 2. A job may wake a library's task into the slot. Were the slice to go on with another job, and
+//!    that to block, the task would wait for it, which it would not on tokio. But tokio turns the
+//!    slot off once it has polled three tasks in a row from it. So a slice polls one job, and passes
+//!    the rest to another slice through the slot, and the fourth of these polls as many as it likes.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll, Waker};
+
+use super::budget::{self, Budgets};
+use super::{Core, Cores, Tokio};
+use crate::sync::{Arc, Mutex};
+
+/// Test: `the_lifo_slot_is_off_after_three_polls_from_it`.
+const MAX_LIFO_POLLS: u8 = 3;
+/// The most idle tasks that a core keeps.
+const MAX_IDLE: usize = 4;
+
+/// What a slice is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Call {
+    /// Run this worker, which has jobs.
+    Resume(u16),
+    /// Take some of this worker's jobs.
+    Help(u16),
+    /// Take jobs that belong to no worker, or to any.
+    HelpAny,
+    /// The same, on the thread that calls.
+    Search,
+    Nothing,
+}
+
+/// What follows a slice.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Done,
+    /// Another slice, at once.
+    Continue(Call),
+    /// Another slice, after tokio's tasks and a poll for I/O.
+    Yield(Call),
+}
+
+pub(crate) trait RunSlice: Send + Sync {
+    fn run(&self, call: Call, slice: &Slice<'_>) -> Next;
+}
+
+/// One poll of a task, on a core.
+pub(crate) struct Slice<'a> {
+    pub(crate) core: &'a Core,
+    /// Whether it may poll more than one job.
+    pub(crate) may_batch: bool,
+    /// Whether it follows the slice that has asked for it with nothing in between.
+    pub(crate) is_continued: bool,
+    budgets: &'static Budgets,
+}
+
+impl Slice<'_> {
+    /// Whether an earlier slice on this core has yielded, and has yet to go on.
+    pub(crate) fn follows_yield(&self) -> bool {
+        self.core.deferred.load(Relaxed) > 0
+    }
+
+    /// For the end of a job's poll: gives the next a whole budget. Returns false if the job has
+    /// spent all of its own. Its wake is then on a list that only this thread sees.
+    ///
+    /// Test: `a_task_that_yields_or_runs_out_of_budget_waits_for_its_own_core`.
+    #[inline(always)]
+    pub(crate) fn renew_budget(&self) -> bool {
+        let had_some = tokio::task::coop::has_budget_remaining();
+        self.budgets.whole.restore();
+        had_some
+    }
+}
+
+/// Has `waker` woken once this core has run tokio's ready tasks and polled for I/O, or at once on
+/// any other thread.
+///
+/// Never inlined, because it uses tokio's thread-local for a stack that may have moved.
+#[inline(never)]
+pub(crate) fn defer(waker: &Waker) {
+    let _pending = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker));
+}
+
+#[derive(Default)]
+pub(super) struct IdleTasks(Mutex<Vec<Arc<Task>>>);
+
+#[derive(Default)]
+struct Task {
+    /// A packed `Message`, or zero while the task is idle.
+    message: AtomicU64,
+    waker: OnceLock<Waker>,
+}
+
+#[derive(Clone, Copy)]
+struct Message {
+    call: Call,
+    /// How many slices in a row have come through the LIFO slot, if this one does too.
+    lifo_polls: u8,
+}
+
+impl Message {
+    fn pack(self) -> u64 {
+        let (tag, worker) = match self.call {
+            Call::Resume(worker) => (1, worker),
+            Call::Help(worker) => (2, worker),
+            Call::HelpAny => (3, 0),
+            Call::Search => (4, 0),
+            Call::Nothing => (5, 0),
+        };
+        tag | u64::from(self.lifo_polls) << 8 | u64::from(worker) << 16
+    }
+
+    fn unpack(word: u64) -> Option<Self> {
+        let (lifo_polls, worker) = ((word >> 8) as u8, (word >> 16) as u16);
+        let call = match word as u8 {
+            0 => return None,
+            1 => Call::Resume(worker),
+            2 => Call::Help(worker),
+            3 => Call::HelpAny,
+            4 => Call::Search,
+            _ => Call::Nothing,
+        };
+        Some(Self { call, lifo_polls })
+    }
+}
+
+impl Tokio {
+    /// Has `core`, which this thread has, answer `call` next.
+    #[inline]
+    pub(crate) fn call_here(&self, core: &Core, call: Call) {
+        let lifo_polls = 0;
+        self.send(Some(core), Message { call, lifo_polls });
+    }
+
+    /// Has any core answer `call`, even while this thread is busy. It wakes one that is parked.
+    ///
+    /// Test: `a_second_wake_lets_another_core_steal_the_first_task`.
+    pub(crate) fn call(&self, call: Call) {
+        let (core, lifo_polls) = (self.cores.current(), 0);
+        self.send(core, Message { call, lifo_polls });
+        core.inspect(|core| self.flush_lifo_slot(core));
+    }
+
+    /// Lets other cores have the task that this thread has woken last.
+    pub(crate) fn flush_lifo_slot(&self, core: &Core) {
+        if self.cores.has_lifo && core.is_lifo_off.get() == 0 {
+            self.call_here(core, Call::Nothing);
+        }
+    }
+
+    /// Never inlined, because it uses tokio's thread-local for a stack that may have moved.
+    #[inline(never)]
+    fn send(&self, core: Option<&Core>, message: Message) {
+        #[cfg(dunlin_loom)]
+        if let Some(calls) = self.modelled_calls.get() {
+            return calls(message.call);
+        }
+        match core.and_then(|core| core.idle_tasks.0.lock().pop()) {
+            Some(task) => {
+                task.message.store(message.pack(), Release);
+                task.waker.get().expect("it has been polled").wake_by_ref();
+            }
+            None => self.spawn_for(message),
+        }
+    }
+
+    #[cold]
+    fn spawn_for(&self, message: Message) {
+        let Some((tokio, runner)) = self.slice_runner() else {
+            return;
+        };
+        let (task, mut deferred_on) = (Arc::<Task>::default(), None);
+        task.message.store(message.pack(), Relaxed);
+        let poll = poll_fn(move |cx| tokio.poll_task(&task, &*runner, &mut deferred_on, cx));
+        self.spawn_helper(poll);
+    }
+
+    fn poll_task(
+        &self,
+        task: &Arc<Task>,
+        runner: &dyn RunSlice,
+        deferred_on: &mut Option<usize>,
+        cx: &Context<'_>,
+    ) -> Poll<()> {
+        let Some(Message { call, lifo_polls }) = Message::unpack(task.message.load(Acquire)) else {
+            return Poll::Pending;
+        };
+        task.message.store(0, Relaxed);
+        let cores: &Cores = &self.cores;
+        deferred_on
+            .take()
+            .map(|core| cores.all[core].deferred.fetch_sub(1, Relaxed));
+        let core = cores.attach().expect("tokio polls its tasks on its cores");
+
+        // A task from the queue has a whole budget, and one from the slot has what the last has left.
+        // Test: `a_task_from_the_lifo_slot_inherits_the_budget`.
+        let budgets = Budgets::get();
+        let is_from_slot = lifo_polls > 0 && budget::spend_last();
+        let lifo_polls = if is_from_slot { lifo_polls } else { 0 };
+        let may_batch = lifo_polls == MAX_LIFO_POLLS || !cores.has_lifo;
+        let slice = Slice {
+            core,
+            may_batch,
+            is_continued: is_from_slot,
+            budgets,
+        };
+        budgets.whole.restore();
+        core.is_lifo_off.set(may_batch.into());
+        let next = match call {
+            Call::Nothing => Next::Done,
+            call => runner.run(call, &slice),
+        };
+        core.is_lifo_off.set(0);
+
+        match next {
+            Next::Done => {}
+            Next::Continue(call) if !may_batch => {
+                let lifo_polls = lifo_polls + 1;
+                self.send(Some(core), Message { call, lifo_polls });
+                budgets.last.restore();
+            }
+            Next::Continue(call) | Next::Yield(call) => {
+                let lifo_polls = 0;
+                (task.message).store(Message { call, lifo_polls }.pack(), Relaxed);
+                core.deferred.fetch_add(1, Relaxed);
+                *deferred_on = Some(core.index);
+                defer(cx.waker());
+                return Poll::Pending;
+            }
+        }
+        task.waker.get_or_init(|| cx.waker().clone());
+        let mut idle = core.idle_tasks.0.lock();
+        if idle.len() == MAX_IDLE {
+            return Poll::Ready(());
+        }
+        idle.push(task.clone());
+        Poll::Pending
+    }
+}
+
+impl IdleTasks {
+    /// Their wakers keep tokio's memory alive.
+    pub(super) fn clear(&self) {
+        let _dropped_after_the_lock = std::mem::take(&mut *self.0.lock());
+    }
+}

@@ -1,0 +1,200 @@
+//! What the current-thread flavour adds to a scheduler with one worker.
+//!
+//! The caller of `block_on` is tokio's only thread. It runs the worker in slices, and it is what
+//! tasks are pinned to. Green threads can neither follow the runtime to another caller nor outlive
+//! their thread, so for those the caller lends the worker to its home, and waits. If the home stalls,
+//! the caller covers for it.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::role::Role;
+use super::runner::Runner;
+use super::threads::Afterwards;
+use super::{Scheduler, Stage};
+use crate::job::{Job, JoinHandle, Kind, Origin, Place, ReservedSlot, Work};
+use crate::sync::{Arc, ThreadToken};
+use crate::tls::stack::{self, NoSuspending};
+
+/// How long to wait for a thread that the system has refused, or for a wake that is on its way.
+const RETRY: Duration = Duration::from_millis(1);
+
+impl Scheduler {
+    #[inline(always)]
+    pub(crate) fn is_current_thread(&self) -> bool {
+        self.config.in_order.is_some()
+    }
+
+    /// Runs `future`, and the tasks with it unless another thread does that.
+    pub(crate) fn drive<F: Future>(self: &Arc<Self>, future: std::pin::Pin<&mut F>) -> F::Output {
+        let on_drive = || {
+            assert!(
+                self.may_run_pinned_tasks(),
+                "`block_on` cannot run this current-thread runtime here: it has tasks from \
+                 `spawn_pinned` that are pinned to the thread that last ran it"
+            );
+        };
+        Role::Caller(self.address()).during(|| self.tokio.drive(future, on_drive))
+    }
+
+    /// False if tasks are pinned to another caller. No other thread may be running tasks.
+    #[inline]
+    pub(super) fn may_run_pinned_tasks(&self) -> bool {
+        let find = || {
+            self.heaps.scan(|job| match job.seems_pinned_task() {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            })
+        };
+        let caller = self.pinned_caller.get();
+        caller == 0
+            || caller == ThreadToken::current().0
+            || find().is_none() && {
+                self.pinned_caller.set(0);
+                true
+            }
+    }
+
+    /// For the thread that runs the tasks, as it pins one.
+    pub(super) fn note_pinned_task(&self) {
+        self.pinned_caller.set(ThreadToken::current().0);
+    }
+
+    /// Spawns a task that is pinned to this thread from the start.
+    ///
+    /// # Safety
+    ///
+    /// The scheduler is of this flavour, and no other thread can ever drive it or shut it down.
+    pub(crate) unsafe fn spawn_local<W: Work>(
+        self: &Arc<Self>,
+        work: W,
+        origin: Origin,
+    ) -> JoinHandle<W::Output> {
+        // SAFETY: `reserve` passes the shape on to an allocator. `admit` keeps the job on this thread.
+        let (mut job, handle) =
+            unsafe { ReservedSlot::new(|shape| self.reserve(shape)).fill_local(work, origin) };
+        job.set_route(job.route().to(Place::Pinned, 0));
+        self.note_pinned_task();
+        self.workers[0].pinned.add(1);
+        // As in a `LocalSet`, it has no priority.
+        self.submit(job);
+        handle
+    }
+
+    /// For the caller: has the home run the worker, and returns when it has, or has stalled.
+    pub(super) fn lend_to_home(self: &Arc<Self>) {
+        let worker = &self.workers[0];
+        self.call_home(0);
+        let started = (self.owner()).and_then(|it| it.start_monitor());
+        if let Err(error) = started.and_then(|()| self.start_homes()) {
+            if self.lacks_home.advance() == 0 {
+                tracing::error!("cannot run green threads for now: {error}");
+            }
+            // The tasks behind it go on.
+            worker
+                .next
+                .take()
+                .into_iter()
+                .for_each(|job| _ = worker.inbox.push(job, Place::Preferably));
+            return self.home_released.wait(Some(RETRY));
+        }
+        while worker.handover.is_with_home() && !worker.is_stalled() {
+            self.home_released.wait(None);
+        }
+    }
+
+    /// The shutdown's part on the thread that drops the runtime, once every job has been aborted.
+    pub(super) fn drop_tasks(self: &Arc<Self>, deadline: Option<Instant>) {
+        // This may be a green thread, which a destructor must not carry off to another worker.
+        let reason = &NoSuspending("while it shuts a runtime down");
+        let left = || deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        loop {
+            stack::forbidding(reason, || self.cover_here());
+            if self.stage() == Stage::Drained {
+                break;
+            }
+            if self.workers[0].handover.has_home() {
+                return self.leave_to_home();
+            }
+            if left() == Some(Duration::ZERO) {
+                break;
+            }
+            std::thread::sleep(RETRY);
+        }
+        self.tokio.stop(left());
+    }
+
+    /// The home unwinds the green threads, and one more thread serves their destructors' timers and
+    /// sockets. The monitor then ends the shutdown, as it does on the other flavour.
+    fn leave_to_home(self: &Arc<Self>) {
+        self.leave_tokio_threads();
+        self.alarm.ring();
+        let scheduler = self.clone();
+        let drive = move || {
+            scheduler.tokio.drive_until_stop();
+            scheduler.tokio.stop(None);
+            Afterwards::Exit
+        };
+        if (self
+            .owner()
+            .and_then(|it| it.start_thread(None, Box::new(drive))))
+        .is_err()
+        {
+            self.tokio.stop(Some(Duration::ZERO));
+        }
+    }
+}
+
+/// Whether a runner of a current-thread runtime may poll a job.
+#[must_use]
+pub(super) enum Admission {
+    Here,
+    /// The caller and the home must change places.
+    Elsewhere,
+    /// It is pinned to a thread that will not come back.
+    Never,
+}
+
+impl Runner {
+    #[inline(always)]
+    pub(super) fn admit(&self, job: &Job) -> Admission {
+        let route = job.route();
+        match route.is(Kind::Task) && !self.is_home.get() && !self.is_cancelling.get() {
+            true => Admission::Here,
+            false => self.admit_slowly(job),
+        }
+    }
+
+    #[inline(never)]
+    fn admit_slowly(&self, job: &Job) -> Admission {
+        let (scheduler, route) = (&self.scheduler, job.route());
+        let is_here = if route.is(Kind::Green) {
+            let has_none_started = || !self.worker.handover.has_home();
+            let is_covered = self.is_backup() && route.place() == Place::Anywhere;
+            let is_dropping = self.is_cancelling.get() && scheduler.uses_tokio_threads();
+            self.is_home.get() || is_dropping && has_none_started() || !is_dropping && is_covered
+        } else if self.is_home.get() && scheduler.uses_tokio_threads() {
+            false
+        } else if route.place() == Place::Pinned {
+            let is_its_thread = scheduler.pinned_caller.get() == ThreadToken::current().0;
+            return if is_its_thread {
+                Admission::Here
+            } else {
+                Admission::Never
+            };
+        } else {
+            true
+        };
+        if is_here {
+            Admission::Here
+        } else {
+            Admission::Elsewhere
+        }
+    }
+
+    #[cold]
+    pub(super) fn leak(&self, job: Job) {
+        self.scheduler.count_leak();
+        job.leak_pinned();
+    }
+}

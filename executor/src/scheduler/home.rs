@@ -1,0 +1,152 @@
+//! A worker's home: a thread of its own, for work that needs one thread for life.
+//!
+//! Whoever meets such work calls the home, which runs the worker until that is out of jobs and then
+//! gives it back to tokio's threads. If those run no workers, it keeps the worker and sleeps with it.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use super::handover::{CallHome, Released, Retired};
+use super::park::trim_frames;
+use super::role::Role;
+use super::runner::{Pause, Runner};
+use super::threads::Afterwards;
+use super::worker::Worker;
+use super::{Phase, Scheduler};
+use crate::bridge::budget;
+use crate::job::ignore_panic;
+use crate::sync::{Arc, LOOM};
+
+impl Scheduler {
+    /// Has the home of worker `index` run it. The monitor starts the thread, because that calls the
+    /// application, which a wake must not.
+    pub(crate) fn call_home(&self, index: usize) {
+        let worker = &self.workers[index];
+        match worker.handover.call_home() {
+            CallHome::Nothing => {}
+            CallHome::StartThread => self.alarm.ring(),
+            CallHome::Wake => worker.runner.signal.notify(),
+            CallHome::Interrupt => worker.runner.remind(),
+        }
+    }
+
+    /// Has only the homes run the workers from now on.
+    pub(crate) fn leave_tokio_threads(&self) {
+        self.on_tokio_threads.set(0);
+        self.sleepers.set_free(false);
+        (0..self.workers.len()).for_each(|index| self.call_home(index));
+    }
+
+    /// Starts the homes that have been called, and have no thread.
+    pub(crate) fn start_homes(self: &Arc<Self>) -> io::Result<()> {
+        self.workers
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, worker)| {
+                worker.handover.start_home(|| {
+                    let (scheduler, owner) = (self.clone(), self.owner()?);
+                    owner.start_thread(Some(index), Box::new(move || scheduler.run_home(index)))
+                })
+            })
+    }
+
+    /// The life of a home. It ends when the scheduler has drained.
+    fn run_home(self: &Arc<Self>, index: usize) -> Afterwards {
+        let (shared, mut afterwards) = (&self.workers[index], Afterwards::Exit);
+        shared.handover.home_starts();
+        shared.runner.remind();
+        loop {
+            let worker = match shared.handover.claim_at_home() {
+                Ok(Some(worker)) => worker,
+                Ok(None) => {
+                    shared.runner.signal.wait(None);
+                    continue;
+                }
+                Err(Retired) => return afterwards,
+            };
+            Role::Worker(&worker).during(|| worker.run_at_home());
+            afterwards = worker.afterwards.get();
+            let released = shared.handover.release_at_home(worker);
+            if self.finish_release(index, released) == Released::Free {
+                if shared.has_job_for_any_thread() {
+                    self.resume(index);
+                }
+                self.advertise_closures();
+            }
+            self.home_released.notify();
+        }
+    }
+}
+
+impl Worker {
+    fn run_at_home(&self) {
+        let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
+        runner.move_to_this_thread(None);
+        runner.is_home.set(true);
+        runner.end_rest();
+        runner.wake_up(Phase::Jobs);
+        self.begin(None, scheduler.uses_tokio_threads());
+        loop {
+            match runner.run_steps(|| self.step()) {
+                Pause::Close => runner.close(),
+                Pause::Park if !scheduler.uses_tokio_threads() => {
+                    if runner.rest(|| self.park()).is_break() {
+                        break;
+                    }
+                }
+                _ if !scheduler.uses_tokio_threads() => self.begin(None, false),
+                _ => break,
+            }
+        }
+        runner.end_search();
+        self.run_dry();
+        trim_frames(runner.now());
+        runner.fall_asleep();
+        runner.is_home.set(false);
+        runner.begin_rest();
+    }
+
+    fn park(&self) {
+        let runner = &self.runner;
+        self.run_dry();
+        runner.park(|| {
+            runner.ask_for_closures();
+            let hooks = runner.scheduler.config.park_hooks.as_ref();
+            let call = |hook: &dyn Fn()| {
+                let _current = runner.scheduler.tokio.enter();
+                Role::Blocked(runner).during(hook);
+            };
+            let hooks = hooks.filter(|_| !runner.is_cancelling.get());
+            hooks.inspect(|(on_park, _)| call(&**on_park));
+            runner.sleep(None);
+            hooks.inspect(|(_, on_unpark)| call(&**on_unpark));
+        });
+        self.begin(None, false);
+    }
+}
+
+impl Runner {
+    /// For a thread of dunlin's own: repeats `step` in tokio's context until it asks for a pause.
+    #[inline(always)]
+    pub(super) fn run_steps(&self, step: impl Fn() -> ControlFlow<Pause>) -> Pause {
+        let mut pause = Pause::Continue;
+        let mut run = || {
+            self.scheduler.tokio.repeat(|| {
+                match self.is_cancelling.get() {
+                    // As on tokio, the destructors that a shutdown runs have no limit.
+                    true => budget::unlimited(&step),
+                    false => step(),
+                }
+                .map_break(|reason| pause = reason)
+            });
+        };
+        // Leaving tokio's context panics if a pinned task has kept a guard of its own on top. Under
+        // loom there is no such context, and a panic here is loom's verdict.
+        if LOOM {
+            run()
+        } else {
+            ignore_panic(run)
+        }
+        pause
+    }
+}
