@@ -4,20 +4,21 @@
 //! wrappers add no synchronisation that loom can see.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::panic::Location;
-use std::task::Poll;
 
+use crate::bridge::{Call, Core, Next, RunSlice, Slice};
 #[cfg(feature = "green")]
 pub use crate::green::isolated::link::{Errand, Link, Parting};
 use crate::job::{
     self, Allocator, Heaps, Host, Id, JoinHandle, Origin, Place, Polled, Ran, ReservedSlot,
     Schedule, Task,
 };
-use crate::runtime::Handle;
+use crate::runtime::{Builder, Handle, Runtime};
 pub use crate::scheduler::parts::*;
-use crate::scheduler::{Duty, RunnerShared};
+use crate::scheduler::{Duty, RunnerShared, Stage};
 pub use crate::sync::atomic::explore_stale_loads;
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Condvar, Mutex};
 use crate::tls::barrier;
 
 crate::thread_local! {
@@ -125,26 +126,68 @@ impl Scanner {
     }
 }
 
-/// Whether a reactor is held up by one of its own tasks.
-#[derive(Clone, Default)]
-pub struct Hold(Arc<crate::bridge::hold::Hold>);
+/// Takes the place of tokio's threads: each answers one call after another, in slices.
+pub struct TokioThreads {
+    runtime: Handle,
+    calls: Arc<Calls>,
+    threads: Vec<loom::thread::JoinHandle<()>>,
+}
 
-impl Hold {
-    pub fn begin(&self) {
-        self.0.begin();
+/// The queue, which ends with a `None` for each thread.
+type Calls = (Mutex<VecDeque<Option<Call>>>, Condvar);
+
+impl TokioThreads {
+    /// Starts a runtime whose workers run on `count` such threads.
+    pub fn start(builder: &mut Builder, count: usize) -> (Runtime, Self) {
+        let calls = Arc::<Calls>::default();
+        let queue = calls.clone();
+        builder.modelled_calls = Some(Arc::new(move |call| {
+            queue.0.lock().push_front(Some(call));
+            queue.1.notify_all();
+        }));
+        let runtime = builder.build().unwrap();
+        let start = |index| {
+            let (runtime, calls) = (runtime.handle().clone(), calls.clone());
+            loom::thread::spawn(move || Self::answer(index, &runtime, &calls))
+        };
+        let this = Self {
+            threads: (0..count).map(start).collect(),
+            runtime: runtime.handle().clone(),
+            calls,
+        };
+        (runtime, this)
     }
 
-    /// Is ready once the hold has begun. It leaves its waker at the first poll alone, as a socket does.
-    pub async fn begun(self) {
-        let mut watch = None;
-        std::future::poll_fn(|cx| {
-            watch.get_or_insert_with(|| self.0.watch(cx.waker()));
-            match self.0.is_on() {
-                true => Poll::Ready(()),
-                false => Poll::Pending,
+    fn answer(index: usize, runtime: &Handle, calls: &Calls) {
+        let mut core = Core::default();
+        core.index = index;
+        let mut queue = calls.0.lock();
+        loop {
+            let mut call = match queue.pop_front() {
+                Some(Some(call)) => call,
+                Some(None) => return,
+                None => {
+                    queue = calls.1.wait(queue, None);
+                    continue;
+                }
+            };
+            drop(queue);
+            while let Next::Continue(next) | Next::Yield(next) =
+                runtime.run(call, &Slice::modelled(&core))
+            {
+                call = next;
             }
-        })
-        .await;
+            queue = calls.0.lock();
+        }
+    }
+
+    /// Shuts the runtime down, and checks that every job has ended.
+    pub fn finish(self, runtime: Runtime) {
+        drop(runtime);
+        (self.calls.0.lock()).extend(self.threads.iter().map(|_| None));
+        self.calls.1.notify_all();
+        self.threads.into_iter().for_each(|it| it.join().unwrap());
+        assert_eq!(self.runtime.scheduler().stage(), Stage::Drained);
     }
 }
 
@@ -167,6 +210,15 @@ impl Monitor {
 
     pub fn queue_offer(&self, worker: usize) {
         self.0.scheduler().queue_offer(worker, self.runner(worker));
+    }
+
+    /// Waits until the home of `worker` is called, and starts its thread.
+    pub fn start_home(&self, worker: usize) {
+        let scheduler = self.0.scheduler();
+        while !scheduler.has_home(worker) {
+            scheduler.alarm.doze(|| true);
+            scheduler.start_homes().unwrap();
+        }
     }
 
     /// Starts a thread that runs jobs in the place of `worker`.

@@ -1,18 +1,12 @@
-//! Under plain `axum::serve`, handlers run as they do on tokio: by default from the second
-//! connection on, and with `tokio_pool(true)` from the first.
-//!
-//! An accept loop that is itself on a reactor is seen to spawn only once a connection outlasts a batch.
+//! Under plain `axum::serve`, handlers run as they do on tokio, from the first connection on.
 
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::routing::get;
 use futures_util::future::join_all;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::fixture::{Server, builder, client, hello, listen, run};
+use crate::fixture::{Server, builder, client, hello};
 use crate::gate::Gate;
 use crate::outside::{Connection, Host};
 
@@ -21,30 +15,9 @@ fn in_every_set_up(app: impl Fn(Gate) -> Router, test: impl Fn(&Gate, SocketAddr
         for host in Host::ALL {
             println!("tokio_pool({tokio_pool}), {host:?}");
             let (runtime, gate) = (builder(2, tokio_pool).build().unwrap(), Gate::default());
-            let (listener, address) = runtime.block_on(listen());
-            let place = async || dunlin::runtime::worker_index().map_or("pool", |_| "reactor");
-            let app = hello().route("/place", get(place)).merge(app(gate.clone()));
-            let mut serving = Server::Axum.serve(listener, app);
-            let between_polls = Arc::new(Mutex::new(()));
-            let polling = between_polls.clone();
-            let serving = poll_fn(move |cx| {
-                let _polling = polling.lock().unwrap();
-                serving.as_mut().poll(cx)
-            });
-            host.run(&runtime, serving, || {
+            let app = hello().merge(app(gate.clone()));
+            host.serve(&runtime, Server::Axum, app, |address| {
                 let _opener = gate.opener();
-                let mut lasting = Vec::new();
-                if !tokio_pool && matches!(host, Host::TokioTask) {
-                    let is_in_pool = |_| {
-                        lasting.push(Connection::open(address));
-                        lasting.last_mut().unwrap().get("/place") == "pool"
-                    };
-                    assert!((0..100).any(is_in_pool));
-                } else if !tokio_pool {
-                    assert_eq!(Connection::open(address).get("/"), "hello");
-                    // All that one poll accepts counts as the first.
-                    drop(between_polls.lock());
-                }
                 test(&gate, address);
             });
         }
@@ -94,15 +67,27 @@ fn a_handler_fans_out_over_both_threads() {
 }
 
 #[test]
-fn a_library_that_asks_for_the_flavour_before_it_blocks_in_place_never_panics() {
-    let library = async || match Handle::current().runtime_flavor() {
-        RuntimeFlavor::CurrentThread => "directly",
-        _ => tokio::task::block_in_place(|| "in place"),
-    };
-    run(async move {
-        assert_eq!(tokio::spawn(library()).await.unwrap(), "directly");
-        assert_eq!(tokio::spawn(library()).await.unwrap(), "in place");
+fn a_handler_can_block_in_place_from_the_first_connection_on() {
+    let handler = async || tokio::task::block_in_place(|| "in place");
+    let app = |_| Router::new().route("/block", get(handler));
+    in_every_set_up(app, |_, address| {
+        for _ in 0..3 {
+            assert_eq!(Connection::open(address).get("/block"), "in place");
+        }
     });
+}
+
+#[test]
+fn a_job_from_main_that_blocks_holds_up_no_request() {
+    for workers in [1, 2] {
+        let (runtime, gate) = (builder(workers, false).build().unwrap(), Gate::default());
+        let (_opener, theirs) = (gate.opener(), gate.clone());
+        runtime.block_on(async { drop(tokio::spawn(async move { theirs.pass() })) });
+        gate.expect_arrivals(1);
+        Host::BlockOn.serve(&runtime, Server::Axum, hello(), |address| {
+            assert_eq!(Connection::open(address).get("/"), "hello");
+        });
+    }
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! axum, hyper and reqwest, through both ways of serving.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use axum::Router;
@@ -16,8 +15,9 @@ use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};
 
-use crate::fixture::{Server, client, fetch, fetch_on, hello, listen, run, runtime};
-use crate::support::DEADLINE;
+use crate::fixture::{Server, client, fetch, hello, listen, run, runtime};
+use crate::gate::Gate;
+use crate::outside::{Connection, Host};
 
 #[test]
 fn reqwest_round_trips_large_bodies_over_http1_and_http2() {
@@ -167,73 +167,20 @@ fn handlers_spawn_on_both_runtimes() {
     });
 }
 
-/// Opens 64 connections from another runtime, keeps them all open, and then asks on each which
-/// thread serves it. Returns the busiest thread's count.
-fn busiest_thread(address: SocketAddr, burst: bool) -> usize {
-    let client = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let threads = client.block_on(async {
-        let mut streams = Vec::new();
-        for _ in 0..64 {
-            let stream = std::net::TcpStream::connect(address).unwrap();
-            stream.set_nonblocking(true).unwrap();
-            streams.push(TcpStream::from_std(stream).unwrap());
-            if !burst {
-                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-            }
-        }
-        let mut threads = HashMap::<String, usize>::new();
-        for stream in streams {
-            let thread = tokio::time::timeout(DEADLINE, fetch_on(stream, "/"))
-                .await
-                .unwrap();
-            *threads.entry(thread).or_default() += 1;
-        }
-        threads
-    });
-    threads.into_values().max().unwrap()
-}
-
-fn assert_spreads(from_task: bool) {
-    for burst in [false, true] {
-        let runtime = runtime();
-        let (listener, address) = runtime.block_on(listen());
-        let app = Router::new().route(
-            "/",
-            get(async || format!("{:?}", std::thread::current().id())),
-        );
-        let (done, measured) = tokio::sync::oneshot::channel();
-        let mut serving = Server::Dunlin.serve(listener, app);
-        let mut done = Some(done);
-        let serving = std::future::poll_fn(move |cx| {
-            let poll = serving.as_mut().poll(cx);
-            if let Some(done) = done.take() {
-                std::thread::spawn(move || done.send(busiest_thread(address, burst)));
-            }
-            poll
-        });
-
-        let busiest = runtime.block_on(async {
-            if from_task {
-                dunlin::spawn(serving);
-                return measured.await.unwrap();
-            }
-            tokio::select! {
-                ended = serving => panic!("the server ended: {ended:?}"),
-                busiest = measured => busiest.unwrap(),
-            }
-        });
-        assert!(
-            busiest * 100 <= 64 * 80,
-            "one thread served {busiest} of 64 (burst: {burst})"
-        );
-    }
-}
-
 #[test]
 fn dunlin_serve_uses_both_workers() {
-    assert_spreads(false);
-    assert_spreads(true);
+    for host in Host::ALL {
+        let gate = Gate::default();
+        let meet = async move || {
+            gate.meet(2);
+            format!("{:?}", dunlin::runtime::worker_index())
+        };
+        let (runtime, app) = (runtime(), Router::new().route("/", get(meet)));
+        host.serve(&runtime, Server::Dunlin, app, |address| {
+            let mut connections = [(); 2].map(|()| Connection::open(address));
+            connections.iter_mut().for_each(|it| it.request("/"));
+            let [first, second] = connections.map(|mut it| it.response());
+            assert_ne!(first, second);
+        });
+    }
 }

@@ -39,7 +39,7 @@ pub(crate) struct Core {
     /// Not zero while the monitor finds it stuck in one of tokio's tasks.
     pub(crate) is_stuck: Tally,
     /// How often its thread has been seen between two of tokio's tasks.
-    sightings: Tally,
+    pub(super) sightings: Tally,
     pub(super) idle_tasks: IdleTasks,
     /// How many slices wait for it to poll for I/O.
     pub(super) deferred: AtomicUsize,

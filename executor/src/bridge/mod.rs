@@ -28,6 +28,8 @@ mod spares;
 pub(crate) use carried::CarriedBudget;
 pub(crate) use cores::{Core, Cores, is_on_core};
 pub(crate) use entered::Entered;
+#[cfg(dunlin_loom)]
+pub(crate) use runtime::ModelledCalls;
 pub(crate) use runtime::{Tokio, block_in_place};
 pub(crate) use slices::{Call, Next, RunSlice, Slice, defer};
 pub(crate) use sources::has_sources;

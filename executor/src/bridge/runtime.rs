@@ -20,6 +20,9 @@ use crate::sync::{Arc, Signal, Weak};
 
 type NewRunner = dyn Fn() -> Option<Box<dyn RunSlice>> + Send + Sync;
 
+#[cfg(dunlin_loom)]
+pub(crate) type ModelledCalls = Arc<dyn Fn(super::Call) + Send + Sync>;
+
 /// Under loom it never starts.
 #[derive(Default)]
 pub(crate) struct Tokio {
@@ -37,7 +40,7 @@ pub(crate) struct Tokio {
     slice_runner: OnceLock<(Weak<Self>, Box<NewRunner>)>,
     /// Takes the place of tokio's threads in a model.
     #[cfg(dunlin_loom)]
-    pub(crate) modelled_calls: OnceLock<Box<dyn Fn(super::Call) + Send + Sync>>,
+    pub(crate) modelled_calls: OnceLock<ModelledCalls>,
 }
 
 impl Tokio {

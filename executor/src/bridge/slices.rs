@@ -67,6 +67,18 @@ pub(crate) struct Slice<'a> {
     budgets: &'static Budgets,
 }
 
+#[cfg(dunlin_loom)]
+impl<'a> Slice<'a> {
+    pub(crate) fn modelled(core: &'a Core) -> Self {
+        Self {
+            core,
+            may_batch: true,
+            is_continued: false,
+            budgets: Budgets::get(),
+        }
+    }
+}
+
 impl Slice<'_> {
     /// Whether an earlier slice on this core has yielded, and has yet to go on.
     pub(crate) fn follows_yield(&self) -> bool {
@@ -102,6 +114,8 @@ struct Task {
     /// A packed `Message`, or zero while the task is idle.
     message: AtomicU64,
     waker: OnceLock<Waker>,
+    /// The core whose list it goes back to, wherever it has run.
+    owner: OnceLock<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -173,17 +187,18 @@ impl Tokio {
                 task.message.store(message.pack(), Release);
                 task.waker.get().expect("it has been polled").wake_by_ref();
             }
-            None => self.spawn_for(message),
+            None => self.spawn_for(core, message),
         }
     }
 
     #[cold]
-    fn spawn_for(&self, message: Message) {
+    fn spawn_for(&self, core: Option<&Core>, message: Message) {
         let Some((tokio, runner)) = self.slice_runner() else {
             return;
         };
         let (task, mut deferred_on) = (Arc::<Task>::default(), None);
         task.message.store(message.pack(), Relaxed);
+        core.inspect(|core| _ = task.owner.set(core.index));
         let poll = poll_fn(move |cx| tokio.poll_task(&task, &*runner, &mut deferred_on, cx));
         self.spawn_helper(poll);
     }
@@ -242,7 +257,8 @@ impl Tokio {
             }
         }
         task.waker.get_or_init(|| cx.waker().clone());
-        let mut idle = core.idle_tasks.0.lock();
+        let owner = &cores.all[*task.owner.get_or_init(|| core.index)];
+        let mut idle = owner.idle_tasks.0.lock();
         if idle.len() == MAX_IDLE {
             return Poll::Ready(());
         }

@@ -100,7 +100,7 @@ impl Tokio {
         } else {
             count
         };
-        if std::mem::replace(&mut state.wanted, count) < count {
+        if std::mem::replace(&mut state.wanted, count) < count || self.is_stopping() {
             spares.wanted.notify_all();
         }
     }
@@ -116,19 +116,32 @@ impl Tokio {
         if core.index < spares.first || !is_due() {
             return;
         }
-        let this = self.clone();
+        let (this, at_park) = (self.clone(), (core.index, core.sightings.get()));
         self.spawn_helper(async move {
             let spares = &this.cores.spares;
-            let is_surplus = |core| spares.is_surplus(core, &spares.state.lock());
-            if let Some(core) = this.cores.attach()
-                && is_surplus(core)
-                && wake_deferred_tasks()
-                && let state = spares.state.lock()
-                && spares.is_surplus(core, &state)
-            {
+            let is_surplus = |core: &&Core| spares.is_surplus(core, &spares.state.lock());
+            let Some(core) = this.cores.attach().filter(is_surplus) else {
+                return;
+            };
+            let follows_park = (core.index, core.sightings.get() - 1) == at_park;
+            if !(follows_park && this.count_tasks() == 0 || wake_deferred_tasks()) {
+                return this.outlive_child_processes();
+            }
+            let state = spares.state.lock();
+            if spares.is_surplus(core, &state) {
                 this.hold(core, state);
             }
         });
+    }
+
+    /// For a thread that has lost its core, which tokio would end once it has been idle for a while.
+    /// A child process may have asked to die with it.
+    fn outlive_child_processes(&self) {
+        let spares = &self.cores.spares;
+        let mut state = spares.state.lock();
+        while !self.is_stopping() && has_child_process() {
+            state = spares.wanted.wait(state, None);
+        }
     }
 
     fn hold(&self, core: &Core, mut state: MutexGuard<'_, State>) {
@@ -155,6 +168,11 @@ impl Tokio {
         drop(state);
         cores.wake_up(core);
     }
+}
+
+/// Only Linux says, and only there can a process die with a thread.
+fn has_child_process() -> bool {
+    std::fs::read("/proc/thread-self/children").is_ok_and(|ids| !ids.is_empty())
 }
 
 /// Wakes the tasks that have yielded on this core, which no other could. Returns whether this thread

@@ -56,6 +56,10 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         has_monitor: Mutex::new(false),
     }));
     scheduler.set_owner(Arc::downgrade(&handle.0) as _);
+    #[cfg(dunlin_loom)]
+    if let Some(calls) = &settings.modelled_calls {
+        scheduler.tokio.modelled_calls.get_or_init(|| calls.clone());
+    }
     let link = Arc::downgrade(&handle.0);
     scheduler
         .tokio
@@ -91,7 +95,9 @@ fn config(settings: &Builder, workers: usize, shuffle: bool, cpus: &Option<Cpus>
         Some(_) => Arc::new(CountingClock::new(SEEDED_TICK)),
     };
     let serial = start_serial::config(settings);
-    let needs_homes = settings.tokio_pool || settings.tokio.is_some() || LOOM;
+    let needs_homes = settings.tokio_pool || settings.tokio.is_some();
+    #[cfg(dunlin_loom)]
+    let needs_homes = needs_homes || settings.modelled_calls.is_none();
     let hook = |hook: &Option<ThreadHook>| -> ThreadHook {
         let hook = hook.clone();
         Arc::new(move || call(&hook))

@@ -113,7 +113,7 @@ impl Scheduler {
             if self.stage() == Stage::Drained {
                 break;
             }
-            if self.workers[0].handover.has_home() {
+            if self.has_home(0) {
                 return self.leave_to_home();
             }
             if left() == Some(Duration::ZERO) {

@@ -37,6 +37,11 @@ impl Scheduler {
         (0..self.workers.len()).for_each(|index| self.call_home(index));
     }
 
+    /// Whether the home of worker `index` has a thread.
+    pub(crate) fn has_home(&self, index: usize) -> bool {
+        self.workers[index].handover.has_home()
+    }
+
     /// Starts the homes that have been called, and have no thread.
     pub(crate) fn start_homes(self: &Arc<Self>) -> io::Result<()> {
         self.workers

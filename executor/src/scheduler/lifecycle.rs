@@ -248,7 +248,7 @@ impl Scheduler {
         self.abort_all();
         // tokio's threads have turned away from jobs during the grace.
         for (index, worker) in self.workers.iter().enumerate() {
-            if worker.has_job_for_any_thread() {
+            if self.uses_tokio_threads() && worker.has_job_for_any_thread() {
                 self.resume(index);
             }
         }

@@ -20,7 +20,7 @@ use std::sync::atomic::compiler_fence;
 use super::{Tally, heavy_fence};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
-use crate::sync::{LOOM, Mutex};
+use crate::sync::{LOOM, Lock};
 
 /// How many offers nest, at most.
 const DEPTH: usize = if LOOM { 2 } else { 1024 };
@@ -46,7 +46,7 @@ pub(super) struct Offers {
     /// Only for loom, which has no heavy fence: the owner then executes an ordinary one wherever a
     /// heavy one might reach it.
     models_heavy_fence: bool,
-    lock: Mutex<()>,
+    lock: Lock,
     slots: [AtomicPtr<()>; DEPTH],
 }
 
@@ -82,7 +82,7 @@ impl Offers {
             fences_in_vain: Tally::default(),
             has_thief: AtomicBool::new(false),
             models_heavy_fence,
-            lock: Mutex::new(()),
+            lock: Lock::default(),
             slots: std::array::from_fn(|_| AtomicPtr::new(null_mut())),
         }
     }

@@ -5,9 +5,9 @@
 )]
 
 use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, fork, offers, ring};
-use crate::bridge::{self, Reactors};
+use crate::bridge::Tokio;
 use crate::job;
-use crate::sync::Arc;
+use crate::sync::{self, Arc};
 
 /// Work that is ready to run.
 #[must_use]
@@ -32,10 +32,6 @@ impl Producer {
         self.0.push(job.0).map_err(Job)
     }
 
-    pub fn push_kept(&self, job: Job) -> Result<(), Job> {
-        self.0.push_kept(job.0).map_err(Job)
-    }
-
     pub fn pop(&self) -> Option<Job> {
         self.0.pop().map(Job)
     }
@@ -44,14 +40,6 @@ impl Producer {
 impl Ring {
     pub fn steal(&self) -> impl Iterator<Item = Job> {
         self.0.steal().map(Job)
-    }
-
-    pub fn has_free_job(&self) -> bool {
-        self.0.has_free_job()
-    }
-
-    pub fn release(&self) {
-        self.0.release();
     }
 }
 
@@ -83,17 +71,8 @@ impl<F: FnMut() -> (Job, bool) + Send> Stealable for Split<F> {
 impl Offers {
     /// With `heavy_fence`, the owner does without its own fence where it can.
     pub fn new(heavy_fence: bool) -> Self {
-        let config = Config {
-            workers: 1,
-            stack_size: 0,
-            shuffle: false,
-            clock: Arc::new(SystemClock::new()),
-            seed: 0,
-            serial: None,
-            on_unjoined_panic: None,
-        };
-        let (scheduler, workers) = Scheduler::new(config, Reactors::default(), Arc::default());
-        scheduler.forget_workers(workers.len());
+        let config = Config::plain(1, Arc::new(SystemClock::new()));
+        let scheduler = Scheduler::new(config, Arc::<Tokio>::default(), Arc::default());
         scheduler.shut_down(None);
         Self(offers::Offers::new(heavy_fence), scheduler)
     }
@@ -112,24 +91,16 @@ impl Offers {
 }
 
 /// An alarm, and the two workers that it watches.
-pub struct Alarm(reactor::Alarm, [Vitals; 2]);
-
-/// A worker that is awake.
-pub struct Awake(usize, Option<reactor::Snooze>);
+#[derive(Default)]
+pub struct Alarm(sync::Alarm, [Vitals; 2]);
 
 impl Alarm {
-    pub fn new(has_timer: bool) -> Self {
-        let alarm = has_timer.then(reactor::Alarm::with_timer);
-        Self(alarm.unwrap_or_default(), Default::default())
-    }
-
-    pub fn worker_wakes(&self, worker: usize) -> Awake {
+    pub fn worker_wakes(&self, worker: usize) {
         self.1[worker].set_phase(Phase::Jobs);
-        Awake(worker, self.0.snooze())
+        self.0.end_doze();
     }
 
-    pub fn worker_sleeps(&self, Awake(worker, snooze): Awake) {
-        snooze.into_iter().for_each(|it| self.0.back_to_sleep(it));
+    pub fn worker_sleeps(&self, worker: usize) {
         self.1[worker].set_phase(Phase::Asleep);
     }
 

@@ -79,6 +79,35 @@ impl<T> Mutex<T> {
     }
 }
 
+/// A lock that guards no data, and that a thread may wait for as it unwinds.
+#[cfg(not(dunlin_loom))]
+pub(crate) type Lock = Mutex<()>;
+
+/// loom's threads share one flag for panics, so such a wait would poison a mutex of loom's for good.
+#[cfg(dunlin_loom)]
+#[derive(Default)]
+pub(crate) struct Lock(Mutex<bool>, Condvar);
+
+#[cfg(dunlin_loom)]
+impl Lock {
+    pub(crate) fn lock(&self) -> impl Drop {
+        struct Held<'a>(&'a Lock);
+
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                *self.0.0.lock() = false;
+                self.0.1.notify_one();
+            }
+        }
+
+        let mut is_held = self.0.lock();
+        while std::mem::replace(&mut *is_held, true) {
+            is_held = self.1.wait(is_held, None);
+        }
+        Held(self)
+    }
+}
+
 /// The condition variable that goes with [`Mutex`].
 #[derive(Default)]
 pub(crate) struct Condvar(chosen::sync::Condvar);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::source::{Source, root_names};
 
 /// These serve every kind of work alike, so no feature of a higher floor may change them.
-const CORE: [&str; 4] = ["scheduler", "job", "reactor", "rescue"];
+const CORE: [&str; 4] = ["scheduler", "job", "bridge", "rescue"];
 const UPPER_FEATURES: [&str; 2] = ["green", "hyper"];
 
 /// Each module's floor, from the table that begins `| Floor | Module |`.

@@ -76,12 +76,7 @@ fn events_are_served_beside_a_computation_on_every_worker() {
 
 #[test]
 fn events_are_served_beside_a_computation_on_the_only_worker() {
-    for_each_caller(|caller| {
-        // No other thread can drive the only reactor while one of its own tasks computes.
-        if !matches!(caller, Caller::ReactorTask) {
-            is_served_beside(caller, 1);
-        }
-    });
+    for_each_caller(|caller| is_served_beside(caller, 1));
 }
 
 #[test]

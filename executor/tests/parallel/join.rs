@@ -360,8 +360,8 @@ fn joins_and_forks_nest() {
 
     assert_eq!(run(&runtime(3), tree(8)), 256 * 144);
     for workers in [1, 2] {
-        let on_a_reactor = async { tokio::spawn(tree(8)).await.unwrap() };
-        assert_eq!(run(&runtime(workers), on_a_reactor), 256 * 144);
+        let in_tokios_task = async { tokio::spawn(tree(8)).await.unwrap() };
+        assert_eq!(run(&runtime(workers), in_tokios_task), 256 * 144);
     }
 }
 

@@ -81,8 +81,8 @@ enum Caller {
     InPlace,
     BlockOn,
     BlockingJob,
-    ReactorTask,
-    PoolTask,
+    TokioTask,
+    TokioTaskBesideHomes,
     #[cfg(feature = "green")]
     GreenThread,
 }
@@ -94,17 +94,17 @@ impl Caller {
         Self::InPlace,
         Self::BlockOn,
         Self::BlockingJob,
-        Self::ReactorTask,
-        Self::PoolTask,
+        Self::TokioTask,
+        Self::TokioTaskBesideHomes,
         #[cfg(feature = "green")]
         Self::GreenThread,
     ];
 
     fn runtime(self, workers: usize) -> Runtime {
-        let has_pool = matches!(self, Self::PoolTask);
+        let has_homes = matches!(self, Self::TokioTaskBesideHomes);
         Builder::new()
             .worker_threads(workers)
-            .tokio_pool(has_pool)
+            .tokio_pool(has_homes)
             .build()
             .unwrap()
     }
@@ -134,7 +134,9 @@ impl Caller {
                 .unwrap(),
             Self::BlockOn => f(),
             Self::BlockingJob => task::spawn_blocking(f).await.unwrap(),
-            Self::ReactorTask | Self::PoolTask => tokio::spawn(async { f() }).await.unwrap(),
+            Self::TokioTask | Self::TokioTaskBesideHomes => {
+                tokio::spawn(async { f() }).await.unwrap()
+            }
             #[cfg(feature = "green")]
             Self::GreenThread => {
                 let small = dunlin::green::Builder::new().stack_size(64 << 10);

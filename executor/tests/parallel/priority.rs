@@ -59,6 +59,10 @@ fn it_runs_when_no_other_task_is_ready() {
 fn it_gets_one_poll_in_32_under_any_load() {
     for (busy_tasks, is_pinned) in [(1, false), (10, true), (1000, false)] {
         let gaps = run(&runtime(1), async move {
+            if is_pinned {
+                // Pinned tasks are not ready until their home has started.
+                task::spawn_pinned(|| async {}).await.unwrap();
+            }
             let polls = Arc::new(AtomicUsize::new(0));
             for polls in vec![polls.clone(); busy_tasks] {
                 let busy = async move {

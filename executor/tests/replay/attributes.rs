@@ -190,10 +190,6 @@ fn settings_that_conflict_are_named() {
             "`start_paused(true)` conflicts with `tokio_handle`",
         ),
         (
-            hosted().on_thread_park(|| ()).clone(),
-            "`on_thread_park` conflicts with `tokio_handle`",
-        ),
-        (
             Builder::new().tokio_pool(true).seed(1).clone(),
             "`seed` conflicts with `tokio_pool(true)`",
         ),

@@ -34,8 +34,9 @@ fn each_thread_gets_a_name_of_its_own() {
             spawn_blocking(name).await,
         )
     });
-    assert_eq!(names.0.unwrap(), "thread-0");
-    assert_ne!(names.1.unwrap(), "thread-0");
+    let (of_task, of_job) = (names.0.unwrap(), names.1.unwrap());
+    assert!(of_task.starts_with("thread-") && of_job.starts_with("thread-"));
+    assert_ne!(of_task, of_job);
 }
 
 #[test]

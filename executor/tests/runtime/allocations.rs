@@ -31,7 +31,8 @@ fn a_spawn_allocates_once_at_most_and_a_frame_no_more() {
     async fn frame() {}
 
     isolated(|| {
-        assert!(allocations_per_spawn(|| async {}) < 0.01);
+        let empty = allocations_per_spawn(|| async {});
+        assert!(empty < 0.01, "{empty}");
         assert!(allocations_per_spawn(frame) < 1.01);
         let large = || {
             let bytes = [0_u8; 20_000];

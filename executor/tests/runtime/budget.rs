@@ -12,7 +12,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::timeout;
 
-use crate::places::{Place, everywhere};
+use crate::places::everywhere;
 use crate::support::{OnDrop, eventually};
 use crate::{millis, run, runtime};
 
@@ -98,30 +98,26 @@ fn a_timeout_ends_a_busy_loop_after_block_in_place() {
 
 #[test]
 fn the_limit_is_back_in_the_poll_after_tokios_block_in_place() {
-    everywhere(|place| async move {
-        if place != Place::ReactorTask {
-            assert_eq!(tokio::task::block_in_place(exhaust), UNLIMITED);
-            yield_now().await;
-            assert_eq!(exhaust(), WHOLE);
-            assert_a_timeout_ends_a_busy_loop().await;
-        }
+    everywhere(|_| async move {
+        assert_eq!(tokio::task::block_in_place(exhaust), UNLIMITED);
+        yield_now().await;
+        assert_eq!(exhaust(), WHOLE);
+        assert_a_timeout_ends_a_busy_loop().await;
     });
 }
 
 #[test]
 fn tokios_block_in_place_inside_dunlins_leaves_the_limit_on() {
-    everywhere(|place| async move {
-        if place != Place::ReactorTask {
-            block_in_place(|| tokio::task::block_in_place(|| ()));
-            assert_eq!(exhaust(), WHOLE);
-        }
+    everywhere(|_| async move {
+        block_in_place(|| tokio::task::block_in_place(|| ()));
+        assert_eq!(exhaust(), WHOLE);
     });
 }
 
 /// The manual lists this difference, with the remedy.
 #[test]
-fn tokios_block_in_place_lifts_the_limit_for_the_rest_of_that_poll_only() {
-    run(&runtime(1), async {
+fn on_a_home_tokios_block_in_place_lifts_the_limit_for_the_rest_of_that_poll_only() {
+    run(&crate::places::pooled(1), async {
         unconstrained(async { tokio::task::block_in_place(|| ()) }).await;
         assert_eq!(exhaust(), WHOLE);
 
@@ -134,13 +130,11 @@ fn tokios_block_in_place_lifts_the_limit_for_the_rest_of_that_poll_only() {
 
 #[test]
 fn a_block_on_inside_block_in_place_has_a_budget_of_its_own() {
-    everywhere(|place| async move {
-        if place != Place::ReactorTask {
-            consume_budget().await;
-            let runtime = dunlin::runtime::Handle::current();
-            let inner = block_in_place(|| runtime.block_on(async { exhaust() }));
-            assert_eq!((inner, exhaust()), (WHOLE, WHOLE - 1));
-        }
+    everywhere(|_| async move {
+        consume_budget().await;
+        let runtime = dunlin::runtime::Handle::current();
+        let inner = block_in_place(|| runtime.block_on(async { exhaust() }));
+        assert_eq!((inner, exhaust()), (WHOLE, WHOLE - 1));
     });
 }
 
@@ -218,7 +212,7 @@ fn the_only_ready_task_sees_its_socket_after_one_yield() {
         let server = server.into_std().unwrap();
         let witness = server.try_clone().unwrap();
         let server = tokio::net::TcpStream::from_std(server).unwrap();
-        // On a loaded machine the worker may seem stalled, and a backup then has its reactor for a while.
+        // On a loaded machine the worker may seem stalled, and another thread then polls for events.
         let (mut in_a_row, start) = (0, std::time::Instant::now());
         while in_a_row < 100 {
             let has_time = start.elapsed() < crate::support::DEADLINE / 2;

@@ -454,6 +454,8 @@ fn a_fork_in_a_rescued_tokio_task_does_not_panic_at_shutdown() {
     let (handles, handle) = mpsc::channel();
     runtime.spawn(async move {
         let forks = tokio::spawn(join(pending::<()>(), pending::<()>()));
+        // This pushes the first out of tokio's LIFO slot.
+        tokio::spawn(async {});
         handles.send(forks).unwrap();
         gate.block();
     });

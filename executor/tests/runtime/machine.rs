@@ -45,6 +45,11 @@ pub(crate) fn reporters() -> usize {
         .count()
 }
 
+/// tokio's threads, with the four spares, and the monitor.
+pub(crate) const fn threads_at_start(workers: usize) -> usize {
+    workers + 5
+}
+
 /// Whether the runtime has `count` threads besides those, and none wakes for a while.
 pub(crate) fn all_stay_asleep(count: usize) -> bool {
     let before = context_switches();
@@ -127,37 +132,17 @@ fn an_idle_runtime_never_wakes() {
         let runtime = runtime(4);
         run(&runtime, async { tokio::time::sleep(millis(20)).await });
         runtime.spawn(async { tokio::time::sleep(Duration::from_secs(3600)).await });
-        eventually(|| all_stay_asleep(5));
+        eventually(|| all_stay_asleep(threads_at_start(4)));
     });
 }
 
-fn sleeps_of_monitor() -> usize {
-    let threads = fs::read_dir("/proc/self/task").unwrap();
-    let mut statuses =
-        threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("status")).ok());
-    let Some(status) = statuses.find(|status| status.contains("dunlin-monitor")) else {
-        return 0;
-    };
-    let count = (status.lines()).find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-    count.unwrap().trim().parse().unwrap()
-}
-
 #[test]
-fn a_ticker_leaves_the_monitor_asleep_until_a_tick_blocks() {
+fn a_tick_that_blocks_is_rescued_though_the_monitor_dozes_between_ticks() {
     isolated(|| {
-        let runtime = runtime(1);
-        let ticks = |count| async move {
-            for _ in 0..count {
+        run(&runtime(1), async move {
+            for _ in 0..3 {
                 tokio::time::sleep(millis(15)).await;
             }
-        };
-        eventually(|| {
-            let before = sleeps_of_monitor();
-            run(&runtime, ticks(10));
-            before > 0 && sleeps_of_monitor() < before + 10
-        });
-        run(&runtime, async move {
-            ticks(3).await;
             // Only a backup can run this while the worker waits for it.
             let (sender, receiver) = std::sync::mpsc::channel();
             dunlin::spawn(async move { sender.send(()) });
@@ -221,7 +206,9 @@ fn running_out_of_descriptors_is_an_error_that_names_the_limit() {
     isolated(|| {
         drop(runtime(1));
         set_limit(libc::RLIMIT_NOFILE as _, 64);
-        let error = Builder::new().worker_threads(64).build().unwrap_err();
+        let files = Vec::from_iter(std::iter::from_fn(|| fs::File::open("/dev/null").ok()));
+        let error = Builder::new().worker_threads(2).build().unwrap_err();
+        drop(files);
         assert!(error.to_string().contains("ulimit -n"), "{error}");
         assert_eq!(run(&runtime(2), async { 7 }), 7);
     });

@@ -4,6 +4,10 @@
 mod support;
 
 mod allocations;
+mod beside_tokio;
+#[cfg(target_os = "linux")]
+mod beside_tokio_machine;
+mod beside_tokio_shutdown;
 mod budget;
 mod corners;
 mod destructors;
@@ -14,6 +18,7 @@ mod fairness;
 mod fork;
 mod hostile;
 mod insight;
+mod local_runtime;
 #[cfg(target_os = "linux")]
 mod machine;
 mod metrics;
@@ -21,10 +26,6 @@ mod misuse;
 mod moves;
 mod overload;
 mod places;
-mod pool;
-#[cfg(target_os = "linux")]
-mod pool_machine;
-mod pool_shutdown;
 mod rescue;
 mod shutdown;
 mod stalls;
@@ -88,7 +89,30 @@ impl Latch {
     }
 }
 
-/// Blocks `worker` in a task, until the result is dropped.
+/// Blocks one of tokio's threads in a dunlin task, until the result is dropped.
+#[track_caller]
+fn block_in_task(runtime: &Runtime) -> Latch {
+    let (gate, latch) = gate();
+    runtime.spawn(async { gate.block() });
+    latch.await_arrival();
+    latch
+}
+
+/// As `block_in_task`, in one of tokio's tasks.
+#[track_caller]
+fn block_in_tokio_task(runtime: &Runtime) -> Latch {
+    let (gate, latch) = gate();
+    tokio_of(runtime).spawn(async { gate.block() });
+    latch.await_arrival();
+    latch
+}
+
+fn tokio_of(runtime: &Runtime) -> tokio::runtime::Handle {
+    let _current = runtime.enter();
+    tokio::runtime::Handle::current()
+}
+
+/// Blocks `worker` at its home, until the result is dropped.
 #[track_caller]
 fn block_worker(runtime: &Runtime, worker: usize) -> Latch {
     let (gate, latch) = gate();

@@ -90,7 +90,7 @@ fn busy_time_includes_green_threads() {
 }
 
 #[test]
-fn a_worker_that_only_polls_its_reactor_is_busy_and_does_not_park() {
+fn a_worker_that_only_polls_for_events_is_busy_and_does_not_park() {
     let (start, runtime, stop) = (Instant::now(), runtime(1), Arc::new(AtomicBool::new(false)));
     let ((gate, latch), is_stopped) = (gate(), stop.clone());
     runtime.spawn(async move {
@@ -115,7 +115,7 @@ fn a_worker_that_only_polls_its_reactor_is_busy_and_does_not_park() {
 }
 
 #[test]
-fn busy_time_includes_the_reactors_tasks() {
+fn busy_time_includes_tokios_tasks() {
     let (runtime, (gate, latch)) = (runtime(1), gate());
     run(&runtime, async {
         drop(tokio::spawn(async { gate.block() }))
@@ -130,7 +130,6 @@ fn tokios_tasks_are_counted_wherever_they_are() {
         eventually(|| runtime.metrics().num_tokio_tasks() == 0);
         let tasks = run(runtime, async {
             let mut tasks = Vec::new();
-            // By default, the first stays on a reactor and the others go to the pool.
             for _ in 0..5 {
                 tasks.push(tokio::spawn(pending::<()>()));
                 yield_now().await;

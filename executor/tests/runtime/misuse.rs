@@ -107,7 +107,7 @@ fn block_on_is_refused_where_it_would_stop_a_runtime() {
         in_tokio_task
             .unwrap_err()
             .to_string()
-            .contains("inside a task")
+            .contains("from within a runtime")
     );
     let tokio = tokio::runtime::Runtime::new().unwrap();
     assert_panics("from within a runtime", || {

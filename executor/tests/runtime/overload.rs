@@ -11,7 +11,7 @@ use dunlin::task::{block_in_place, spawn_pinned, yield_now};
 use tokio::time::sleep;
 
 use crate::support::{DEADLINE, eventually, isolated};
-use crate::{block_worker, gate, millis, run, runtime};
+use crate::{block_in_task, block_in_tokio_task, block_worker, gate, millis, run, runtime};
 
 fn stalls(runtime: &Runtime) -> u64 {
     let metrics = runtime.metrics();
@@ -67,14 +67,9 @@ fn more_tasks_than_backups_can_block_in_place_together() {
 }
 
 #[test]
-fn a_reactor_is_turned_though_the_last_stalls_rescuer_left_it_late() {
-    let (runtime, (first, in_first), (slow, in_slow)) = (runtime(1), gate(), gate());
-    runtime.spawn(async {
-        tokio::spawn(async { slow.block() });
-        first.block();
-    });
-    in_first.await_arrival();
-    in_slow.await_arrival();
+fn timers_fire_though_the_last_stalls_rescuer_is_still_stuck() {
+    let runtime = runtime(1);
+    let (in_first, in_slow) = (block_in_task(&runtime), block_in_tokio_task(&runtime));
     eventually(|| stalls(&runtime) >= 1);
 
     drop(in_first);
@@ -119,7 +114,7 @@ fn a_pinned_task_that_has_not_started_takes_whichever_worker_comes_back() {
 
 #[test]
 fn a_computation_that_began_on_a_backup_goes_to_the_workers_when_they_come_back() {
-    let runtime = runtime(1);
+    let runtime = crate::places::pooled(1);
     let worker = run(&runtime, async { thread::current().id() });
     let latch = block_worker(&runtime, 0);
     let (gate, began) = gate();

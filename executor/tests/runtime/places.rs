@@ -1,12 +1,9 @@
 //! Each place where a future can be polled, for what must hold in all of them.
 
-use std::future::pending;
-
 use dunlin::runtime::{Builder, Runtime};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::support::in_children;
-use crate::{block_worker, run, runtime};
+use crate::{block_in_task, block_worker, run, runtime};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Place {
@@ -15,14 +12,12 @@ pub(crate) enum Place {
     GreenThread,
     BlockOn,
     Backup,
-    /// In the poll in which it has called `tokio::spawn` for the first time.
-    TaskThatSpawns,
-    TaskThatHasThePool,
-    BlockOnThatHasThePool,
+    /// On a thread of its own, for tokio has no core to spare.
+    BackupThread,
     TaskUnderTokioPool,
     TaskUnderTokioHandle,
-    PoolTask,
-    ReactorTask,
+    TokioTask,
+    TokioTaskUnderTokioPool,
 }
 
 pub(crate) const EVERYWHERE: &[Place] = &[
@@ -31,13 +26,11 @@ pub(crate) const EVERYWHERE: &[Place] = &[
     Place::GreenThread,
     Place::BlockOn,
     Place::Backup,
-    Place::TaskThatSpawns,
-    Place::TaskThatHasThePool,
-    Place::BlockOnThatHasThePool,
+    Place::BackupThread,
     Place::TaskUnderTokioPool,
     Place::TaskUnderTokioHandle,
-    Place::PoolTask,
-    Place::ReactorTask,
+    Place::TokioTask,
+    Place::TokioTaskUnderTokioPool,
 ];
 
 /// Runs `body` in each place, each time in a child process.
@@ -54,10 +47,6 @@ where
 
 impl Place {
     fn run(self, body: impl Future<Output = ()> + Send + 'static) {
-        let with_pool = |body| async {
-            get_pool().await;
-            body.await;
-        };
         let in_task = |runtime: Runtime, body| runtime.block_on(runtime.spawn(body)).unwrap();
         match self {
             Self::Task => in_task(runtime(2), body),
@@ -75,20 +64,21 @@ impl Place {
                 let _stalled = block_worker(&runtime, 0);
                 run(&runtime, body);
             }
-            Self::TaskThatSpawns => run(&runtime(2), async {
-                tokio::spawn(pending::<()>());
-                body.await;
-            }),
-            Self::TaskThatHasThePool => run(&runtime(2), with_pool(body)),
-            Self::BlockOnThatHasThePool => runtime(2).block_on(with_pool(body)),
+            Self::BackupThread => {
+                let runtime = pooled(1);
+                let _stalled = block_in_task(&runtime);
+                run(&runtime, body);
+            }
             Self::TaskUnderTokioPool => in_task(pooled(2), body),
             Self::TaskUnderTokioHandle => {
                 let host = tokio::runtime::Runtime::new().unwrap();
                 let guest = Builder::new().tokio_handle(host.handle().clone()).build();
                 in_task(guest.unwrap(), body);
             }
-            Self::PoolTask => run(&pooled(2), async { tokio::spawn(body).await.unwrap() }),
-            Self::ReactorTask => run(&runtime(1), async { tokio::spawn(body).await.unwrap() }),
+            Self::TokioTaskUnderTokioPool => {
+                run(&pooled(2), async { tokio::spawn(body).await.unwrap() })
+            }
+            Self::TokioTask => run(&runtime(1), async { tokio::spawn(body).await.unwrap() }),
         }
     }
 }
@@ -98,15 +88,4 @@ pub(crate) fn pooled(workers: usize) -> Runtime {
     let mut builder = Builder::new();
     builder.worker_threads(workers).tokio_pool(true);
     builder.build().unwrap()
-}
-
-pub(crate) fn has_pool() -> bool {
-    Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
-}
-
-/// Gives the caller the pool, and leaves a task on a reactor.
-pub(crate) async fn get_pool() {
-    tokio::spawn(pending::<()>());
-    dunlin::task::yield_now().await;
-    assert!(has_pool());
 }

@@ -92,6 +92,8 @@ fn a_stuck_workers_timers_sockets_and_tokio_tasks_are_served() {
                 TcpListener::from_std(listener).unwrap(),
                 tokio::spawn(async { 7 }),
             );
+            // As on tokio, the last task that a poll wakes waits for that poll.
+            tokio::spawn(async {});
             resources.send(made).unwrap();
             gate.block();
         });
@@ -112,7 +114,8 @@ fn a_stuck_workers_timers_sockets_and_tokio_tasks_are_served() {
 #[test]
 fn a_stuck_backup_is_replaced_and_pinned_work_waits_for_its_worker() {
     let runtime = runtime(1);
-    let worker = run(&runtime, async { std::thread::current().id() });
+    let home = || async { std::thread::current().id() };
+    let worker = run(&runtime, async move { spawn_pinned(home).await }).unwrap();
     let first = block_worker(&runtime, 0);
     let (gate, second) = gate();
     runtime.spawn(async { gate.block() });

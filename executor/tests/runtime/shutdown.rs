@@ -180,7 +180,7 @@ fn a_runtime_can_be_dropped_inside_tokio() {
 }
 
 #[test]
-fn reactors_stop_together_and_after_the_tasks() {
+fn the_drivers_stop_after_the_tasks() {
     isolated(|| {
         for (blocked, holder) in [(0, 1), (1, 0)] {
             let (runtime, (gate, latch)) = (runtime(2), gate());

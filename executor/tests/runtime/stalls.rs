@@ -2,7 +2,6 @@
 //!
 //! These count polls and threads, which a loaded machine does not change for the worse.
 
-use std::collections::HashSet;
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
@@ -20,7 +19,9 @@ use crate::support::{Ended, eventually, in_children, isolated};
 use crate::{block_worker, millis, run, runtime};
 
 /// How many backups a runtime of one or two workers starts at once.
-const PROMPT_BACKUPS: usize = 5;
+const PROMPT_BACKUPS: usize = 4;
+/// Two workers' cores, the spare cores, and those backups.
+const MAX_THREADS: usize = 2 + 4 + PROMPT_BACKUPS;
 
 type Count = Arc<AtomicUsize>;
 
@@ -117,7 +118,7 @@ fn queued_tasks_start_in_their_order_through_any_stalls() {
     let late = order
         .iter()
         .enumerate()
-        .filter(|&(place, &n)| place > n + PROMPT_BACKUPS);
+        .filter(|&(place, &n)| place > n + 1 + PROMPT_BACKUPS);
     assert!(late.count() <= TASKS / 20, "{order:?}");
 }
 
@@ -127,13 +128,13 @@ fn backups_are_few_and_reused_even_if_they_are_slow_to_start() {
         let (runtime, started) = counted(Builder::new().worker_threads(2), millis(delay));
         let turns = [(); 2].map(|()| repeat(&runtime, || thread::sleep(millis(7))));
         eventually(|| turns.iter().all(|turns| turns.load(SeqCst) >= 100));
-        assert!(started.load(SeqCst) <= 2 + PROMPT_BACKUPS, "{started:?}");
+        assert!(started.load(SeqCst) <= MAX_THREADS, "{started:?}");
     }
 }
 
 #[test]
 fn tasks_that_wait_for_each_other_get_more_backups_in_the_end() {
-    const TASKS: usize = 3 + PROMPT_BACKUPS;
+    const TASKS: usize = 4 + PROMPT_BACKUPS;
     let (runtime, barrier) = (runtime(1), Arc::new(Barrier::new(TASKS)));
     let spawn = |_| {
         let barrier = barrier.clone();
@@ -156,18 +157,22 @@ fn a_task_that_spins_until_another_has_run_is_released() {
 #[test]
 #[cfg(target_os = "linux")]
 fn tasks_that_compute_get_no_extra_thread() {
-    let runtime = runtime(1);
+    let (runtime, computing) = (runtime(1), Count::default());
     let spawn = |_| {
-        runtime.spawn(async {
-            compute(millis(50));
-            thread::current().id()
-        })
+        let computing = computing.clone();
+        runtime.spawn(async move { others_during(&computing, millis(50)) })
     };
-    let threads = runtime.block_on(join_all((0..20).map(spawn)));
-    assert_eq!(
-        HashSet::<_>::from_iter(threads.into_iter().flatten()).len(),
-        1
-    );
+    let others = runtime.block_on(join_all((0..20).map(spawn)));
+    assert_eq!(others.into_iter().flatten().max(), Some(0));
+}
+
+/// Computes for `length`, and returns how many others were at it already.
+#[cfg(target_os = "linux")]
+fn others_during(computing: &AtomicUsize, length: Duration) -> usize {
+    let others = computing.fetch_add(1, SeqCst);
+    compute(length);
+    computing.fetch_sub(1, SeqCst);
+    others
 }
 
 #[test]
@@ -183,18 +188,17 @@ fn a_worker_whose_state_cannot_be_read_does_not_count_as_blocked() {
             set_limit(libc::RLIMIT_NOFILE as _, 64);
             files.extend(std::iter::from_fn(|| fs::File::open("/dev/null").ok()));
         }
-        let threads = Arc::new(Mutex::new(HashSet::new()));
-        let work = |threads: Arc<Mutex<HashSet<_>>>| {
+        let (computing, most_others) = (Count::default(), Count::default());
+        let turns = [(); 4].map(|()| {
+            let (computing, most) = (computing.clone(), most_others.clone());
             repeat(&runtime, move || {
-                threads.lock().unwrap().insert(thread::current().id());
-                compute(millis(5));
+                most.fetch_max(others_during(&computing, millis(5)), SeqCst);
             })
-        };
-        let turns = [(); 4].map(|()| work(threads.clone()));
+        });
         eventually(|| turns.iter().all(|turns| turns.load(SeqCst) >= 30));
-        assert!(started.load(SeqCst) <= 2 + PROMPT_BACKUPS, "{started:?}");
+        assert!(started.load(SeqCst) <= MAX_THREADS, "{started:?}");
         // With no descriptor, a worker that has no CPU for long cannot be told from a blocked one.
-        assert!(!has_descriptors || threads.lock().unwrap().len() == 2);
+        assert!(!has_descriptors || most_others.load(SeqCst) == 1);
     });
     assert!(ended.iter().all(Ended::returned), "{ended:#?}");
 }
@@ -215,7 +219,7 @@ fn backups_leave_the_address_space_to_the_application() {
 
         let spawn = |_| runtime.spawn(async { thread::sleep(millis(200)) });
         runtime.block_on(join_all((0..20).map(spawn)));
-        assert!(started.load(SeqCst) <= 2 + PROMPT_BACKUPS, "{started:?}");
+        assert!(started.load(SeqCst) <= MAX_THREADS, "{started:?}");
         assert!(Vec::<u8>::new().try_reserve(64 << 20).is_ok());
     });
 }

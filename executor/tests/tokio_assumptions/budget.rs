@@ -1,4 +1,4 @@
-//! The cooperative budget, for `reactor/budget.rs` and its callers.
+//! The cooperative budget, for `bridge/budget.rs` and its callers.
 
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
@@ -12,7 +12,7 @@ use tokio::task::coop::{self, RestoreOnPending};
 
 use crate::both_flavours;
 
-fn try_spend() -> Option<RestoreOnPending> {
+pub(crate) fn try_spend() -> Option<RestoreOnPending> {
     match coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(guard) => Some(guard),
         Poll::Pending => None,
@@ -20,11 +20,11 @@ fn try_spend() -> Option<RestoreOnPending> {
 }
 
 /// Spends the budget, and returns how much there was. `None` if there is no limit.
-fn exhaust() -> Option<usize> {
+pub(crate) fn exhaust() -> Option<usize> {
     (0..10_000).find(|_| try_spend().map(|guard| guard.made_progress()).is_none())
 }
 
-/// Calls `call` as a worker polls a job.
+/// Calls `call` as a home polls a job.
 fn under_handle(call: impl Fn()) {
     for runtime in both_flavours() {
         runtime.handle().block_on(async { call() });
@@ -84,7 +84,7 @@ fn restore_on_pending_is_a_saved_number_that_can_be_copied() {
 }
 
 #[test]
-fn block_in_place_under_handle_block_on_has_no_limit_and_leaves_it_so() {
+fn block_in_place_inside_block_on_leaves_the_budget_off() {
     under_handle(|| {
         assert_eq!(block_in_place(exhaust), None);
         assert_eq!(exhaust(), None);
@@ -112,7 +112,7 @@ fn unconstrained_polls_its_future_even_when_the_budget_is_spent() {
     });
 }
 
-/// A worker stays in one poll of `Handle::block_on` for many jobs, so a deferred wake would wait.
+/// A home stays in one poll of `Handle::block_on` for many jobs, so a deferred wake would wait.
 #[test]
 fn a_forced_yield_under_handle_block_on_wakes_at_once() {
     struct Flag(AtomicBool);

@@ -8,8 +8,9 @@ mod support;
 
 mod budget;
 mod context;
-mod pool;
-mod reactor;
+mod cores;
+mod current_thread;
+mod slices;
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -22,7 +23,6 @@ fn multi_thread() -> Runtime {
     builder.worker_threads(2).enable_all().build().unwrap()
 }
 
-/// A reactor and a pool.
 fn both_flavours() -> [Runtime; 2] {
     [current_thread(), multi_thread()]
 }

@@ -2,7 +2,6 @@
 #![cfg(dunlin_loom)]
 
 mod alarm;
-mod hold;
 mod join;
 mod offers;
 mod page;
@@ -11,6 +10,7 @@ mod state;
 
 mod fork;
 mod green;
+mod handover;
 mod isolated;
 mod migration;
 mod parallel;

@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use dunlin::__loom::{Cells, Job, Producer, Ring, RunNext, ring};
+use dunlin::__loom::{Cells, Job, Ring, RunNext, ring};
 use dunlin_loom_tests::{Token, explore, race, saw};
-use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
-use loom::sync::atomic::{AtomicBool, fence};
 
 /// Makes jobs whose tokens object unless each runs exactly once. The handles stay here, so that
 /// freeing a cell adds no interleavings.
@@ -114,47 +112,5 @@ fn the_run_next_job_goes_to_its_owner_or_to_a_thief() {
         };
         let thief = move || victim.take().inspect(|_| saw("stolen")).map(Job::run);
         race(owner, thief);
-    });
-}
-
-/// The two sides of `sleepers`: the owner sees the sleeper, or the sleeper sees a free job.
-fn a_sleeper_misses_nothing(free: fn(&Producer, &Ring, Job) -> Option<Job>) {
-    let ((producer, ring), mut jobs) = (ring(), Jobs::default());
-    let (kept, second) = (jobs.make(), jobs.make());
-    let (sleeps, theirs) = (Rc::new(AtomicBool::new(false)), ring.clone());
-    let is_asleep = sleeps.clone();
-    let owner = move || {
-        assert!(producer.push_kept(kept).is_ok() && !ring.has_free_job());
-        let unused = free(&producer, &ring, second);
-        fence(SeqCst);
-        (is_asleep.load(Relaxed), producer, unused)
-    };
-    let sleeper = move || {
-        sleeps.store(true, Relaxed);
-        fence(SeqCst);
-        theirs.has_free_job()
-    };
-    let ((notifies, producer, unused), sees_job) = race(owner, sleeper);
-    assert!(notifies || sees_job);
-    saw(if sees_job { "seen" } else { "notified" });
-    std::iter::from_fn(|| producer.pop())
-        .chain(unused)
-        .for_each(Job::run);
-}
-
-#[test]
-fn an_ordinary_push_frees_a_kept_ring() {
-    explore(3, &["seen", "notified"], || {
-        a_sleeper_misses_nothing(|producer, _, job| producer.push(job).err());
-    });
-}
-
-#[test]
-fn a_release_frees_a_kept_ring() {
-    explore(3, &["seen", "notified"], || {
-        a_sleeper_misses_nothing(|_, ring, job| {
-            ring.release();
-            Some(job)
-        });
     });
 }

@@ -147,7 +147,7 @@ where
             Progress::Unwinding => {
                 (watches.unwinding).keep(waker, || current::while_blocked_for(Wait::CleanUp, wait))
             }
-            _ => watches.running.keep(waker, wait),
+            _ => (watches.running).keep(waker, || current::give_up_core(wait)),
         }
     }
 
@@ -312,8 +312,7 @@ impl<F, T> Drop for Isolated<F, T> {
 pub(super) fn block_in_place_as_runner(block: &mut dyn FnMut()) {
     let (mut runner, mut has_run) = (None, false);
     turn::with_running(|control| runner = control.isolated.as_ref().and_then(|it| it.runner.get()));
-    if let Some(runner) = runner {
-        let donor = runner.current();
+    if let Some((runner, donor)) = runner.zip(runner.map(ThreadPointer::current)) {
         // SAFETY: this is the runner's thread, which uses its thread-locals for nothing else during
         // a turn, and nobody else uses the donor's. The caller has forbidden suspensions. Only
         // `block` is the caller's, and that runs with the thread-locals that it had.

@@ -36,6 +36,8 @@ pub struct Builder {
     pub(super) pin_workers: bool,
     shuffle: Option<bool>,
     pub(super) tokio_pool: bool,
+    #[cfg(dunlin_loom)]
+    pub(crate) modelled_calls: Option<crate::bridge::ModelledCalls>,
     pub(super) tokio: Option<tokio::runtime::Handle>,
     pub(super) on_thread_start: Option<ThreadHook>,
     pub(super) on_thread_stop: Option<ThreadHook>,
@@ -60,6 +62,8 @@ impl Builder {
             pin_workers: false,
             shuffle: None,
             tokio_pool: false,
+            #[cfg(dunlin_loom)]
+            modelled_calls: None,
             tokio: None,
             on_thread_start: None,
             on_thread_stop: None,

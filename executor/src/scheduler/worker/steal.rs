@@ -63,9 +63,9 @@ impl Worker {
             return Some(job);
         }
         let (runner, last_theft) = (&self.runner, &self.thief.last_theft);
-        if runner.scheduler.uses_priorities()
-            && let Some(job) = self.take_background_if_idle()
-        {
+        let own_background =
+            || (runner.scheduler.uses_priorities()).then(|| self.take_background_if_idle())?;
+        if let Some(job) = own_background() {
             return Some(job);
         }
         let rounds = match runner.parker.is_searching() || self.has_stolen() {
@@ -93,13 +93,18 @@ impl Worker {
             }
             // tokio's thread has sockets to get back to.
             let is_hopeless = !runner.is_home.get() && sighting.is_none();
-            let has_job = runner.worker.inbox.len() + runner.worker.background.len() > 0;
-            if round == rounds || is_hopeless || has_job {
+            let has_background_job =
+                || runner.scheduler.uses_priorities() && runner.worker.background.len() > 0;
+            if round == rounds
+                || is_hopeless
+                || runner.worker.inbox.len() > 0
+                || has_background_job()
+            {
                 break;
             }
             last_look = Some(runner.now());
         }
-        self.pop_inbox().or_else(|| self.take_background_if_idle())
+        self.pop_inbox().or_else(own_background)
     }
 
     /// One job of a stalled worker, to poll at once.

@@ -1,4 +1,4 @@
-//! The end of a runtime whose pool has started.
+//! The end of a runtime that has tasks of tokio's.
 
 use std::future::pending;
 use std::sync::mpsc;
@@ -8,20 +8,17 @@ use dunlin::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::places::{get_pool, pooled};
+use crate::places::pooled;
 use crate::support::{DEADLINE, Drops, OnDrop, eventually, in_children};
-use crate::{gate, millis, run, runtime};
+use crate::{gate, millis, runtime, tokio_of};
 
-/// Runs `test` with a pool that started at first need, and with one that started with the runtime.
+/// Runs `test` with the workers on tokio's threads, and on their homes.
 #[track_caller]
-fn with_each_pool(test: fn(Runtime, tokio::runtime::Handle)) {
+fn in_both_modes(test: fn(Runtime, tokio::runtime::Handle)) {
     let endings = in_children(&[runtime as fn(_) -> _, pooled], |start| {
         let runtime = start(2);
-        let pool = run(&runtime, async {
-            get_pool().await;
-            tokio::runtime::Handle::current()
-        });
-        test(runtime, pool);
+        let tokio = tokio_of(&runtime);
+        test(runtime, tokio);
     });
     assert!(endings.iter().all(|ended| ended.returned()), "{endings:?}");
 }
@@ -31,32 +28,32 @@ async fn holding(_value: impl Send) {
 }
 
 #[test]
-fn the_drop_cancels_the_pools_tasks_and_waits_for_its_blocking_jobs() {
-    with_each_pool(|runtime, pool| {
+fn the_drop_cancels_tokios_tasks_and_waits_for_its_blocking_jobs() {
+    in_both_modes(|runtime, tokio| {
         let (drops, (gate, latch)) = (Drops::new(), gate());
-        let task = pool.spawn(holding((drops.token(), ())));
+        let task = tokio.spawn(holding((drops.token(), ())));
         let token = drops.token();
-        pool.spawn_blocking(move || {
+        tokio.spawn_blocking(move || {
             gate.block();
             std::thread::sleep(millis(20));
             drop(token);
         });
         latch.await_arrival();
-        pool.spawn(holding(latch));
+        tokio.spawn(holding(latch));
         drop(runtime);
         assert_eq!(drops.count(), 2);
-        assert!(pool.block_on(task).unwrap_err().is_cancelled());
-        assert!(pool.spawn(async {}).is_finished());
+        assert!(tokio.block_on(task).unwrap_err().is_cancelled());
+        assert!(tokio.spawn(async {}).is_finished());
     });
 }
 
 #[test]
-fn the_pools_tasks_run_until_dunlins_have_been_dropped() {
-    with_each_pool(|runtime, pool| {
+fn tokios_tasks_run_until_dunlins_have_been_dropped() {
+    in_both_modes(|runtime, tokio| {
         let (reports, report) = mpsc::channel();
         runtime.spawn(holding(OnDrop(move || {
             let (reply, replied) = mpsc::channel();
-            pool.spawn(async move {
+            tokio.spawn(async move {
                 sleep(millis(5)).await;
                 reply.send(())
             });
@@ -68,10 +65,10 @@ fn the_pools_tasks_run_until_dunlins_have_been_dropped() {
 }
 
 #[test]
-fn the_destructor_of_a_pool_task_can_spawn_on_either_runtime() {
-    with_each_pool(|runtime, pool| {
+fn the_destructor_of_a_tokio_task_can_spawn_on_either_runtime() {
+    in_both_modes(|runtime, tokio| {
         let (reports, report) = mpsc::channel();
-        pool.spawn(holding(OnDrop(move || {
+        tokio.spawn(holding(OnDrop(move || {
             let tasks = (dunlin::spawn(async {}), tokio::spawn(async {}));
             _ = reports.send((tasks.0.is_finished(), tasks.1.is_finished()));
         })));
@@ -81,11 +78,11 @@ fn the_destructor_of_a_pool_task_can_spawn_on_either_runtime() {
 }
 
 #[test]
-fn a_timeout_gives_up_on_a_stuck_pool_task_and_the_rest_goes_later() {
-    with_each_pool(|runtime, pool| {
+fn a_timeout_gives_up_on_a_stuck_tokio_task_and_the_rest_goes_later() {
+    in_both_modes(|runtime, tokio| {
         let (drops, (gate, latch)) = (Drops::new(), gate());
         let token = drops.token();
-        pool.spawn(async {
+        tokio.spawn(async {
             gate.block();
             holding(token).await;
         });
@@ -98,12 +95,12 @@ fn a_timeout_gives_up_on_a_stuck_pool_task_and_the_rest_goes_later() {
 }
 
 #[test]
-fn a_pool_task_can_drop_the_runtime() {
-    with_each_pool(|runtime, pool| {
+fn a_tokio_task_can_drop_the_runtime() {
+    in_both_modes(|runtime, tokio| {
         let drops = Drops::new();
         runtime.spawn(holding(drops.token()));
         let token = drops.token();
-        pool.spawn(async {
+        tokio.spawn(async {
             drop(runtime);
             holding(token).await;
         });
@@ -112,15 +109,15 @@ fn a_pool_task_can_drop_the_runtime() {
 }
 
 #[test]
-fn a_pool_task_that_blocks_until_a_task_of_either_kind_is_dropped_does_not_hang_the_drop() {
-    with_each_pool(|runtime, pool| {
+fn a_tokio_task_that_blocks_until_a_task_of_either_kind_is_dropped_does_not_hang_the_drop() {
+    in_both_modes(|runtime, tokio| {
         let ((first, ours), (second, theirs)) = (gate(), gate());
-        pool.spawn(async { tokio::task::block_in_place(|| first.block()) });
-        pool.spawn(async { tokio::task::block_in_place(|| second.block()) });
+        tokio.spawn(async { tokio::task::block_in_place(|| first.block()) });
+        tokio.spawn(async { tokio::task::block_in_place(|| second.block()) });
         ours.await_arrival();
         theirs.await_arrival();
         runtime.spawn(holding(ours));
-        pool.spawn(holding(theirs));
+        tokio.spawn(holding(theirs));
         drop(runtime);
     });
 }
@@ -151,7 +148,7 @@ fn a_wait_inside_either_block_in_place_fails_at_the_shutdown() {
 }
 
 #[test]
-fn a_first_spawn_from_a_destructor_at_the_shutdown_leaves_nothing_running() {
+fn a_spawn_from_a_destructor_at_the_shutdown_leaves_nothing_running() {
     let (runtime, drops) = (runtime(2), Drops::new());
     for _ in 0..10 {
         let drops = drops.clone();

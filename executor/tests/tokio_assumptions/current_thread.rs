@@ -1,5 +1,4 @@
-//! A current-thread runtime as something to park in and to count the tasks of: for
-//! `reactor/{drivers,census,mod}.rs`.
+//! A current-thread runtime as something to drive and to count the tasks of: for `bridge/runtime.rs`.
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
@@ -14,7 +13,7 @@ use tokio::time::sleep;
 use crate::support::{DEADLINE, Drops, isolated};
 use crate::{both_flavours, current_thread};
 
-/// What a busy worker does between jobs.
+/// What the serial scheduler does between jobs.
 fn drive_once(runtime: &Runtime) {
     let mut has_yielded = false;
     runtime.block_on(poll_fn(|cx| {
@@ -72,7 +71,7 @@ fn one_yield_in_block_on_polls_the_drivers_without_sleeping() {
 }
 
 #[test]
-fn a_reactors_park_and_unpark_hooks_come_in_pairs_with_its_tasks_outside() {
+fn the_park_and_unpark_hooks_come_in_pairs_with_its_tasks_outside() {
     let log = Arc::new(Mutex::new(String::new()));
     let note = |event| {
         let log = log.clone();
@@ -117,7 +116,7 @@ fn a_wake_of_block_ons_future_from_the_park_hook_ends_that_park() {
 }
 
 #[test]
-fn a_reactor_can_be_driven_again_after_a_waker_has_panicked_in_it() {
+fn it_can_be_driven_again_after_a_waker_has_panicked_in_it() {
     struct Faulty;
 
     impl std::task::Wake for Faulty {
@@ -161,4 +160,27 @@ fn handle_block_on_works_with_a_budget_on_a_stopped_runtime() {
         drop(runtime);
         assert!(handle.block_on(async { tokio::task::coop::has_budget_remaining() }));
     }
+}
+
+#[test]
+fn the_thread_that_gets_the_core_polls_its_own_future_first() {
+    let (runtime, (waits, is_waiting)) = (current_thread(), mpsc::channel());
+    let (runtime, (end, ended)) = (&runtime, tokio::sync::oneshot::channel::<bool>());
+    let has_polled_with_core = Arc::new(Mutex::new(false));
+    let seen = has_polled_with_core.clone();
+    thread::scope(|scope| {
+        runtime.block_on(async {
+            let mut ended = Box::pin(ended);
+            let second = poll_fn(move |cx| {
+                *has_polled_with_core.lock().unwrap() = tokio::runtime::worker_index().is_some();
+                _ = waits.send(());
+                ended.as_mut().poll(cx)
+            });
+            scope.spawn(|| assert!(runtime.block_on(second).unwrap()));
+            is_waiting.recv_timeout(DEADLINE).unwrap();
+            assert!(!*seen.lock().unwrap());
+            // This thread leaves before it has run the task.
+            tokio::spawn(async move { end.send(*seen.lock().unwrap()) });
+        });
+    });
 }
