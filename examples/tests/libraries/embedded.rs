@@ -43,7 +43,7 @@ fn tokios_tasks_run_on_the_applications_runtime_and_may_block_in_place() {
 }
 
 #[test]
-fn servers_and_clients_use_the_applications_reactor() {
+fn servers_and_clients_use_the_applications_tokio() {
     let application = application();
     run_on(embedded_in(application.handle()), async {
         let app = hello().route(

@@ -93,7 +93,6 @@ fn with_server<F: Future<Output = ()> + Send + 'static>(test: fn(Client) -> F) {
             async { stopped.await.unwrap() },
         ));
         let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
-        // The second connection's tasks are in the pool under either setting.
         for _ in 0..2 {
             test(Client(client::Grpc::new(endpoint.connect().await.unwrap()))).await;
         }

@@ -262,7 +262,6 @@ fn a_handler_that_blocks_its_thread_holds_up_no_other_connection() {
             .await;
         let blocked = dunlin::spawn(fetch(address, "/block"));
         entered.acquire().await.unwrap().forget();
-        // Half of these are registered with the blocked worker's reactor.
         for _ in 0..8 {
             assert_eq!(fetch(address, "/").await, "hello");
         }

@@ -23,7 +23,6 @@ fn a_tracker_waits_for_cancelled_tasks_of_every_kind() {
                 drop(token);
             }
         };
-        // By default, the first round's tokio tasks are on a reactor, and the second's in the pool.
         for _ in 0..2 {
             tracker.spawn(work());
             dunlin::spawn(tracker.track_future(work()));

@@ -140,7 +140,7 @@ fn timers_fire_and_never_early() {
         assert!(timeout(STEP, std::future::pending::<()>()).await.is_err());
         assert!(start.elapsed() >= 6 * STEP);
 
-        // A timer that is brought forward from another worker wakes the reactor that holds it.
+        // A timer that is brought forward from another worker wakes the thread that waits for it.
         let mut distant = Box::pin(sleep(Duration::from_secs(3600)));
         assert!(timeout(STEP, &mut distant).await.is_err());
         distant.as_mut().reset(Instant::now() + STEP);

@@ -101,21 +101,16 @@ fn a_wait_completes_though_nobody_waits_for_the_shutdown() {
 }
 
 #[test]
-fn a_wait_during_shutdown_is_served_by_another_workers_reactor() {
+fn a_timer_fires_for_a_destructor_during_the_shutdown() {
     isolated(|| {
         let runtime = runtime(2);
         let (checkpoint, arrivals) = checkpoint();
         let (report, reports) = mpsc::channel();
         migrating(&runtime, move || {
-            green::wait(migrate_to(0));
-            let reactor = green::pinned(tokio::runtime::Handle::current);
             green::wait(migrate_to(1));
             green::pinned(|| {
                 let _local = OnDrop(|| {
-                    let entered = reactor.enter();
-                    let timer = tokio::time::sleep(Duration::from_millis(20));
-                    drop(entered);
-                    green::wait(timer);
+                    green::wait(tokio::time::sleep(Duration::from_millis(20)));
                     report.send(()).unwrap();
                 });
                 checkpoint.wait_for_ever();

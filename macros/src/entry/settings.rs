@@ -51,7 +51,7 @@ const CONFLICTS: [(&[&str], &[&str], &str); 4] = [
     (
         &["tokio_pool"],
         &["seed", "seeds", "start_paused", CURRENT_THREAD, LOCAL],
-        "the pool would run tokio's tasks on threads and a clock of its own",
+        "tokio's tasks would run on threads and a clock of their own",
     ),
 ];
 

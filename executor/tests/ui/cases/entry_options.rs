@@ -15,11 +15,11 @@ async fn shuffle_on_one_thread() {}
 async fn one_seed_and_many() {}
 
 #[dunlin::main(seeds = 10, tokio_pool = true)]
-//~^ ERROR: `tokio_pool` conflicts with `seeds`: the pool would run tokio's tasks on threads and a clock of its own
+//~^ ERROR: `tokio_pool` conflicts with `seeds`: tokio's tasks would run on threads and a clock of their own
 async fn seeds_with_the_pool() {}
 
 #[dunlin::main(start_paused = true, tokio_pool = true)]
-//~^ ERROR: `tokio_pool` conflicts with `start_paused`: the pool would run tokio's tasks on threads and a clock of its own
+//~^ ERROR: `tokio_pool` conflicts with `start_paused`: tokio's tasks would run on threads and a clock of their own
 async fn two_clocks() {}
 
 #[dunlin::main(seed = 1, flavor = "local")]
