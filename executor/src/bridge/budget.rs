@@ -53,6 +53,12 @@ impl Budgets {
     }
 }
 
+/// Test: `a_task_that_yields_or_runs_out_of_budget_waits_for_its_own_core`.
+#[inline(always)]
+pub(crate) fn is_spent() -> bool {
+    !coop::has_budget_remaining()
+}
+
 /// Whether exactly one operation was left. The budget is one less afterwards.
 #[inline]
 pub(super) fn spend_last() -> bool {

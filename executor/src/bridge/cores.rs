@@ -145,3 +145,9 @@ impl Core {
 pub(crate) fn is_on_core() -> bool {
     tokio::runtime::worker_index().is_some()
 }
+
+/// Whether this thread is in one of tokio's tasks, and not in its driver or in `block_on`.
+#[inline(never)]
+pub(crate) fn is_in_task() -> bool {
+    tokio::task::try_id().is_some()
+}

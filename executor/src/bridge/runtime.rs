@@ -4,19 +4,21 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, PoisonError, RwLock, TryLockError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
+use tokio::sync::Notify;
 
 use super::budget::{self, Budgets};
 use super::helpers::Helpers;
 use super::{Cores, Entered, RunSlice};
 use crate::job::ignore_panic;
-use crate::sync::{Arc, Signal, Weak};
+use crate::sync::{Arc, Mutex, Signal, Weak};
 
 type NewRunner = dyn Fn() -> Option<Box<dyn RunSlice>> + Send + Sync;
 
@@ -34,6 +36,9 @@ pub(crate) struct Tokio {
     is_stopping: AtomicBool,
     /// The task of `wake_parked_core` has yet to run.
     is_waking_core: AtomicBool,
+    /// Whether some thread runs a current-thread tokio in `drive`.
+    has_driver: Mutex<bool>,
+    driver_left: Notify,
     /// Ends `drive_until_stop`.
     stop: Signal,
     helpers: Helpers,
@@ -209,17 +214,19 @@ impl Tokio {
     /// Runs `future`, and tokio with it unless another thread does that. `on_drive` is called
     /// before this thread runs any task.
     ///
-    /// Test: `the_thread_that_gets_the_core_polls_its_own_future_first`.
+    /// tokio would choose among the callers itself, but does not tell them which it has chosen.
     pub(crate) fn drive<F: Future>(
         &self,
         mut future: Pin<&mut F>,
         on_drive: impl FnOnce(),
     ) -> F::Output {
-        struct Awake<'a>(&'a super::Core);
+        struct Driving<'a>(&'a Tokio);
 
-        impl Drop for Awake<'_> {
+        impl Drop for Driving<'_> {
             fn drop(&mut self) {
-                self.0.busy.stop();
+                self.0.cores.all.iter().for_each(|it| _ = it.busy.stop());
+                *self.0.has_driver.lock() = false;
+                self.0.driver_left.notify_waiters();
             }
         }
 
@@ -227,20 +234,24 @@ impl Tokio {
         let Some(runtime) = &*runtime else {
             return self.block_on(future);
         };
-        let (mut on_drive, mut awake) = (Some(on_drive), None);
-        let future = poll_fn(|cx| {
-            if on_drive.is_some()
-                && let Some(core) = self.cores.attach()
-            {
-                on_drive.take().into_iter().for_each(|call| call());
-                awake = Some(Awake(core));
+        loop {
+            let driver_left = pin!(self.driver_left.notified());
+            if !std::mem::replace(&mut *self.has_driver.lock(), true) {
+                break;
             }
-            future.as_mut().poll(cx).map(|output| {
-                awake = None;
-                output
+            let first = self.block_on(pin!(select(driver_left, future.as_mut())));
+            if let Either::Right((output, _)) = first {
+                return output;
+            }
+        }
+        let _driving = Driving(self);
+        on_drive();
+        Cores::visit(|| {
+            runtime.block_on(async {
+                self.cores.attach();
+                future.await
             })
-        });
-        Cores::visit(|| runtime.block_on(future))
+        })
     }
 
     pub(crate) fn drive_until_stop(&self) {
@@ -248,7 +259,7 @@ impl Tokio {
             true => Poll::Ready(()),
             false => self.stop.poll(cx),
         });
-        ignore_panic(|| self.drive(std::pin::pin!(stopped), || ()));
+        ignore_panic(|| self.drive(pin!(stopped), || ()));
     }
 
     /// Serves events and tokio's tasks until `signal` is notified. With no signal, it runs one batch

@@ -85,15 +85,10 @@ impl Slice<'_> {
         self.core.deferred.load(Relaxed) > 0
     }
 
-    /// For the end of a job's poll: gives the next a whole budget. Returns false if the job has
-    /// spent all of its own. Its wake is then on a list that only this thread sees.
-    ///
-    /// Test: `a_task_that_yields_or_runs_out_of_budget_waits_for_its_own_core`.
+    /// For the end of a job's poll: gives the next a whole budget.
     #[inline(always)]
-    pub(crate) fn renew_budget(&self) -> bool {
-        let had_some = tokio::task::coop::has_budget_remaining();
+    pub(crate) fn renew_budget(&self) {
         self.budgets.whole.restore();
-        had_some
     }
 }
 

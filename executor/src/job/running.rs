@@ -148,4 +148,9 @@ impl<'a> Running<'a> {
         // SAFETY: this thread has the job (rule 2).
         unsafe { self.0.set_route(route) }
     }
+
+    /// Has it polled again.
+    pub(crate) fn wake(self, barrier: Barrier) {
+        Self::try_wake_itself(barrier, self.0);
+    }
 }

@@ -12,6 +12,7 @@ use super::detect::{Condition, TICK};
 use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
 use super::report::{Report, Reporter, STACK_SIZE};
 use super::watcher::{Trackers, Watcher};
+use crate::bridge::SPARES;
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Duty, Phase, Scheduler, Stage};
 use crate::sync::Arc;
@@ -27,6 +28,8 @@ struct Monitor {
     core_watcher: CoreWatcher,
     /// How many of tokio's cores were not stuck at the last look.
     cores_left: usize,
+    /// Those of them that were not on their way to another thread, which tokio may never get.
+    sure_cores: usize,
     cancelling_since: Option<Duration>,
     has_stopped_tokio: bool,
     /// Whether the last attempt to start a thread failed, and so has been reported.
@@ -54,6 +57,7 @@ pub(crate) fn start(
         max_in_place,
         core_watcher: CoreWatcher::new(cores),
         cores_left: cores,
+        sure_cores: cores,
         cancelling_since: None,
         has_stopped_tokio: false,
         lacks_threads: false,
@@ -153,6 +157,7 @@ impl Monitor {
             (self.core_watcher).watch(now, scheduler, &in_slices, &mut self.watcher.reporter);
         tokio.want_spares(cores::spares_wanted(&cores, scheduler.workers.len()));
         let left = cores.iter().filter(|&&it| !cores::is_stuck(it)).count();
+        self.sure_cores = cores.iter().filter(|it| it.stall().is_none()).count();
         let has_fewer = left < std::mem::replace(&mut self.cores_left, left);
         let is_slow = |it: &Condition| matches!(it, Condition::Slow | Condition::Stalled(..));
         // The application's runtime shows nothing of its threads.
@@ -257,16 +262,22 @@ impl Monitor {
     /// Whether tokio would still have a core for sockets and timers, were `more` to get stuck.
     fn has_core_to_spare(&self, more: usize) -> bool {
         let scheduler = &self.watcher.scheduler;
-        is_driven_by_caller(scheduler) || scheduler.uses_tokio_threads() && self.cores_left > more
+        is_driven_by_caller(scheduler) || scheduler.uses_tokio_threads() && self.sure_cores > more
     }
 
     fn appoint(&mut self, worker: usize, duty: Duty) -> bool {
         let may_get_stuck = |it: &mut Backup| {
             let is_offered = !it.has_thread && it.assignment().is_some();
-            usize::from(is_offered && !cores::is_stuck(it.parts().1.stall.condition()))
+            usize::from(is_offered && it.parts().1.stall.condition().stall().is_none())
         };
         let offered: usize = self.backups.iter_mut().map(may_get_stuck).sum();
-        let needs_thread = duty == Duty::Closures || !self.has_core_to_spare(offered + 1);
+        // Samples come late. This bound leaves tokio one thread whatever they say.
+        let is_on_core =
+            |it: &&Backup| !it.has_thread && (it.assignment().is_some() || it.covering().is_some());
+        let has_room = self.backups.iter().filter(is_on_core).count() + 1
+            < SPARES.saturating_add(self.max_in_place);
+        let needs_thread =
+            duty == Duty::Closures || !has_room || !self.has_core_to_spare(offered + 1);
         let is_idle = |it: &&Backup| {
             it.has_thread == needs_thread && it.assignment().is_none() && it.covering().is_none()
         };

@@ -1,16 +1,16 @@
 //! A current-thread runtime that stays on its thread, so that its tasks need not be `Send`.
 
 use std::cell::{Cell, RefCell};
-use std::io;
 use std::marker::PhantomData;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::rc::Rc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use tokio::task::{LocalEnterGuard, LocalSet};
 
 use super::{Builder, EnterGuard, Handle, Id, Runtime, RuntimeMetrics, carrier, context};
-use crate::job::{JoinHandle, Origin, is_bulky};
+use crate::job::{JoinHandle, Origin, ignore_panic, is_bulky};
 use crate::tls::stack::{self, NoSuspending};
 
 crate::thread_local! {
@@ -30,11 +30,24 @@ crate::thread_local! {
 /// assert_eq!(runtime.block_on(task)?, 7);
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct LocalRuntime {
+    runtime: Runtime,
+    /// It outlasts the shutdown, whose destructors may spawn.
+    registration: Registration,
+}
+
+/// An entry of `RUNTIMES`.
+struct Registration {
+    runtime: Handle,
     /// `None` only during the drop.
     tasks: Option<Rc<LocalSet>>,
-    runtime: Runtime,
+    entered: Option<LocalEnterGuard>,
+}
+
+impl fmt::Debug for LocalRuntime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LocalRuntime").field(&self.runtime).finish()
+    }
 }
 
 impl UnwindSafe for LocalRuntime {}
@@ -62,9 +75,18 @@ impl Builder {
             "`build_local` needs a builder from `new_current_thread`"
         );
         let (runtime, tasks) = (self.build()?, Rc::new(LocalSet::new()));
+        // A thread-local that is used first is destroyed last, and the drop needs tokio's.
+        drop(tasks.enter());
         RUNTIMES.with_borrow_mut(|all| all.push((runtime.handle().id(), tasks.clone())));
-        let tasks = Some(tasks);
-        Ok(LocalRuntime { tasks, runtime })
+        let registration = Registration {
+            runtime: runtime.handle().clone(),
+            tasks: Some(tasks),
+            entered: None,
+        };
+        Ok(LocalRuntime {
+            runtime,
+            registration,
+        })
     }
 }
 
@@ -131,13 +153,35 @@ impl LocalRuntime {
     }
 
     fn tasks(&self) -> &LocalSet {
-        self.tasks.as_ref().expect("only the drop takes them")
+        self.registration
+            .tasks
+            .as_ref()
+            .expect("only the drop takes them")
     }
 }
 
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
-        let (handle, tasks) = (self.runtime.handle(), self.tasks.take());
+        let handle = self.runtime.handle();
+        match handle.scheduler().is_current_thread() {
+            // It panics in a thread that has lost tokio's thread-local.
+            true => ignore_panic(|| self.registration.entered = enter(handle)),
+            // A serial runtime's local tasks are in the set, and its shutdown would wait for them.
+            false => self.registration.end(),
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Registration {
+    fn end(&mut self) {
+        self.entered = None;
+        let (handle, tasks) = (&self.runtime, self.tasks.take());
         _ = RUNTIMES.try_with(|all| all.borrow_mut().retain(|(id, _)| *id != handle.id()));
         // Their destructors may spawn. Not `enter`, which panics in a thread that is exiting.
         let drop_tasks = || {

@@ -197,7 +197,10 @@ impl Handle {
                 afterwards
             })
         };
-        (self.scheduler().threads).spawn(&(settings.thread_name)(), stack_size, run)
+        // The caller may be the monitor, which must outlive a panic of the application's.
+        let mut name = String::from("dunlin-worker");
+        ignore_panic(|| name = (settings.thread_name)());
+        (self.scheduler().threads).spawn(&name, stack_size, run)
     }
 }
 

@@ -243,11 +243,7 @@ impl Backup {
             match (runner.run_steps(|| self.step(&duty)), duty()) {
                 (Pause::Close, _) => runner.close(),
                 (_, None) => break,
-                (Pause::Park, Some(duty)) => {
-                    if runner.rest(|| self.park(duty)).is_break() {
-                        break;
-                    }
-                }
+                (Pause::Park, Some(duty)) if runner.rest(|| self.park(duty)).is_break() => break,
                 _ => {}
             }
         }

@@ -40,19 +40,22 @@ impl Scheduler {
     /// False if tasks are pinned to another caller. No other thread may be running tasks.
     #[inline]
     pub(super) fn may_run_pinned_tasks(&self) -> bool {
-        let find = || {
-            self.heaps.scan(|job| match job.seems_pinned_task() {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            })
-        };
         let caller = self.pinned_caller.get();
         caller == 0
             || caller == ThreadToken::current().0
-            || find().is_none() && {
+            || !self.has_pinned_task() && {
                 self.pinned_caller.set(0);
                 true
             }
+    }
+
+    #[cold]
+    fn has_pinned_task(&self) -> bool {
+        let found = self.heaps.scan(|job| match job.seems_pinned_task() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        });
+        found.is_some()
     }
 
     /// For the thread that runs the tasks, as it pins one.
@@ -113,7 +116,10 @@ impl Scheduler {
             if self.stage() == Stage::Drained {
                 break;
             }
-            if self.has_home(0) {
+            // No other thread could drop such a task, whose wake may be on its way.
+            let is_needed =
+                || self.pinned_caller.get() == ThreadToken::current().0 && self.has_pinned_task();
+            if self.has_home(0) && (left() == Some(Duration::ZERO) || !is_needed()) {
                 return self.leave_to_home();
             }
             if left() == Some(Duration::ZERO) {

@@ -10,7 +10,7 @@ use crate::sync::LOOM;
 use crate::sync::atomic::fence;
 
 /// How long a runner keeps one of tokio's threads, before that runs its own tasks and polls for I/O.
-const SLICE: Duration = Duration::from_micros(100);
+pub(super) const SLICE: Duration = Duration::from_micros(100);
 /// How often a thread that goes to sleep gives its cached frames back.
 const TRIM_GAP: Duration = Duration::from_millis(100);
 /// How often a runner may wake a sleeper in vain. See `Runner::hint`.
@@ -72,6 +72,10 @@ impl Parker {
     /// Whether the clock has not been read since the slice began.
     pub(super) fn is_slice_new(&self) -> bool {
         self.slice.get() == SliceEnd::Unset
+    }
+
+    pub(super) fn must_end_slice(&self) -> bool {
+        self.slice.get() == SliceEnd::Now
     }
 
     /// Returns whether there is a slice to end.

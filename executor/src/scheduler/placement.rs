@@ -105,10 +105,12 @@ impl Scheduler {
             Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
             _ => {
                 // Once the worker has closed, nobody would abort the job.
-                let is_open =
-                    |worker: &Worker| !worker.runner.is_cancelling.get() && !self.is_closed();
+                let admit = |worker: &Worker| {
+                    worker.note_spawn_between_slices();
+                    !worker.runner.is_cancelling.get() && !self.is_closed()
+                };
                 let queued = match self.idle_core(role) {
-                    Some(core) => self.queue_on_core(core, job, is_open),
+                    Some(core) => self.queue_on_core(core, job, admit),
                     None => Err(job),
                 };
                 queued.unwrap_or_else(|job| self.submit_from_outside(job));

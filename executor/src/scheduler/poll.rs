@@ -1,6 +1,7 @@
 //! The one path by which any thread polls a queued job.
 
 use super::runner::Runner;
+use crate::bridge::budget;
 use crate::job::{Job, Place, Ran};
 use crate::tls::Barrier;
 
@@ -26,6 +27,10 @@ impl Runner {
             #[inline(always)]
             |running, trace| {
                 vitals.polled.clear();
+                // tokio has put the wake on a list that a later poll on this thread could hold up.
+                if budget::is_spent() && self.is_on_shared_core() {
+                    running.wake(barrier);
+                }
                 if let Some(trace) = trace {
                     self.scheduler.traces.record(running.id(), trace);
                 }

@@ -124,6 +124,11 @@ impl Runner {
         self.scheduler.is_current_thread() && self.shared.vitals.core().is_some()
     }
 
+    /// Whether it runs on one of a multi-threaded tokio's threads.
+    pub(super) fn is_on_shared_core(&self) -> bool {
+        !self.scheduler.is_current_thread() && self.shared.vitals.core().is_some()
+    }
+
     pub(super) fn now(&self) -> Instant {
         self.scheduler.config.clock.now()
     }

@@ -170,20 +170,21 @@ impl Scheduler {
         (self.uses_tokio_threads() && !is_in_slice).then(|| self.tokio.cores.current())?
     }
 
-    /// Queues a job at the worker that `core` has run last, if that is free and `may_queue`.
+    /// Queues a job at the worker that `core` has run last, if that is free and `admit` agrees.
     #[inline]
     pub(super) fn queue_on_core(
         &self,
         core: &Core,
         job: Job,
-        may_queue: impl FnOnce(&Worker) -> bool,
+        admit: impl FnOnce(&Worker) -> bool,
     ) -> Result<(), Job> {
         let (index, mut refused) = (core.worker.get() as usize, None);
-        let queue = |worker: &Box<Worker>, job| match may_queue(worker) {
+        let handover = &self.workers[index].handover;
+        let needs_slice = handover.give(core.index, job, |worker, job| match admit(worker) {
             true => worker.push_between_slices(job),
             false => refused = Some(job),
-        };
-        if self.workers[index].handover.give(core.index, job, queue)? {
+        })?;
+        if needs_slice {
             self.tokio.call_here(core, Call::Resume(index as u16));
         }
         refused.map_or(Ok(()), Err)
@@ -225,9 +226,7 @@ impl Runner {
                 if let ControlFlow::Break(pause) = step() {
                     return pause;
                 }
-                if !slice.renew_budget() && !self.scheduler.is_current_thread() {
-                    return Pause::Yield;
-                }
+                slice.renew_budget();
                 if !slice.may_batch {
                     return Pause::Continue;
                 }

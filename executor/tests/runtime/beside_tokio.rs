@@ -158,6 +158,50 @@ fn neither_kind_of_task_starves_the_other() {
 }
 
 #[test]
+fn tokios_tasks_cannot_spawn_faster_than_the_children_end() {
+    const PARENTS: usize = 20;
+    let current_thread = Builder::new_current_thread().build().unwrap();
+    for runtime in [runtime(1), current_thread] {
+        let (live, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let parent = || {
+            let (live, most) = (live.clone(), most.clone());
+            tokio::spawn(async move {
+                for _ in 0..100 {
+                    for live in vec![live.clone(); 8] {
+                        most.fetch_max(live.fetch_add(1, SeqCst), SeqCst);
+                        dunlin::spawn(async move {
+                            compute(millis(1) / 50);
+                            live.fetch_sub(1, SeqCst);
+                        });
+                    }
+                    tokio::task::yield_now().await;
+                }
+            })
+        };
+        runtime.block_on(async { join_all((0..PARENTS).map(|_| parent())).await });
+        assert!(most.load(SeqCst) < 20 * 8 * PARENTS, "{most:?}");
+    }
+}
+
+#[test]
+fn a_task_that_has_spent_its_budget_does_not_wait_for_the_next_to_stop_blocking() {
+    for earlier in 0..8 {
+        run(&runtime(1), async move {
+            let (report, reported) = mpsc::channel();
+            (0..earlier).for_each(|_| drop(dunlin::spawn(async {})));
+            dunlin::spawn(async move {
+                for _ in 0..200 {
+                    tokio::task::consume_budget().await;
+                }
+                report.send(())
+            });
+            let blocked = dunlin::spawn(async move { reported.recv_timeout(DEADLINE) });
+            blocked.await.unwrap().unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_task_yields_for_a_free_mutex_after_tokios_block_in_place() {
     let (runtime, (loops, is_looping)) = (runtime(1), oneshot::channel());
     let task = runtime.spawn(async {
@@ -260,7 +304,7 @@ fn busy_tokio_tasks_show_in_metrics_and_dumps() {
     }
     let busy = || Vec::from_iter(runtime.metrics().workers().iter().map(|it| it.busy));
     eventually(|| busy().iter().all(|&it| it > millis(100)));
-    assert_eq!(runtime.metrics().num_tokio_tasks(), 50);
+    eventually(|| runtime.metrics().num_tokio_tasks() == 50);
     let dump = runtime.handle().dump().to_string();
     let lines = dump.lines().filter(|it| it.starts_with("worker "));
     assert_eq!(

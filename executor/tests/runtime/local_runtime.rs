@@ -6,6 +6,10 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use dunlin::runtime::{Builder, LocalRuntime};
+use dunlin::task::{block_in_place, spawn_pinned};
+
+use crate::support::{Drops, OnDrop, isolated, panic_message};
+use crate::{gate, runtime, tokio_of};
 
 /// The order of the polls of tasks that spawn, yield, wake themselves and await each other.
 macro_rules! order_of_polls {
@@ -99,4 +103,69 @@ fn local_tasks_count_in_the_metrics_and_drop_with_the_runtime() {
     runtime.block_on(dunlin::task::yield_now());
     drop(runtime);
     assert_eq!(Rc::strong_count(&held), 1);
+}
+
+#[test]
+fn a_destructor_can_spawn_locally_during_the_drop() {
+    let stderr = isolated(|| {
+        let (runtime, drops) = (LocalRuntime::new().unwrap(), Drops::new());
+        let theirs = drops.clone();
+        let guard = OnDrop(move || {
+            let hold = |token| async { (pending::<()>().await, token) };
+            dunlin::task::spawn_local(hold(theirs.token()));
+            tokio::task::spawn_local(hold(theirs.token()));
+        });
+        runtime.spawn_local(async { (pending::<()>().await, guard) });
+        drop(runtime);
+        assert_eq!(drops.count(), 2);
+    });
+    assert_eq!(stderr, "");
+}
+
+#[test]
+fn local_tasks_that_another_thread_wakes_during_the_drop_are_dropped() {
+    for _ in 0..200 {
+        let (runtime, held) = (LocalRuntime::new().unwrap(), Rc::new(()));
+        let wakers = Arc::new(Mutex::new(Vec::new()));
+        for (held, wakers) in vec![(held.clone(), wakers.clone()); 50] {
+            runtime.spawn_local(std::future::poll_fn(move |cx| {
+                let _held = &held;
+                wakers.lock().unwrap().push(cx.waker().clone());
+                std::task::Poll::<()>::Pending
+            }));
+        }
+        // This gives the worker a home, which ends the shutdown.
+        (runtime.block_on(async { dunlin::green::spawn_isolated(|| ()).await })).unwrap();
+        let wakers = std::mem::take(&mut *wakers.lock().unwrap());
+        std::thread::scope(|scope| {
+            scope.spawn(|| wakers.iter().for_each(std::task::Waker::wake_by_ref));
+            drop(runtime);
+        });
+        assert_eq!(Rc::strong_count(&held), 1);
+    }
+}
+
+/// There, tokio's `worker_index` is that of the outer runtime.
+#[test]
+fn a_caller_inside_another_runtimes_block_in_place_waits_for_the_driver() {
+    let (outer, inner) = (runtime(1), Builder::new_current_thread().build().unwrap());
+    let (inner, (gate, latch)) = (Arc::new(inner), gate());
+    let second = |future: futures_util::future::BoxFuture<'static, ()>| {
+        let inner = inner.clone();
+        tokio_of(&outer).spawn(async move { block_in_place(|| inner.block_on(future)) })
+    };
+    let [late] = inner.block_on(async {
+        spawn_pinned(pending::<()>);
+        spawn_pinned(|| async {}).await.unwrap();
+        second(Box::pin(async {})).await.unwrap();
+        let late = second(Box::pin(async {
+            gate.block();
+            pending::<()>().await;
+        }));
+        latch.await_arrival();
+        [late]
+    });
+    drop(latch);
+    let panic = outer.block_on(late).unwrap_err().into_panic();
+    assert!(panic_message(panic).contains("pinned to the thread"));
 }

@@ -133,3 +133,31 @@ fn a_computation_that_began_on_a_backup_goes_to_the_workers_when_they_come_back(
     drop((began, latch));
     assert!(runtime.block_on(computation).unwrap());
 }
+
+#[test]
+fn timers_fire_for_more_tasks_in_block_in_place_than_there_are_blocking_threads() {
+    isolated(|| {
+        let mut builder = dunlin::runtime::Builder::new();
+        let runtime = builder
+            .worker_threads(2)
+            .max_blocking_threads(2)
+            .build()
+            .unwrap();
+        let nap = || Handle::current().block_on(async { sleep(millis(20)).await });
+        let tasks = [(); 20].map(|()| runtime.spawn(async move { block_in_place(nap) }));
+        tasks
+            .into_iter()
+            .for_each(|task| runtime.block_on(task).unwrap());
+    });
+}
+
+#[test]
+fn a_home_starts_though_the_function_for_its_name_panics() {
+    let mut builder = dunlin::runtime::Builder::new();
+    builder.thread_name_fn(|| {
+        assert_ne!(thread::current().name(), Some("dunlin-monitor"));
+        "named".into()
+    });
+    let runtime = builder.worker_threads(1).build().unwrap();
+    run(&runtime, async { spawn_pinned(|| async {}).await }).unwrap();
+}

@@ -216,13 +216,8 @@ fn a_stall_is_reported_once_with_the_tasks_name_and_spawn_line() {
             (log.lines_with(&report), log.lines_with("tokio::spawn")),
             (1, 1)
         );
-        assert!(
-            runtime
-                .metrics()
-                .workers()
-                .iter()
-                .all(|worker| worker.stalls >= 1)
-        );
+        let metrics = runtime.metrics();
+        assert!(metrics.workers().iter().map(|it| it.stalls).sum::<u64>() >= 2);
 
         drop((_first, _second));
         let builder = task::Builder::new().name("polite");

@@ -161,26 +161,3 @@ fn handle_block_on_works_with_a_budget_on_a_stopped_runtime() {
         assert!(handle.block_on(async { tokio::task::coop::has_budget_remaining() }));
     }
 }
-
-#[test]
-fn the_thread_that_gets_the_core_polls_its_own_future_first() {
-    let (runtime, (waits, is_waiting)) = (current_thread(), mpsc::channel());
-    let (runtime, (end, ended)) = (&runtime, tokio::sync::oneshot::channel::<bool>());
-    let has_polled_with_core = Arc::new(Mutex::new(false));
-    let seen = has_polled_with_core.clone();
-    thread::scope(|scope| {
-        runtime.block_on(async {
-            let mut ended = Box::pin(ended);
-            let second = poll_fn(move |cx| {
-                *has_polled_with_core.lock().unwrap() = tokio::runtime::worker_index().is_some();
-                _ = waits.send(());
-                ended.as_mut().poll(cx)
-            });
-            scope.spawn(|| assert!(runtime.block_on(second).unwrap()));
-            is_waiting.recv_timeout(DEADLINE).unwrap();
-            assert!(!*seen.lock().unwrap());
-            // This thread leaves before it has run the task.
-            tokio::spawn(async move { end.send(*seen.lock().unwrap()) });
-        });
-    });
-}

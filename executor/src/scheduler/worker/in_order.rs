@@ -22,8 +22,9 @@ pub(crate) struct InOrder {
 
 #[derive(Default)]
 pub(super) struct Counts {
-    /// The polls in this slice.
+    /// The polls in this slice, and how many it makes at least. See `share`.
     pub(super) polls: Cell<u32>,
+    due_polls: Cell<u32>,
     since_shared: Cell<u32>,
     since_background: Cell<u64>,
     /// The running job has called `yield_now`.
@@ -42,6 +43,12 @@ impl Worker {
     /// For the start of a slice, and for the close.
     pub(in crate::scheduler) fn begin_in_order(&self) {
         self.counts.polls.set(0);
+        let spawned = self.share.take_spawned();
+        (self.counts.due_polls).set(if spawned > 0 {
+            self.runner.worker.queue_depth() as u32
+        } else {
+            0
+        });
         // The last comes first, as on tokio.
         (self.counts.yielded.borrow_mut().drain(..).rev()).for_each(|job| self.push_in_order(job));
     }
@@ -79,7 +86,7 @@ impl Worker {
                 return ControlFlow::Break(Pause::Yield);
             }
         }
-        if counts.polls.get() >= order.event_interval {
+        if counts.polls.get() >= order.event_interval.max(counts.due_polls.get()) {
             let has_job =
                 runner.worker.has_job_for_any_thread() || runner.scheduler.shared.len() > 0;
             return ControlFlow::Break(if has_job { Pause::Yield } else { Pause::Park });
@@ -155,7 +162,7 @@ impl Worker {
             }
         }
         counts.since_background.set(0);
-        counts.polls.set(order.event_interval);
+        counts.polls.set(u32::MAX);
         (background.pop(true)).map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
     }
 }

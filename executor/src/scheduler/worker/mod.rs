@@ -3,6 +3,7 @@
 mod background;
 mod in_order;
 mod run_queue;
+mod share;
 mod steal;
 mod step;
 #[cfg(all(test, not(dunlin_loom)))]
@@ -14,6 +15,7 @@ use self::background::BackgroundTurns;
 use self::in_order::Counts;
 pub(crate) use self::in_order::InOrder;
 use self::run_queue::RunQueue;
+use self::share::Share;
 pub(super) use self::steal::GAP;
 use self::steal::Thief;
 use self::step::Maintenance;
@@ -34,6 +36,7 @@ pub(super) struct Worker {
     counts: Counts,
     queue: RunQueue,
     thief: Thief,
+    share: Share,
     maintenance: Maintenance,
     background: BackgroundTurns,
 }
@@ -49,6 +52,7 @@ impl Worker {
             counts: Counts::default(),
             queue: RunQueue::new(ring),
             thief: Thief::default(),
+            share: Share::default(),
             maintenance: Maintenance::new(runner.now()),
             background: BackgroundTurns::default(),
             runner,

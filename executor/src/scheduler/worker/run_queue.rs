@@ -16,6 +16,8 @@ pub(super) struct RunQueue {
     pub(super) ring: Producer,
     pinned: RefCell<VecDeque<Job>>,
     streak: Cell<u32>,
+    /// The count of polls from which on a slice may begin with the run-next job again.
+    jump_due: Cell<u64>,
 }
 
 impl RunQueue {
@@ -24,6 +26,7 @@ impl RunQueue {
             ring,
             pinned: RefCell::default(),
             streak: Cell::new(0),
+            jump_due: Cell::new(0),
         }
     }
 
@@ -45,6 +48,23 @@ impl Worker {
     #[inline]
     pub(in crate::scheduler) fn push_between_slices(&self, job: Job) {
         self.push_next_or_ring(job);
+    }
+
+    /// For the end of a slice: leaves the run-next slot to the first job that tokio wakes.
+    pub(super) fn vacate_next(&self) {
+        if self.queue.ring.len() > 0 {
+            (self.runner.worker.next.take().into_iter()).for_each(|job| self.push_ring(job));
+        }
+    }
+
+    /// For the start of a slice. As on tokio, an event's job goes before the ring's, but it does not
+    /// get two polls in a row.
+    pub(super) fn let_next_jump(&self) {
+        let polls = self.runner.shared.vitals.polls.get();
+        if polls >= self.queue.jump_due.get() && self.runner.worker.next.is_filled() {
+            self.queue.jump_due.set(polls + 2);
+            self.queue.streak.set(MAX_STREAK - 1);
+        }
     }
 
     /// Returns whether the job is in the run-next slot.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::job::Job;
+use crate::scheduler::park::SLICE;
 use crate::scheduler::queues::in_turn;
 use crate::scheduler::{Tally, WorkerShared};
 use crate::sync::LOOM;
@@ -22,6 +23,8 @@ pub(super) struct Thief {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
     next_stalled: Tally,
+    /// When it last looked for a worker that is held up, at which one, and that one's progress.
+    watched: Cell<Option<(Instant, usize, u64)>>,
 }
 
 /// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
@@ -105,6 +108,25 @@ impl Worker {
             last_look = Some(runner.now());
         }
         self.pop_inbox().or_else(own_background)
+    }
+
+    /// For the end of a slice: takes jobs from a worker that has got nowhere during it, as when its
+    /// thread has lost the CPU. Events may keep this one from ever running dry and searching.
+    pub(super) fn steal_from_held_up(&self, now: Instant) {
+        let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
+        let progress = |worker: usize| workers[worker].runner.vitals.progress();
+        if let Some((then, victim, before)) = self.thief.watched.get() {
+            if now - then < SLICE {
+                return;
+            }
+            // After a long poll here, the jobs might wait no less.
+            if now - then < 3 * SLICE && progress(victim) == before {
+                (self.steal_queued(&workers[victim]).into_iter())
+                    .for_each(|job| self.push_ring(job));
+            }
+        }
+        let victim = (runner.scheduler).another_worker(runner.index, runner.random_worker());
+        (self.thief.watched).set(victim.map(|victim| (now, victim, progress(victim))));
     }
 
     /// One job of a stalled worker, to poll at once.

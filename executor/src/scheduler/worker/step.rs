@@ -57,6 +57,7 @@ impl Worker {
         let pause = match runner.run_slice(slice, || self.step()) {
             Pause::Park | Pause::Yield if self.counts.has_yielded_job() => Pause::Yield,
             Pause::Continue | Pause::Yield if !self.expects_job() => Pause::Park,
+            Pause::Continue if runner.parker.must_end_slice() => Pause::Yield,
             pause => pause,
         };
         if pause == Pause::Park {
@@ -69,6 +70,7 @@ impl Worker {
     #[inline]
     pub(in crate::scheduler) fn run_dry(&self) {
         self.forget_thefts();
+        self.forget_share();
         // The last jobs say nothing of how long the next ones' polls will keep tokio waiting.
         self.maintenance.pacer.shorten();
     }
@@ -132,11 +134,13 @@ impl Worker {
     #[cold]
     fn maintain(&self) -> ControlFlow<Pause, Option<Job>> {
         let (runner, now) = (&self.runner, self.runner.now());
+        self.queue.end_streak();
         if runner.parker.is_slice_new() {
+            self.let_next_jump();
             self.maintenance.pacer.skip_to(now);
+            self.begin_share(now);
         }
         self.maintenance.pacer.adjust(now);
-        self.queue.end_streak();
         let is_called_home = runner.shared.begin_maintenance()
             && !runner.is_home.get()
             && runner.worker.handover.is_home_called();
@@ -146,7 +150,12 @@ impl Worker {
         if is_called_home {
             return ControlFlow::Break(Pause::HandOver);
         }
-        if runner.parker.is_slice_over(now) {
+        if runner.parker.is_slice_over(now)
+            && (runner.parker.must_end_slice() || self.has_had_share())
+        {
+            self.note_yield(now);
+            self.vacate_next();
+            self.steal_from_held_up(now);
             // Come back here afterwards, for the rest.
             self.maintain_before_next_poll();
             return ControlFlow::Break(Pause::Yield);

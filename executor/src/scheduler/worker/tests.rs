@@ -17,6 +17,7 @@ type Log = Arc<Mutex<Vec<(usize, usize)>>>;
 
 struct Rig {
     scheduler: Arc<Scheduler>,
+    #[expect(clippy::vec_box, reason = "they are claimed so")]
     workers: Vec<Box<Worker>>,
     log: Log,
 }
@@ -148,4 +149,26 @@ fn a_worker_that_blocks_beside_an_idle_one_still_wakes_the_monitor() {
     let start = Instant::now();
     rig.scheduler.alarm.nap(FOR_EVER);
     assert!(start.elapsed() < FOR_EVER);
+}
+
+#[test]
+fn a_busy_worker_steals_from_one_that_has_got_nowhere_for_a_slice() {
+    for other_goes_on in [false, true] {
+        let rig = Rig::new(2, false, 0);
+        rig.spawn(0, 0..20);
+        rig.spawn(1, 100..120);
+        for _ in 0..4 {
+            rig.workers[1].runner.begin_slice();
+            while rig.poll(1).is_none() {
+                rig.pass(Duration::from_micros(2));
+                other_goes_on.then(|| rig.poll(0));
+            }
+        }
+        let has_stolen = rig
+            .log
+            .lock()
+            .iter()
+            .any(|&(name, on)| name < 20 && on == 1);
+        assert_eq!(has_stolen, !other_goes_on);
+    }
 }
