@@ -1,4 +1,4 @@
-//! How long a request waits for its answer while one other task keeps a worker.
+//! How long a request waits for its answer while other tasks keep the workers busy.
 
 use crate::harness::process::cpu_time;
 use crate::harness::{Comparison, Figure, Params};
@@ -47,6 +47,20 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .figure(figure().bar("tokio", 0.5))
         .probe("dunlin", |params| beside::<Dunlin>(params, yield_in_bursts()))
         .probe("tokio", |params| beside::<Tokio>(params, yield_in_bursts())),
+        Comparison::new(
+            "latency/crowded",
+            "the same, beside 100 tasks that compute, and yield every 10 µs",
+        )
+        .figure(figure())
+        .probe("dunlin", |params| beside::<Dunlin>(params, crowd::<Dunlin>()))
+        .probe("tokio", |params| beside::<Tokio>(params, crowd::<Tokio>())),
+        Comparison::new(
+            "latency/children",
+            "from spawn to first poll, where 20 of tokio's tasks each spawn 8 that compute for 10 µs, and yield, 100 times over",
+        )
+        .figure(figure())
+        .probe("dunlin", children::<Dunlin>)
+        .probe("tokio", children::<Tokio>),
     ]
 }
 
@@ -70,6 +84,43 @@ async fn yield_in_bursts() {
         sleep(BURST).await;
         yield_for(BURST).await;
     }
+}
+
+async fn crowd<R: Runtime>() {
+    for _ in 0..100 {
+        drop(R::spawn(async {
+            loop {
+                compute(POLL / 10);
+                wake_self().await;
+            }
+        }));
+    }
+}
+
+fn children<R: Runtime>(params: Params) -> [f64; 1] {
+    let child = |spawned: Instant| async move {
+        let waited = spawned.elapsed();
+        compute(POLL / 10);
+        waited
+    };
+    let parent = move || async move {
+        let mut children = Vec::new();
+        for _ in 0..100 {
+            children.extend((0..8).map(|_| R::spawn(child(Instant::now()))));
+            wake_self().await;
+        }
+        children
+    };
+    p99(&R::start(params).run(async move {
+        let mut waits = Vec::new();
+        for parent in [(); 20].map(|()| tokio::spawn(parent())) {
+            for child in parent.await.expect("it does not panic") {
+                waits.push(R::output::<Duration>(child.await));
+            }
+        }
+        waits.sort();
+        waits
+    }))
 }
 
 /// The 99th percentile, and the processor time for each request, which includes that of `other`.
