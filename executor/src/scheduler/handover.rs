@@ -10,6 +10,8 @@ pub(super) struct Handover<T> {
     state: Mutex<State<T>>,
     /// Not zero if `claim` would probably succeed.
     is_free: Tally,
+    /// Not zero if its home was the last to run it.
+    was_at_home: Tally,
 }
 
 struct State<T> {
@@ -68,6 +70,7 @@ impl<T> Default for Handover<T> {
                 resumer: None,
             }),
             is_free: Tally::default(),
+            was_at_home: Tally::default(),
         }
     }
 }
@@ -92,6 +95,10 @@ impl<T> Handover<T> {
         self.is_free.get() != 0
     }
 
+    pub(super) fn seems_free_at_home(&self) -> bool {
+        self.seems_free() && self.was_at_home.get() != 0
+    }
+
     pub(super) fn is_free(&self) -> bool {
         self.state.lock().is_free()
     }
@@ -114,6 +121,12 @@ impl<T> Handover<T> {
     /// Undoes a claim. `resumer` is the core that will resume the worker, if any.
     #[inline]
     pub(super) fn release(&self, worker: T, resumer: Option<usize>) -> Released {
+        self.was_at_home.set(0);
+        self.put_back(worker, resumer)
+    }
+
+    #[inline]
+    fn put_back(&self, worker: T, resumer: Option<usize>) -> Released {
         let (released, _dropped_after_the_lock) = self.edit(|state| {
             if state.home == Home::Retired {
                 return (Released::Retired, Some(worker));
@@ -235,6 +248,7 @@ impl<T> Handover<T> {
                 unchanged => unchanged,
             };
         });
-        self.release(worker, None)
+        self.was_at_home.set(1);
+        self.put_back(worker, None)
     }
 }

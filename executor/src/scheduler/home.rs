@@ -9,11 +9,10 @@ use std::ops::ControlFlow;
 use super::handover::{CallHome, Released, Retired};
 use super::park::trim_frames;
 use super::role::Role;
-use super::runner::{Pause, Runner};
+use super::runner::{Pause, Runner, step_unlimited};
 use super::threads::Afterwards;
 use super::worker::Worker;
 use super::{Phase, Scheduler};
-use crate::bridge::budget;
 use crate::job::ignore_panic;
 use crate::sync::{Arc, LOOM};
 
@@ -90,16 +89,23 @@ impl Worker {
         runner.is_home.set(true);
         runner.end_rest();
         runner.wake_up(Phase::Jobs);
-        self.begin(None, scheduler.uses_tokio_threads());
+        self.begin(None);
+        if scheduler.uses_tokio_threads() && !scheduler.is_current_thread() {
+            // It may have been called for help. If it has jobs, the end of the search passes that on.
+            runner.try_start_search();
+        }
         loop {
-            match runner.run_steps(|| self.step()) {
+            match runner.run_steps(
+                #[inline(always)]
+                || self.step(),
+            ) {
                 Pause::Close => runner.close(),
                 Pause::Park if !scheduler.uses_tokio_threads() => {
                     if runner.rest(|| self.park()).is_break() {
                         break;
                     }
                 }
-                _ if !scheduler.uses_tokio_threads() => self.begin(None, false),
+                _ if !scheduler.uses_tokio_threads() => self.begin(None),
                 _ => break,
             }
         }
@@ -126,7 +132,7 @@ impl Worker {
             runner.sleep(None);
             hooks.inspect(|(_, on_unpark)| call(&**on_unpark));
         });
-        self.begin(None, false);
+        self.begin(None);
     }
 }
 
@@ -138,8 +144,7 @@ impl Runner {
         let mut run = || {
             self.scheduler.tokio.repeat(|| {
                 match self.is_cancelling.get() {
-                    // As on tokio, the destructors that a shutdown runs have no limit.
-                    true => budget::unlimited(&step),
+                    true => step_unlimited(&step),
                     false => step(),
                 }
                 .map_break(|reason| pause = reason)

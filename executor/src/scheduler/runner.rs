@@ -2,13 +2,14 @@
 //! in common.
 
 use std::cell::{Cell, RefCell};
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use super::fork::Forks;
 use super::offers::Offers;
 use super::park::Parker;
 use super::{Scheduler, Tally, Vitals, WorkerShared};
-use crate::bridge::Core;
+use crate::bridge::{Core, budget};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, BusyTime, CachePadded, LOOM, Probe, Signal};
@@ -91,6 +92,13 @@ pub(super) enum Pause {
     /// Another thread is to run the worker.
     HandOver,
     Close,
+}
+
+/// For a shutdown. As on tokio, the destructors that it runs have no limit on their budget.
+#[cold]
+#[inline(never)]
+pub(super) fn step_unlimited(step: &dyn Fn() -> ControlFlow<Pause>) -> ControlFlow<Pause> {
+    budget::unlimited(step)
 }
 
 impl Runner {

@@ -140,12 +140,16 @@ impl Scheduler {
             None => (&*self.has_called, Call::HelpAny),
         };
         let is_alone = caller.is_some() && self.workers.len() == 1;
-        if !is_alone
-            && self.sleepers.has_free()
-            && !has_called.load(Relaxed)
-            && !has_called.swap(true, Relaxed)
-        {
-            self.tokio.call(call);
+        if is_alone || !self.sleepers.has_free() || has_called.load(Relaxed) {
+            return;
+        }
+        // Some thread must be woken. Work that has needed a home will probably need it again.
+        let may_call_home = !self.is_current_thread() && self.tokio.cores.current().is_none();
+        let mut workers = self.workers.iter().filter(|_| may_call_home);
+        match workers.position(|it| it.handover.seems_free_at_home()) {
+            Some(worker) => self.call_home(worker),
+            None if has_called.swap(true, Relaxed) => {}
+            None => self.tokio.call(call),
         }
     }
 }

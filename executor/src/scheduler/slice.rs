@@ -19,10 +19,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::handover::Released;
 use super::park::trim_frames;
 use super::role::Role;
-use super::runner::{Pause, Runner};
+use super::runner::{Pause, Runner, step_unlimited};
 use super::worker::Worker;
 use super::{Phase, Scheduler, Stage};
-use crate::bridge::{self, Call, Core, Next, Slice, budget};
+use crate::bridge::{self, Call, Core, Next, Slice};
 use crate::job::Job;
 use crate::sync::atomic::fence;
 use crate::sync::{Arc, ThreadToken};
@@ -235,9 +235,8 @@ impl Runner {
         let pause = match self.is_cancelling.get() {
             // A destructor may block on one of tokio's tasks, which must not be in the LIFO slot.
             true if !slice.may_batch => Pause::Continue,
-            // As on tokio, the destructors that a shutdown runs have no limit.
             true => loop {
-                if let ControlFlow::Break(pause) = budget::unlimited(&step) {
+                if let ControlFlow::Break(pause) = step_unlimited(&step) {
                     break pause;
                 }
             },

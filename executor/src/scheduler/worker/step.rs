@@ -32,16 +32,12 @@ impl Maintenance {
 }
 
 impl Worker {
-    /// Prepares for steps after a pause, in `slice` or at home. One that `helps` has been called
-    /// for work that is not its own.
+    /// Prepares for steps after a pause, in `slice` or at home.
     #[inline]
-    pub(in crate::scheduler) fn begin(&self, slice: Option<&Slice<'_>>, helps: bool) {
+    pub(in crate::scheduler) fn begin(&self, slice: Option<&Slice<'_>>) {
         let runner = &self.runner;
         if self.in_order.is_some() {
             self.begin_in_order();
-        }
-        if helps && self.in_order.is_none() && !runner.worker.has_job_for_any_thread() {
-            runner.try_start_search();
         }
         match slice {
             None => self.maintenance.pacer.skip_to(runner.begin_allowances()),
@@ -50,11 +46,19 @@ impl Worker {
         }
     }
 
+    /// One that `helps` has been called for work that is not its own.
     #[inline]
     pub(in crate::scheduler) fn run_slice(&self, slice: &Slice<'_>, helps: bool) -> Pause {
         let runner = &self.runner;
-        self.begin(Some(slice), helps);
-        let pause = match runner.run_slice(slice, || self.step()) {
+        self.begin(Some(slice));
+        if helps && self.in_order.is_none() && !runner.worker.has_job_for_any_thread() {
+            runner.try_start_search();
+        }
+        let pause = match runner.run_slice(
+            slice,
+            #[inline(always)]
+            || self.step(),
+        ) {
             Pause::Park | Pause::Yield if self.counts.has_yielded_job() => Pause::Yield,
             Pause::Continue | Pause::Yield if !self.expects_job() => Pause::Park,
             Pause::Continue if runner.parker.must_end_slice() => Pause::Yield,
@@ -98,11 +102,11 @@ impl Worker {
 
     #[inline(always)]
     fn next(&self) -> ControlFlow<Pause, Job> {
-        let mut job = None;
-        if self.maintenance.pacer.step() || self.runner.shared.needs_maintenance() {
-            job = self.maintain()?;
+        let is_due = self.maintenance.pacer.step() || self.runner.shared.needs_maintenance();
+        if is_due && let Some(job) = self.maintain()? {
+            return ControlFlow::Continue(job);
         }
-        (job.or_else(|| self.pop()).or_else(|| self.search()))
+        (self.pop().or_else(|| self.search()))
             .map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
     }
 
