@@ -225,7 +225,9 @@ impl Observations {
             Some(Cause::Announced(Wait::InPlace)) => {
                 !has_pinned_jobs && !self.has_computation || is_overdue(thread)
             }
-            Some(Cause::Blocked) => shutdown.is_awaited && is_overdue(thread),
+            Some(Cause::Blocked | Cause::Announced(Wait::Turn)) => {
+                shutdown.is_awaited && is_overdue(thread)
+            }
             // It may spin until one of tokio's tasks is dropped, or be blocked without the system saying.
             Some(Cause::Computing | Cause::Parallel) => {
                 shutdown.is_awaited && is_overdue(thread) && shutdown.age >= ENDLESS_COMPUTATION

@@ -244,17 +244,16 @@ pub(crate) fn wait_in_place<T>(
     }
 }
 
-const BLOCKED: NoSuspending = NoSuspending("inside a call that blocks its worker");
-
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
 /// and it may be covered for at once. The stack cannot suspend meanwhile.
 pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
     while_blocked_for(Wait::InPlace, block)
 }
 
-/// As `while_blocked`, and announces `wait`. On a thread that unwinds or cancels, any is a clean-up.
+/// As `while_blocked`, and announces `wait`. On a thread that unwinds or cancels, one in place is a clean-up.
 pub(crate) fn while_blocked_for<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
-    stack::forbidding(&BLOCKED, || announce_block(wait, block))
+    let reason = &NoSuspending("inside a call that blocks its worker");
+    stack::forbidding(reason, || announce_block(wait, block))
 }
 
 fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
@@ -272,7 +271,7 @@ fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
         };
         let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
         let _announced = Announced(runner, vitals.wait());
-        let wait = match panicking() || runner.is_cancelling.get() {
+        let wait = match wait == Wait::InPlace && (panicking() || runner.is_cancelling.get()) {
             true => Wait::CleanUp,
             false => wait,
         };
@@ -285,15 +284,4 @@ fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
         scheduler.relieve(runner.index, &runner.shared);
         Role::Blocked(runner).during(|| runner.give_up_core(block))
     })
-}
-
-/// Runs `block` without telling the monitor, but not on one of tokio's cores.
-#[allow(dead_code, reason = "only some features use it")]
-pub(crate) fn give_up_core(block: impl FnOnce()) {
-    stack::forbidding(&BLOCKED, || {
-        Role::with(|role| match role.runner() {
-            Some(runner) => runner.give_up_core(block),
-            None => block(),
-        });
-    });
 }

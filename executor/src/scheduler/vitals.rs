@@ -22,6 +22,9 @@ pub(crate) enum Wait {
     InPlace,
     /// For a job that is unwinding or being dropped, which could not survive a failed wait.
     CleanUp,
+    /// For a turn on another thread, which a shutdown treats as a poll that blocks.
+    #[allow(dead_code, reason = "only some features have such turns")]
+    Turn,
 }
 
 #[derive(Default)]
@@ -113,7 +116,12 @@ impl Vitals {
     }
 
     pub(crate) fn wait(&self) -> Option<Wait> {
-        [None, Some(Wait::InPlace), Some(Wait::CleanUp)][self.wait.get() as usize]
+        [
+            None,
+            Some(Wait::InPlace),
+            Some(Wait::CleanUp),
+            Some(Wait::Turn),
+        ][self.wait.get() as usize]
     }
 
     pub(super) fn set_wait(&self, wait: Option<Wait>) {

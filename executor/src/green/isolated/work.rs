@@ -142,13 +142,13 @@ where
         let Some(watches) = runtime.as_deref().and_then(Pool::of).map(|it| &it.watches) else {
             return;
         };
-        let wait = || self.donor.wait_until_parked();
-        match self.progress.get() {
-            Progress::Unwinding => {
-                (watches.unwinding).keep(waker, || current::while_blocked_for(Wait::CleanUp, wait))
-            }
-            _ => (watches.running).keep(waker, || current::give_up_core(wait)),
-        }
+        let (watch, wait) = match self.progress.get() {
+            Progress::Unwinding => (&watches.unwinding, Wait::CleanUp),
+            _ => (&watches.running, Wait::Turn),
+        };
+        watch.keep(waker, || {
+            current::while_blocked_for(wait, || self.donor.wait_until_parked())
+        });
     }
 
     /// # Safety
