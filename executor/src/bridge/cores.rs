@@ -4,11 +4,12 @@
 //! it to another. Only a thread that has a core can poll for I/O and timers.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Wake, Waker};
 
 use tokio::runtime::RuntimeMetrics;
 
-use super::slices::IdleTasks;
+use super::slices::{IdleTasks, defer};
 use super::spares::Spares;
 use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Probe, Tally, ThreadToken};
 
@@ -150,4 +151,22 @@ pub(crate) fn is_on_core() -> bool {
 #[inline(never)]
 pub(crate) fn is_in_task() -> bool {
     tokio::task::try_id().is_some()
+}
+
+/// Whether this thread has a core at this moment. Unlike `is_on_core`, it is slow and exact.
+///
+/// Test: `block_in_place_wakes_deferred_tasks_and_without_a_core_none_is_deferred`.
+pub(crate) fn has_core() -> bool {
+    #[derive(Default)]
+    struct Flag(AtomicBool);
+
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    let woken = Arc::<Flag>::default();
+    defer(&Waker::from(woken.clone()));
+    !woken.0.load(Relaxed)
 }

@@ -26,7 +26,7 @@ mod spares;
 
 #[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use carried::CarriedBudget;
-pub(crate) use cores::{Core, Cores, is_in_task, is_on_core};
+pub(crate) use cores::{Core, Cores, has_core, is_in_task, is_on_core};
 pub(crate) use entered::Entered;
 #[cfg(dunlin_loom)]
 pub(crate) use runtime::ModelledCalls;

@@ -9,11 +9,9 @@
 //!
 //! Test: `a_core_that_blocks_in_a_task_leaves_the_others_working`.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Core, Tokio, defer};
+use super::{Core, Tokio, has_core};
 use crate::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 pub(crate) const SPARES: usize = 4;
@@ -180,17 +178,6 @@ fn has_child_process() -> bool {
 ///
 /// Test: `block_in_place_wakes_deferred_tasks_and_without_a_core_none_is_deferred`.
 fn wake_deferred_tasks() -> bool {
-    #[derive(Default)]
-    struct Flag(AtomicBool);
-
-    impl Wake for Flag {
-        fn wake(self: Arc<Self>) {
-            self.0.store(true, Relaxed);
-        }
-    }
-
     tokio::task::block_in_place(|| ());
-    let woken = Arc::<Flag>::default();
-    defer(&Waker::from(woken.clone()));
-    !woken.0.load(Relaxed)
+    has_core()
 }

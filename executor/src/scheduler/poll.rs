@@ -2,7 +2,7 @@
 
 use super::runner::Runner;
 use crate::bridge::budget;
-use crate::job::{Job, Place, Ran};
+use crate::job::{Job, Place, Ran, Running};
 use crate::tls::Barrier;
 
 impl Runner {
@@ -27,9 +27,8 @@ impl Runner {
             #[inline(always)]
             |running, trace| {
                 vitals.polled.clear();
-                // tokio has put the wake on a list that a later poll on this thread could hold up.
-                if budget::is_spent() && self.is_on_shared_core() {
-                    running.wake(barrier);
+                if budget::is_spent() {
+                    self.after_spent_budget(running, barrier);
                 }
                 if let Some(trace) = trace {
                     self.scheduler.traces.record(running.id(), trace);
@@ -42,6 +41,19 @@ impl Runner {
             Ran::Ended { was_pinned: false } | Ran::Idle => {}
         }
         None
+    }
+
+    /// tokio has put the wake on a list that a later poll on this thread could hold up. So the job
+    /// is queued at once, and if it is the only one, it waits for a look for I/O as it would there.
+    #[cold]
+    #[inline(never)]
+    fn after_spent_budget(&self, running: Running<'_>, barrier: Barrier) {
+        if self.is_on_shared_core() {
+            running.wake(barrier);
+            if self.worker.queue_depth() == 0 && self.parker.end_slice() {
+                self.shared.remind();
+            }
+        }
     }
 
     /// Notes that the job is on this worker now.

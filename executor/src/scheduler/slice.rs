@@ -254,7 +254,12 @@ impl Runner {
             return block();
         }
         if self.shared.probe.token() == ThreadToken::current() {
-            return bridge::block_in_place(block);
+            let result = bridge::block_in_place(block);
+            if !bridge::has_core() {
+                // Or the monitor would take the rest of the slice for tokio's `block_in_place`.
+                self.shared.vitals.set_core(None);
+            }
+            return result;
         }
         let Some(as_lender) = self.scheduler.block_in_place_as_lender.get() else {
             return block();

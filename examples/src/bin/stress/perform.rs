@@ -160,7 +160,9 @@ async fn interlude(plan: &Plan, token: &Token) {
     match plan.step {
         Step::Sleep => tokio::time::sleep(Duration::from_millis(1)).await,
         Step::Stall { length, in_place } if in_place => {
-            task::block_in_place(|| thread::sleep(length))
+            task::block_in_place(|| thread::sleep(length));
+            // As on tokio, a shutdown may have stopped the drivers meanwhile.
+            yield_now().await;
         }
         Step::Stall { length, .. } => thread::sleep(length),
         Step::Migrate(worker) => {
@@ -201,7 +203,11 @@ async fn interlude(plan: &Plan, token: &Token) {
                 assert!(payload.is::<Intended>());
             }
         }
-        Step::Join(caller, mishap) => join(caller, mishap, plan.salt, token.another()).await,
+        Step::Join(caller, mishap) => {
+            join(caller, mishap, plan.salt, token.another()).await;
+            // In one of tokio's tasks, a join blocks in place.
+            yield_now().await;
+        }
         _ => yield_now().await,
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn round(seed: u64, ledger: &Arc<Ledger>, fault: &str) -> Result<(), 
         .worker_threads(workers)
         .on_thread_start(move || _ = started.fetch_add(1, SeqCst))
         .build()?;
-    let prompt_backups = (2 * workers).max(5);
+    let prompt_backups = workers.max(4);
 
     if fault == "threads" {
         (0..64)
@@ -48,12 +48,13 @@ pub(crate) fn round(seed: u64, ledger: &Arc<Ledger>, fault: &str) -> Result<(), 
             &runtime,
             &mut random,
             ledger,
-            prompt_backups,
+            prompt_backups + 1,
             fault == "disorder",
         )?;
     }
     // On a very slow machine a poll may last a second, and then earns more backups.
-    let limit = workers + prompt_backups * (1 + start.elapsed().as_secs() as usize);
+    // Each of the four spare cores has a thread, and may have moved to another.
+    let limit = workers + 2 * 4 + prompt_backups * (1 + start.elapsed().as_secs() as usize);
     if threads.load(SeqCst) > limit {
         ledger.fault(&format!("{threads:?} threads for {workers} workers"));
     }
