@@ -179,6 +179,7 @@ impl Tokio {
         }
         match core.and_then(|core| core.idle_tasks.0.lock().pop()) {
             Some(task) => {
+                // loom cannot see this Release: a stray poll may read the call before the wake.
                 task.message.store(message.pack(), Release);
                 task.waker.get().expect("it has been polled").wake_by_ref();
             }
@@ -205,6 +206,7 @@ impl Tokio {
         deferred_on: &mut Option<usize>,
         cx: &Context<'_>,
     ) -> Poll<()> {
+        // loom cannot see this Acquire: see `send`.
         let Some(Message { call, lifo_polls }) = Message::unpack(task.message.load(Acquire)) else {
             return Poll::Pending;
         };
