@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use super::runner::Runner;
 use super::{Scheduler, WorkerShared};
-use crate::job::{Job, JobRef};
+use crate::job::{Job, JobRef, Kind};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Arc, Condvar, Mutex};
@@ -256,8 +256,10 @@ impl Scheduler {
         lifecycle.state.lock().working -= 1;
     }
 
+    /// Blocking jobs are left to tokio, which runs each that it has started a thread for.
     fn abort_all(&self) {
-        self.heaps.live_jobs().iter().for_each(JobRef::abort);
+        let jobs = self.heaps.live_jobs();
+        (jobs.iter().filter(|job| !job.route().is(Kind::Blocking))).for_each(JobRef::abort);
     }
 }
 

@@ -184,3 +184,14 @@ fn a_runtime_can_be_shut_down_while_its_guard_is_in_scope() {
         assert!(dunlin::spawn(async {}).is_finished() && tokio::spawn(async {}).is_finished());
     }
 }
+
+#[test]
+fn a_blocking_job_that_has_got_a_new_thread_runs_however_soon_the_shutdown_comes() {
+    let current_thread = || dunlin::runtime::Builder::new_current_thread().build();
+    for _ in 0..50 {
+        let runtime = current_thread().unwrap();
+        let (job, handle) = (runtime.spawn_blocking(|| 7), runtime.handle().clone());
+        drop(runtime);
+        assert_eq!(handle.block_on(job).unwrap(), 7);
+    }
+}
