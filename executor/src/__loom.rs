@@ -16,7 +16,7 @@ use crate::job::{
 };
 use crate::runtime::{Builder, Handle, Runtime};
 pub use crate::scheduler::parts::*;
-use crate::scheduler::{Duty, RunnerShared, Stage};
+use crate::scheduler::{Duty, RunnerShared, Stage, StalledPolls};
 pub use crate::sync::atomic::explore_stale_loads;
 use crate::sync::{Arc, Condvar, Mutex};
 use crate::tls::barrier;
@@ -219,6 +219,20 @@ impl Monitor {
             scheduler.alarm.doze(|| true);
             scheduler.start_homes().unwrap();
         }
+    }
+
+    /// One look at a shutdown, which under loom has no patience.
+    pub fn oversee(&self) {
+        let scheduler = self.0.scheduler();
+        if scheduler.is_closed() {
+            scheduler.oversee(StalledPolls::default());
+        }
+    }
+
+    /// Polls the ready isolated green threads on this thread.
+    pub fn rescue_green_threads(&self) {
+        let _current = self.0.enter();
+        self.0.scheduler().rescue_green_threads(&Arc::default());
     }
 
     /// Starts a thread that runs jobs in the place of `worker`.

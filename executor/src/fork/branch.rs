@@ -4,10 +4,9 @@ use std::borrow::Cow;
 use std::panic::{Location, resume_unwind};
 use std::task::{Context, Poll, Waker, ready};
 
-use crate::bridge;
 use crate::job::{Interest, Job, JoinHandle, Origin, Task};
 use crate::runtime::{self, Handle};
-use crate::scheduler::{Forker, Scheduler, current};
+use crate::scheduler::{Forker, Scheduler};
 use crate::sync::Arc;
 
 /// How many time slices a branch waits behind a sibling that only computes. That sibling may be
@@ -58,7 +57,7 @@ impl<T> Spawned<T> {
     pub(super) fn poll(&mut self, interest: Interest, cx: &Context<'_>) -> Poll<T> {
         if self.was_cancelled {
             assert!(
-                is_about_to_be_dropped(cx),
+                runtime::is_about_to_be_dropped(cx),
                 "a forked branch was cancelled, because its runtime has shut down"
             );
             return Poll::Pending;
@@ -81,21 +80,6 @@ impl<T> Spawned<T> {
             }
         }
     }
-}
-
-/// Whether the caller may be one of tokio's tasks, which go when the shutdown gets to tokio. If it
-/// is none, it is woken then, and told so.
-#[cold]
-fn is_about_to_be_dropped(cx: &Context<'_>) -> bool {
-    // One core may still be polling while another has begun to drop the tasks.
-    let is_tokios_task = || current::worker_index().is_none() && bridge::has_core();
-    !std::thread::panicking()
-        && runtime::try_current().is_some_and(|runtime| {
-            let scheduler = runtime.scheduler();
-            scheduler.is_closed()
-                && scheduler.owns_thread()
-                && (scheduler.tokio.wake_at_stop(cx.waker()) || is_tokios_task())
-        })
 }
 
 impl<T> Drop for Spawned<T> {

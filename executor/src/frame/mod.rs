@@ -21,6 +21,7 @@ mod body;
 mod chain;
 mod elide;
 mod exit;
+mod guarded;
 mod handle;
 mod header;
 mod layout;
@@ -33,6 +34,8 @@ mod side_stack;
 pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
+#[allow(unused_imports, reason = "only some features have stacks of their own")]
+pub(crate) use guarded::{GUARD_SIZE, guarded_stack};
 pub use handle::{Frame, LocalFrame};
 #[cfg(feature = "runtime")]
 pub(crate) use header::stack_position;

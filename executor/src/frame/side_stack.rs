@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use corosensei::stack::DefaultStack;
 
-use super::POOLED;
 use super::allocator::exhausted;
+use super::{POOLED, guarded_stack};
 
 /// Stable Rust builds a state machine on the stack, so a larger one is built on a side stack.
 pub(super) const BUILD_ASIDE: usize = 8 * 1024;
@@ -38,7 +38,7 @@ pub(super) fn run<R>(frame_size: usize, work: impl FnOnce() -> R) -> R {
         .flatten()
         .filter(|spare| spare.size >= size)
         .unwrap_or_else(|| Spare {
-            stack: DefaultStack::new(size).unwrap_or_else(|_| exhausted(size, 1)),
+            stack: guarded_stack(size).unwrap_or_else(|_| exhausted(size, 1)),
             size,
         });
     let result = corosensei::on_stack(&mut spare.stack, work);

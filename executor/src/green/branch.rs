@@ -4,32 +4,23 @@
 //! suspended. No other work shares the thread meanwhile, so the closure needs no contract. Its owner
 //! suspends too, as it would have without the theft, and so can pass a cancellation on.
 
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::thread::panicking;
 
+use super::abandon::{Patience, is_shutdown};
 use super::fiber::Fiber;
+use super::park::Sleeper;
 use super::turn::{self, Tether};
 use super::{Builder, suspend};
 use crate::runtime;
-use crate::scheduler::{Suspender, Theft};
+use crate::scheduler::{Suspender, Theft, current};
 use crate::sync::Arc;
-use crate::sync::Signal;
 use crate::tls::barrier;
 
 /// The closure itself runs on the stack of its strand.
 const STACK_SIZE: usize = 64 << 10;
 
 struct Green;
-
-/// A thief whose closure has suspended.
-#[derive(Default)]
-struct Sleeper(Signal);
-
-impl Wake for Sleeper {
-    fn wake(self: Arc<Self>) {
-        self.0.notify();
-    }
-}
 
 /// `Some` in a green thread that may wait.
 pub(crate) fn suspender() -> Option<&'static dyn Suspender> {
@@ -59,18 +50,22 @@ impl Suspender for Green {
         // this returns or unwinds.
         let branch =
             unsafe { std::mem::transmute::<&mut dyn FnMut(), &'static mut dyn FnMut()>(branch) };
-        let label = Builder::new().stack_size(STACK_SIZE).into_label();
+        let label = Builder::new().into_label(STACK_SIZE);
         // Without a stack there is no theft, and the owner runs the closure.
         let Ok(mut fiber) = Fiber::new(branch, label, Tether::ForLife) else {
             return;
         };
         let sleeper = Arc::<Sleeper>::default();
         let (waker, mut is_cancelled) = (Waker::from(sleeper.clone()), false);
+        let patience = Patience::default();
         while fiber.resume(barrier, &waker, is_cancelled).is_pending() {
             theft.note_suspension(&waker);
-            // Unannounced, for a thief has cover already. A shutdown would stop tokio to end an
-            // announced wait, though a cancellation ends this one and its destructors need tokio.
-            sleeper.0.wait(None);
+            // Unannounced, for a thief has cover already.
+            sleeper.sleep();
+            if is_shutdown(|it| it.is_closed()) && patience.is_over(fiber.control()) {
+                // The fiber points into this stack, and into its owner's.
+                current::abandon_thread();
+            }
             is_cancelled |= theft.is_cancelled();
         }
     }

@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
-use super::stack::DEFAULT_SIZE;
+use super::stack;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
 use crate::job::{JoinHandle, Origin, Priority};
@@ -161,18 +161,18 @@ pub(super) fn or_panic<H>(spawned: io::Result<H>) -> H {
 #[must_use = "a builder does nothing until it spawns"]
 pub struct Builder {
     name: Option<Box<str>>,
-    stack_size: usize,
+    stack_size: Option<usize>,
     pub(super) isolation: Option<Isolation>,
     priority: Option<Priority>,
 }
 
 impl Builder {
-    /// A builder for an unnamed green thread with a stack of 256 KiB.
+    /// A builder for an unnamed green thread.
     #[inline]
     pub fn new() -> Self {
         Self {
             name: None,
-            stack_size: DEFAULT_SIZE,
+            stack_size: None,
             isolation: None,
             priority: None,
         }
@@ -186,8 +186,11 @@ impl Builder {
 
     /// Sets the stack's size, from 16 KiB to 1 GiB. It is rounded up to a power of two, and only
     /// the pages that are touched take memory.
+    ///
+    /// By default an isolated green thread gets what a thread of std's does: 2 MiB, or
+    /// `RUST_MIN_STACK`. The `unsafe` kinds get 256 KiB.
     pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.stack_size = bytes;
+        self.stack_size = Some(bytes);
         self
     }
 
@@ -219,7 +222,7 @@ impl Builder {
     {
         // The caller may be a green thread that has moved.
         crate::tls::barrier();
-        let (choice, label) = (self.isolation, self.into_label());
+        let (choice, label) = (self.isolation, self.into_label(stack::isolated_size()));
         isolated::start(&runtime::current(), f, label, choice)
     }
 
@@ -269,17 +272,18 @@ impl Builder {
         T: Send + 'static,
     {
         crate::tls::barrier();
-        let label = self.into_label();
+        let label = self.into_label(stack::SMALL_SIZE);
         start::<F, T, MIGRATES>(&runtime::current(), f, label)
     }
 
     #[inline]
     #[track_caller]
-    pub(super) fn into_label(self) -> Label {
+    pub(super) fn into_label(self, default_size: usize) -> Label {
         Label {
             name: self.name,
             spawned_at: Location::caller(),
-            stack_size: self.stack_size,
+            stack_size: self.stack_size.unwrap_or(default_size),
+            guardian: None,
             priority: self.priority,
         }
     }
@@ -309,6 +313,6 @@ where
     } else {
         Tether::ForLife
     };
-    let work = GreenThread::<F, T, MIGRATES>(Fiber::new(f, label, tether)?.with_contract());
+    let work = GreenThread::<F, T, MIGRATES>::new(Fiber::new(f, label, tether)?.with_contract());
     Ok(runtime.scheduler().spawn_with(work, origin, priority))
 }

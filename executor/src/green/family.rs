@@ -18,8 +18,6 @@ struct State {
     incomplete: isize,
     /// Every child that is running, and some that have finished.
     children: Vec<AbortHandle>,
-    /// The children that have OS threads of their own, and so no job to abort.
-    on_threads: Vec<Waker>,
     cancelled: bool,
     parent: Option<Waker>,
     /// The first panic that no `join` received.
@@ -50,12 +48,6 @@ impl Family {
         state.children.push(child);
     }
 
-    /// As `register`, for a child that asks [`is_cancelled`](Self::is_cancelled) after this call
-    /// and at each wake.
-    pub(super) fn wake_on_cancel(&self, child: &Waker) {
-        self.0.lock().on_threads.push(child.clone());
-    }
-
     pub(super) fn is_cancelled(&self) -> bool {
         self.0.lock().cancelled
     }
@@ -64,10 +56,8 @@ impl Family {
         let mut state = self.0.lock();
         state.cancelled = true;
         let children = mem::take(&mut state.children);
-        let on_threads = mem::take(&mut state.on_threads);
         drop(state);
         children.iter().for_each(AbortHandle::abort);
-        on_threads.into_iter().for_each(Waker::wake);
     }
 
     /// Ready once no child runs. Only a child or the scope's body can admit another, so that lasts.

@@ -1,5 +1,6 @@
 //! A closure on a stack of its own, run one turn at a time. It knows nothing of who runs it.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::task::{Poll, Waker};
 use std::thread::Result;
@@ -7,12 +8,14 @@ use std::{io, mem, ptr};
 
 use corosensei::CoroutineResult;
 
+use super::cancel::Cancellation;
 use super::stack::{Stack, pool};
 use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yielder};
-use super::{Isolation, cancel, overflow};
+use super::{Builder, Isolation, cancel, overflow, park};
+use crate::job::Running;
 use crate::runtime;
-use crate::tls::Barrier;
-use crate::tls::stack::StackState;
+use crate::tls::stack::{StackState, pinned};
+use crate::tls::{Barrier, barrier};
 
 type Coroutine<T> = corosensei::Coroutine<Order, (), Result<T>, Stack>;
 
@@ -65,9 +68,13 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
 
     #[inline]
     fn on(stack: Stack, body: F, label: Label, tether: Tether) -> Self {
+        let mut cancellation = Cancellation::default();
+        cancellation.has_guardian = label.guardian.is_some();
         Self {
             stage: Stage::Unstarted(body, stack),
             control: Control {
+                cancellation,
+                may_be_abandoned: true,
                 label,
                 guard: 0..0,
                 tether: Cell::new(tether),
@@ -93,7 +100,41 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         self.control.tether.get()
     }
 
-    /// Runs one turn.
+    pub(super) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    /// For a fiber that has not started, and whose job is cancelled: whether that needs no turn.
+    ///
+    /// The closure's destructors may wait, so they get a turn on the fiber. If no runner is left to
+    /// give it one, they get this thread.
+    pub(super) fn try_discard(&mut self) -> bool {
+        if !mem::needs_drop::<F>() {
+            return true;
+        }
+        let is_refused = Running::with(|job| job.is_some_and(|it| it.route().is_refused()));
+        if is_refused {
+            self.discard_here();
+        }
+        is_refused
+    }
+
+    /// No other work shares the thread meanwhile, so the closure needs no contract.
+    #[cold]
+    #[inline(never)]
+    fn discard_here(&mut self) {
+        let Stage::Unstarted(body, stack) = mem::replace(&mut self.stage, Stage::Finished) else {
+            unreachable!("it has not started");
+        };
+        let (barrier, label) = (barrier(), Builder::new().into_label(stack.size()));
+        let body: Box<dyn FnOnce()> = Box::new(move || drop(body));
+        let mut fiber = Fiber::on(stack, body, label, Tether::ForLife);
+        fiber.control.may_be_abandoned = false;
+        let outcome = park::block_on(barrier, |cx| fiber.resume(barrier, cx.waker(), false));
+        outcome.unwrap_or_else(|panic| cancel::resume(panic));
+    }
+
+    /// Runs one turn. If the first is `cancelled`, it drops the closure instead of calling it.
     #[inline]
     pub(super) fn resume(
         &mut self,
@@ -104,7 +145,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         if self.has_started() {
             self.take_turn::<false>(barrier, waker, cancelled)
         } else {
-            self.start::<false>(barrier, waker)
+            self.start::<false>(barrier, waker, cancelled)
         }
     }
 
@@ -119,12 +160,17 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         if self.has_started() {
             self.take_turn::<true>(barrier, waker, cancelled)
         } else {
-            self.start::<true>(barrier, waker)
+            self.start::<true>(barrier, waker, cancelled)
         }
     }
 
     #[inline(never)]
-    fn start<const ISOLATED: bool>(&mut self, barrier: Barrier, waker: &Waker) -> Poll<Result<T>> {
+    fn start<const ISOLATED: bool>(
+        &mut self,
+        barrier: Barrier,
+        waker: &Waker,
+        cancelled: bool,
+    ) -> Poll<Result<T>> {
         let Stage::Unstarted(body, mut stack) = mem::replace(&mut self.stage, Stage::Finished)
         else {
             unreachable!("a green thread starts once");
@@ -137,13 +183,17 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         // corosensei carries only small closures across, so the new stack fetches this one.
         let mut body = mem::ManuallyDrop::new(body);
         let source = &raw mut body;
-        let root = move |yielder: &Yielder, _| {
+        let root = move |yielder: &Yielder, order| {
             turn::with_running(|control| control.yielder.set(yielder));
-            // SAFETY: this runs once, at the very start of the turn below, while `body` is alive.
-            cancel::catch(|| unsafe { mem::ManuallyDrop::take(&mut *source) }())
+            // SAFETY: this is called once, at the very start of the turn below, while `body` is alive.
+            let take_body = || unsafe { mem::ManuallyDrop::take(&mut *source) };
+            if order == Order::Cancel && cancel::is_due() {
+                return Err(discard(take_body));
+            }
+            cancel::catch(|| take_body()())
         };
         self.stage = Stage::Started(Coroutine::with_stack(stack, root));
-        self.take_turn::<ISOLATED>(barrier, waker, false)
+        self.take_turn::<ISOLATED>(barrier, waker, cancelled)
     }
 
     #[inline(always)]
@@ -205,6 +255,14 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             }
         }
     }
+}
+
+/// Drops a closure that will never run. Returns the payload of the cancellation, or of a panic.
+#[cold]
+#[inline(never)]
+fn discard<F>(take_body: impl FnOnce() -> F) -> Box<dyn Any + Send> {
+    let dropped = cancel::catch(|| cancel::uninterruptible(|| pinned(|| drop(take_body()))));
+    dropped.err().unwrap_or_else(cancel::payload)
 }
 
 impl<F, T> Fiber<F, T> {

@@ -22,9 +22,10 @@
 //! cost a few KiB, and are `unsafe` because they share their worker's thread-locals.
 //!
 //! Aborting a green thread, or dropping its runtime, unwinds its stack from the point where it is
-//! suspended. The panic hook is not called, and a wait after a `catch_unwind` unwinds again. Under
+//! suspended. The panic hook is not called, and [`uninterruptible`] holds the unwind back. Under
 //! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
 
+mod abandon;
 mod backtrace;
 mod blocking;
 mod branch;
@@ -39,11 +40,13 @@ mod scope;
 mod stack;
 mod suspend;
 mod thread;
+mod timer;
 mod turn;
 
 pub use blocking::Blocking;
 pub(crate) use branch::suspender;
 pub use builder::{Builder, spawn, spawn_isolated, spawn_migrating};
+pub use cancel::uninterruptible;
 pub use isolated::{Isolation, isolation, on_own_thread};
 pub use scope::{Scope, ScopedJoinHandle, scope};
-pub use suspend::{pinned, sleep, wait, yield_now};
+pub use suspend::{is_current, pinned, sleep, wait, yield_now};

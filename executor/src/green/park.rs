@@ -1,19 +1,39 @@
-//! Blocks an OS thread on a future, for a stack that may not switch away.
+//! Blocks an OS thread on a future or a fiber, for a stack that may not switch away.
 
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
+use super::abandon::is_shutdown;
 use crate::bridge::budget;
 use crate::scheduler::current;
-use crate::sync::Arc;
-use crate::sync::Signal;
+use crate::sync::{Arc, Condvar, Mutex};
 use crate::tls::Barrier;
 
+/// How often a blocked thread looks whether tokio has stopped. A shutdown can wake only jobs.
+const TICK: Duration = Duration::from_millis(10);
+
 #[derive(Default)]
-struct Sleeper(Signal);
+pub(super) struct Sleeper {
+    is_woken: Mutex<bool>,
+    woken: Condvar,
+}
 
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
-        self.0.notify();
+        *self.is_woken.lock() = true;
+        self.woken.notify_one();
+    }
+}
+
+impl Sleeper {
+    /// Returns at the next wake, or within a tick once tokio has stopped.
+    pub(super) fn sleep(&self) {
+        let mut is_woken = self.is_woken.lock();
+        while !*is_woken {
+            is_woken = self.woken.wait(is_woken, Some(TICK));
+            *is_woken |= is_shutdown(|it| it.tokio.is_stopping());
+        }
+        *is_woken = false;
     }
 }
 
@@ -24,7 +44,5 @@ pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> 
     let waker = Waker::from(Arc::clone(&sleeper));
     // Only the worker can refill tokio's budget, and the worker is what is being blocked.
     let poll = |cx: &mut Context<'_>| budget::unlimited(|| poll(cx));
-    current::wait_in_place(&mut Context::from_waker(&waker), poll, || {
-        sleeper.0.wait(None)
-    })
+    current::wait_in_place(&mut Context::from_waker(&waker), poll, || sleeper.sleep())
 }

@@ -3,20 +3,17 @@
 //! They are sound because [`scope`] does not return or unwind while a child can still reach what it
 //! borrowed, and because a stack that is never resumed is leaked rather than freed.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
-use std::task::Poll;
-use std::thread::{self, Result, panicking};
+use std::thread::{Result, panicking};
 use std::{fmt, future, io, mem};
 
 use super::builder::{self, Builder};
 use super::family::{Family, Membership};
-use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
-use super::turn::{self, Label, Tether};
-use super::{cancel, park, suspend};
+use super::turn;
+use super::{cancel, stack, suspend};
 use crate::job::JoinHandle;
-use crate::runtime::{self, Handle};
+use crate::runtime::Handle;
 use crate::sync::{Arc, Mutex};
 use crate::tls::stack::pinned;
 
@@ -52,8 +49,12 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
+    if suspend::check_can_wait("green::scope") {
+        suspend::yield_now();
+    }
     let scope = Scope {
-        parent_blocks: suspend::check_can_wait("green::scope"),
+        parent_unwinds: pinned(panicking),
+        parent_ignores_cancellation: suspend::ignores_cancellation(),
         has_contract: has_contract(),
         isolation: isolated::running_isolation(),
         runtime: pinned(Handle::current),
@@ -92,20 +93,24 @@ fn give_up() -> ! {
 ///
 /// An unwind from here would free what the children borrow; the ABI turns one into an abort.
 extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
+    let mut is_cancelled = false;
     suspend::wait_regardless(|cx, cancelled| {
+        is_cancelled = cancelled;
         if cancelled || body_unwound {
             family.cancel();
         }
-        family.poll_finished(cx).map(|()| cancelled)
-    })
+        family.poll_finished(cx)
+    });
+    is_cancelled
 }
 
 /// Spawns the children of a [`scope`]. The lifetimes are those of [`std::thread::Scope`].
 pub struct Scope<'scope, 'env: 'scope> {
     family: Arc<Family>,
     runtime: Handle,
-    /// Whether the scope began during an unwind, so that its parent may block the worker.
-    parent_blocks: bool,
+    // As the scope began.
+    parent_unwinds: bool,
+    parent_ignores_cancellation: bool,
     // These two are the parent's.
     has_contract: bool,
     isolation: Option<Isolation>,
@@ -129,46 +134,29 @@ impl<'scope> Scope<'scope, '_> {
         builder::or_panic(Builder::new().spawn_scoped(self, f))
     }
 
-    fn start(&self, child: Child, label: Label, choice: Option<Isolation>) -> io::Result<Runner> {
-        if self.parent_blocks || panicking() || IS_A_CHILDS_THREAD.get() {
-            return self.start_on_thread(child, label).map(Runner::Thread);
+    #[track_caller]
+    fn start(&self, child: Child, builder: Builder) -> io::Result<JoinHandle<()>> {
+        let isolation = builder.isolation.or(self.isolation);
+        // The waits of an unwind may block a worker's home, and there may be only one.
+        let is_isolated =
+            isolation.is_some() || !self.has_contract || self.parent_unwinds || pinned(panicking);
+        let mut label = builder.into_label(match is_isolated {
+            true => pinned(stack::isolated_size),
+            false => stack::SMALL_SIZE,
+        });
+        if self.parent_ignores_cancellation || suspend::ignores_cancellation() {
+            label.guardian = Some(self.family.clone());
         }
         let (runtime, body) = (&self.runtime, || child.run());
-        let job = match choice.or(self.isolation) {
-            None if self.has_contract => builder::start::<_, _, false>(runtime, body, label),
-            choice => isolated::start(runtime, body, label, choice),
-        }?;
-        self.family.register(job.abort_handle());
-        Ok(Runner::Job(job))
-    }
-
-    #[cold]
-    fn start_on_thread(&self, child: Child, label: Label) -> io::Result<thread::JoinHandle<()>> {
-        let fiber = Fiber::new(|| child.run(), label, Tether::ForLife)?;
-        let (runtime, family) = (self.runtime.clone(), Arc::clone(&self.family));
-        thread::Builder::new().spawn(move || {
-            IS_A_CHILDS_THREAD.set(true);
-            let _current = runtime.enter();
-            // Moved here, so that one that never starts is dropped in the runtime's context.
-            let mut fiber = fiber;
-            // SAFETY: this is the new thread's own stack.
-            let barrier = unsafe { crate::tls::Barrier::assumed() };
-            park::block_on(barrier, |cx| {
-                if !fiber.has_started() {
-                    family.wake_on_cancel(cx.waker());
-                }
-                match family.is_cancelled() {
-                    true if !fiber.has_started() => Poll::Ready(()),
-                    cancelled => fiber.resume(barrier, cx.waker(), cancelled).map(drop),
-                }
-            });
+        pinned(|| {
+            let job = match is_isolated {
+                true => isolated::start(runtime, body, label, isolation),
+                false => builder::start::<_, _, false>(runtime, body, label),
+            }?;
+            self.family.register(job.abort_handle());
+            Ok(job)
         })
     }
-}
-
-crate::thread_local! {
-    /// Set on a [`Runner::Thread`]. Whoever waits for that child waits for its children as well.
-    static IS_A_CHILDS_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 impl fmt::Debug for Scope<'_, '_> {
@@ -225,11 +213,10 @@ impl Builder {
             body: unsafe { mem::transmute::<Body<'scope>, Body<'static>>(body) },
             membership: scope.family.admit(),
         };
-        let (choice, label) = (self.isolation, self.into_label());
-        let runner = pinned(|| scope.start(child, label, choice))?;
+        let job = scope.start(child, self)?;
         scope.family.report_spawn();
         Ok(ScopedJoinHandle {
-            runner,
+            job,
             outcome,
             scope: PhantomData,
         })
@@ -249,13 +236,6 @@ impl Child {
         let _membership = self.membership;
         (self.body)();
     }
-}
-
-enum Runner {
-    Job(JoinHandle<()>),
-    /// For a child whose spawner is unwinding. That one's waits block its worker, which may be the
-    /// only one, and a runtime that is shutting down starts nothing.
-    Thread(thread::JoinHandle<()>),
 }
 
 fn is_cancellation<T>(result: &Result<T>) -> bool {
@@ -281,7 +261,7 @@ impl<T> Drop for Outcome<T> {
 
 /// The right to join a child of a [`scope`]. Dropping it leaves the child to the scope.
 pub struct ScopedJoinHandle<'scope, T> {
-    runner: Runner,
+    job: JoinHandle<()>,
     outcome: Arc<Outcome<T>>,
     scope: PhantomData<&'scope ()>,
 }
@@ -294,11 +274,8 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// Where [`wait`](super::wait) does.
     #[track_caller]
     pub fn join(self) -> Result<T> {
-        // The body catches every unwind, so all that a runner can add is that it never ran.
-        match self.runner {
-            Runner::Job(job) => drop(suspend::wait(job)),
-            Runner::Thread(thread) => drop(runtime::block_in_place(|| thread.join())),
-        }
+        // The body catches every unwind, so all that the job can add is that it never ran.
+        drop(suspend::wait(self.job));
         let result = self.outcome.result.lock().take();
         let result = result.unwrap_or_else(|| Err(cancel::payload()));
         if is_cancellation(&result) {
@@ -310,10 +287,7 @@ impl<T> ScopedJoinHandle<'_, T> {
 
     /// Whether the child has finished, so that [`join`](Self::join) would not wait.
     pub fn is_finished(&self) -> bool {
-        match &self.runner {
-            Runner::Job(job) => job.is_finished(),
-            Runner::Thread(thread) => thread.is_finished(),
-        }
+        self.job.is_finished()
     }
 }
 

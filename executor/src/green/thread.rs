@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::thread::Result;
 
+use super::abandon::Patience;
 use super::cancel;
 use super::fiber::Fiber;
 use super::turn::Tether;
@@ -15,9 +16,14 @@ use crate::tls::Barrier;
 /// Aligned to cache lines: neighbours in memory settle on different workers, and every turn writes
 /// to the cell.
 #[repr(align(64))]
-pub(super) struct GreenThread<F, T, const MIGRATES: bool>(pub(super) Fiber<F, T>);
+pub(super) struct GreenThread<F, T, const MIGRATES: bool>(Fiber<F, T>, Patience);
 
 impl<F: FnOnce() -> T + 'static, T: 'static, const MIGRATES: bool> GreenThread<F, T, MIGRATES> {
+    #[inline]
+    pub(super) fn new(fiber: Fiber<F, T>) -> Self {
+        Self(fiber, Patience::default())
+    }
+
     /// Ready if the next turn may be on this thread.
     ///
     /// Any turn may end pinned, so none is taken on a thread that only covers for a worker.
@@ -63,10 +69,14 @@ where
     }
 
     fn cancel(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        if !self.0.has_started() {
+        let has_started = self.0.has_started();
+        if !has_started && self.0.try_discard() {
             return Poll::Ready(None);
         }
-        if !cancel::POSSIBLE && current::is_shutting_down() {
+        if has_started
+            && current::is_shutting_down()
+            && (!cancel::POSSIBLE || self.1.is_over(self.0.control()))
+        {
             // The stack is leaked. A scoped child that is still running elsewhere may have borrowed
             // one of this worker's thread-locals through it.
             if self.0.tether() != Tether::Loose {
@@ -75,11 +85,13 @@ where
             return Poll::Ready(None);
         }
         ready!(self.poll_place(cx));
-        Poll::Ready(match ready!(self.take_turn(cx, cancel::POSSIBLE)) {
-            Ok(output) => Some(output),
-            Err(payload) if cancel::is_payload(&*payload) => None,
-            Err(panic) => resume_unwind(panic),
-        })
+        Poll::Ready(
+            match ready!(self.take_turn(cx, cancel::POSSIBLE || !has_started)) {
+                Ok(output) => Some(output),
+                Err(payload) if cancel::is_payload(&*payload) => None,
+                Err(panic) => resume_unwind(panic),
+            },
+        )
     }
 
     fn show_stack(mut self: Pin<&mut Self>) {

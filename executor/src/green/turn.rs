@@ -13,11 +13,14 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
+use super::cancel::Cancellation;
+use super::family::Family;
 use super::isolated::ThreadPointer;
 use super::{Isolation, backtrace};
 use crate::bridge::CarriedBudget;
+use crate::sync::Arc;
 use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
 
@@ -32,12 +35,14 @@ pub(super) enum Order {
     ShowStack,
 }
 
-/// What an overflow's message says about a green thread.
+/// What a green thread is spawned with.
 pub(super) struct Label {
     pub(super) name: Option<Box<str>>,
     pub(super) spawned_at: &'static Location<'static>,
     pub(super) stack_size: usize,
     pub(super) priority: Option<crate::job::Priority>,
+    /// The scope that alone may cancel it.
+    pub(super) guardian: Option<Arc<Family>>,
 }
 
 /// What the scheduler has been told about where a green thread may resume.
@@ -63,6 +68,9 @@ pub(super) struct Control {
     pub(super) has_parked_state: bool,
     /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
     pub(super) has_contract: bool,
+    /// False if its thread has to go on with other things than a shutdown.
+    pub(super) may_be_abandoned: bool,
+    pub(super) cancellation: Cancellation,
     pub(super) isolated: Option<IsolatedState>,
     pub(super) guard: Range<usize>,
     pub(super) label: Label,
@@ -75,8 +83,6 @@ pub(super) struct IsolatedState {
     /// It is inside `on_own_thread`.
     pub(super) wants_own_thread: Cell<bool>,
     pub(super) is_on_own_thread: Cell<bool>,
-    /// The runtime was shutting down when this turn began.
-    is_closing: Cell<bool>,
     /// During a turn in place, that of the thread which runs it.
     pub(super) runner: Cell<Option<ThreadPointer>>,
 }
@@ -89,18 +95,16 @@ impl IsolatedState {
             budget: CarriedBudget::default(),
             wants_own_thread: Cell::new(isolation == Isolation::OsThread),
             is_on_own_thread: Cell::new(false),
-            is_closing: Cell::new(false),
             runner: Cell::new(None),
         }
     }
 
     /// Call it in the job's poll, with the runner's own thread-locals.
     #[inline(always)]
-    pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>, is_closing: bool) {
+    pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>) {
         self.budget.renew();
         self.is_on_own_thread.set(runner.is_none());
         self.runner.set(runner);
-        self.is_closing.set(is_closing);
     }
 }
 
@@ -129,10 +133,27 @@ impl Turn<'_> {
     /// Whether a green thread that is unwinding may suspend here.
     ///
     /// std counts unwinds in a thread-local, so other work would see this one as its own, unless the
-    /// green thread is isolated. A shutdown serves timers and sockets only for a wait that blocks.
+    /// green thread is isolated.
     pub(super) fn may_suspend_unwinding(&self, barrier: Barrier) -> bool {
-        (self.control.isolated.as_ref()).is_some_and(|state| !state.is_closing.get())
-            && stack::mobility(barrier).refusal().is_none()
+        self.control.isolated.is_some() && stack::mobility(barrier).refusal().is_none()
+    }
+
+    /// Just after a suspension. For one that is not isolated, std would count an abandoned unwind.
+    pub(super) fn was_suspended_unwinding(&self) -> bool {
+        self.control.isolated.is_some() && std::thread::panicking()
+    }
+
+    /// Polls with the green thread's waker and budget.
+    #[inline(always)]
+    pub(super) fn poll<T>(&self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+        let cx = &mut Context::from_waker(self.waker);
+        match &self.control.isolated {
+            None => poll(cx),
+            Some(state) => state.budget.spend_on(|| poll(cx)).unwrap_or_else(|| {
+                self.waker.wake_by_ref();
+                Poll::Pending
+            }),
+        }
     }
 
     /// Checks that the green thread may suspend here.

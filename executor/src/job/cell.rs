@@ -64,6 +64,19 @@ const SPENT: &Vtable = &Vtable {
     discard: |_| None,
 };
 
+struct Cancelled<T>(PhantomData<T>);
+
+impl<T> Cancelled<T> {
+    /// Replaces `SPENT` when a cancellation is put back. `T` is the work's output.
+    const VTABLE: &'static Vtable = &Vtable {
+        // SAFETY: as for `Cell::take`.
+        take: |cell, target| unsafe {
+            (target.cast::<Outcome<T>>()).write(Err(JoinError::new(cell.id(), None)));
+        },
+        ..*SPENT
+    };
+}
+
 /// A reserved slot that fits a `W`.
 pub(crate) struct ReservedSlot<W>(Reservation, PhantomData<fn(W)>);
 
@@ -291,6 +304,11 @@ impl CellPtr {
             (self.spend().take)(self, outcome.as_mut_ptr().cast());
             outcome.assume_init()
         }
+    }
+
+    /// Rule 3; `T` is the work's output. Undoes a `take_outcome` that gave a cancellation.
+    pub(super) unsafe fn put_cancellation_back<T>(self) {
+        unsafe { (self.occupant().vtable).with_mut(|vtable| *vtable = Cancelled::<T>::VTABLE) }
     }
 
     /// Rule 3. Drops the outcome if it is still there, and reports a panic that nobody has seen.

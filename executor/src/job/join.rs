@@ -91,6 +91,22 @@ impl<T> JoinHandle<T> {
             Poll::Ready(self.0.take_outcome())
         }
     }
+
+    /// As `poll_for`, but a cancellation stays in place if `is_hidden`, which must see to a wake.
+    #[inline]
+    pub(crate) fn poll_unless_hidden(
+        &mut self,
+        cx: &Context<'_>,
+        is_hidden: impl FnOnce() -> bool,
+    ) -> Poll<Result<T, JoinError>> {
+        let poll = self.poll_for(Interest::AnyEnd, cx);
+        if matches!(&poll, Poll::Ready(Err(error)) if error.is_cancelled()) && is_hidden() {
+            // SAFETY: the work has ended, so rule 3 gives the handle the vtable.
+            unsafe { self.0.put_cancellation_back::<T>() };
+            return Poll::Pending;
+        }
+        poll
+    }
 }
 
 /// Has `waker` woken when the work ends.

@@ -77,7 +77,7 @@ pub(crate) trait Work: Send + 'static {
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output>;
 
     /// Takes the place of `resume` after an abort or a shutdown, at each wake until it is ready.
-    /// Work that never started must be ready at once. `None` tells the joiner "cancelled".
+    /// Work that is refused must be ready at once. `None` tells the joiner "cancelled".
     fn cancel(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Self::Output>> {
         Poll::Ready(None)
     }

@@ -32,6 +32,7 @@ const WORKER: Field = field(0, 16);
 const PLACE: Field = field(16, 2);
 const SETTLED: Field = field(18, 1);
 const BACKGROUND: Field = field(19, 1);
+const REFUSED: Field = field(20, 1);
 const KIND: Field = field(30, 2);
 
 // Work that never settles has another use for that bit.
@@ -137,6 +138,19 @@ impl Route {
     #[inline]
     pub(crate) fn with_priority(self, priority: Priority) -> Self {
         self.set(BACKGROUND, (priority == Priority::Background).into())
+    }
+
+    /// Whether the job came too late to be queued, so that its one poll must end it.
+    #[allow(
+        dead_code,
+        reason = "only some features have work that could need more"
+    )]
+    pub(crate) fn is_refused(self) -> bool {
+        self.get(REFUSED) != 0
+    }
+
+    pub(crate) fn refused(self) -> Self {
+        self.set(REFUSED, 1)
     }
 
     /// Whether the job has already been passed on once in search of a worker to stay on.

@@ -46,7 +46,7 @@ impl CoreWatcher {
                 } else {
                     Phase::Tokio
                 },
-                wait: None,
+                is_waiting: false,
             };
             reporter.end_if_over(reported, sample.progress, now);
             if tracker.is_stuck(now, sample, &core.probe) && reported.is_none() {
@@ -69,7 +69,7 @@ impl CoreWatcher {
 pub(super) fn is_stuck(core: Condition) -> bool {
     match core.stall() {
         // Most such waits give the core to another thread, which has yet to show that.
-        Some((Cause::Announced(_), length)) => length >= TICK,
+        Some((Cause::Announced, length)) => length >= TICK,
         stall => stall.is_some(),
     }
 }
@@ -115,7 +115,6 @@ impl BatchTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scheduler::Wait;
 
     /// A CPU clock, and whether the thread is runnable.
     impl SystemView for (Duration, bool) {
@@ -134,11 +133,11 @@ mod tests {
         let verdicts = (1..).zip(ticks.chars()).map(|(count, tick)| {
             progress += u64::from(tick == 'e');
             cpu += TICK * u32::from(tick == 'c');
-            let (phase, wait) = (Phase::Tokio, None);
+            let (phase, is_waiting) = (Phase::Tokio, false);
             let sample = Sample {
                 progress,
                 phase,
-                wait,
+                is_waiting,
             };
             tracker.is_stuck(TICK * count, sample, &(cpu, tick != 'b'))
         });
@@ -153,8 +152,8 @@ mod tests {
             'p' => stalled(Cause::Parallel, 0),
             'c' => stalled(Cause::Computing, 9),
             'C' => stalled(Cause::Computing, 1000),
-            'a' => stalled(Cause::Announced(Wait::InPlace), 0),
-            'A' => stalled(Cause::Announced(Wait::InPlace), 3),
+            'a' => stalled(Cause::Announced, 0),
+            'A' => stalled(Cause::Announced, 3),
             _ => Condition::Running,
         };
         // Two regular cores, and four spares.

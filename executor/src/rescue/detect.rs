@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::scheduler::{Phase, Wait};
+use crate::scheduler::Phase;
 use crate::sync::Probe;
 
 /// The time between two samples.
@@ -14,7 +14,8 @@ pub(super) const STALL: Duration = Duration::from_millis(9);
 pub(super) struct Sample {
     pub(super) progress: u64,
     pub(super) phase: Phase,
-    pub(super) wait: Option<Wait>,
+    /// It has announced that it blocks.
+    pub(super) is_waiting: bool,
 }
 
 /// What the system knows of a thread. Asking costs a system call.
@@ -51,7 +52,7 @@ pub(super) enum Cause {
     /// Or the system does not say.
     Computing,
     Blocked,
-    Announced(Wait),
+    Announced,
     /// It is in a `parallel::join`, or just was.
     Parallel,
 }
@@ -88,10 +89,10 @@ impl StallTracker {
         let is_awake = sample.phase != Phase::Asleep;
         if has_moved || !is_awake {
             *self = Self {
-                condition: match sample.wait {
-                    Some(wait) => Condition::Stalled(Cause::Announced(wait), Duration::ZERO),
-                    None if has_moved => Condition::Running,
-                    None => Condition::Asleep,
+                condition: match sample.is_waiting {
+                    true => Condition::Stalled(Cause::Announced, Duration::ZERO),
+                    false if has_moved => Condition::Running,
+                    false => Condition::Asleep,
                 },
                 progress: sample.progress,
                 since: now,
@@ -99,23 +100,18 @@ impl StallTracker {
                 cpu_time: is_awake.then(|| system.cpu_time()).flatten(),
                 ..Self::default()
             };
-        } else if now - self.sampled_at >= TICK || sample.wait.is_some() {
-            self.condition = self.examine(now, sample.wait, system);
+        } else if now - self.sampled_at >= TICK || sample.is_waiting {
+            self.condition = self.examine(now, sample.is_waiting, system);
         }
         self.condition
     }
 
     /// For a thread that has been in one poll since the last sample.
-    fn examine(
-        &mut self,
-        now: Duration,
-        wait: Option<Wait>,
-        system: &impl SystemView,
-    ) -> Condition {
+    fn examine(&mut self, now: Duration, is_waiting: bool, system: &impl SystemView) -> Condition {
         let elapsed = now - std::mem::replace(&mut self.sampled_at, now);
-        if let Some(wait) = wait {
+        if is_waiting {
             self.length += elapsed;
-            return Condition::Stalled(Cause::Announced(wait), self.length);
+            return Condition::Stalled(Cause::Announced, self.length);
         }
         let before = std::mem::replace(&mut self.cpu_time, system.cpu_time());
         let used = (self.cpu_time.zip(before)).map(|(after, before)| after.saturating_sub(before));

@@ -9,6 +9,7 @@ mod computing;
 mod cores;
 mod detect;
 mod fold;
+mod green;
 mod monitor;
 mod plan;
 mod report;

@@ -9,12 +9,13 @@ use super::backup::Backup;
 use super::computing::GLANCE;
 use super::cores::{self, CoreWatcher};
 use super::detect::{Condition, TICK};
-use super::plan::{Observations, Order, Shutdown, Thread, Worker, plan};
+use super::green::GreenRescuer;
+use super::plan::{Observations, Order, Thread, Worker, plan};
 use super::report::{Report, Reporter, STACK_SIZE};
 use super::watcher::{Trackers, Watcher};
 use crate::bridge::SPARES;
 use crate::scheduler::threads::Afterwards;
-use crate::scheduler::{Duty, Phase, Scheduler, Stage};
+use crate::scheduler::{Duty, Phase, Scheduler, Stage, StalledPolls};
 use crate::sync::Arc;
 
 struct Monitor {
@@ -23,6 +24,7 @@ struct Monitor {
     /// For each worker, its progress at the last tick if no thread was running its jobs.
     unattended: Vec<Option<u64>>,
     backups: Vec<Backup>,
+    green_rescuer: GreenRescuer,
     spawn: Spawner,
     max_in_place: usize,
     core_watcher: CoreWatcher,
@@ -30,8 +32,6 @@ struct Monitor {
     cores_left: usize,
     /// Those of them that were not on their way to another thread, which tokio may never get.
     sure_cores: usize,
-    cancelling_since: Option<Duration>,
-    has_stopped_tokio: bool,
     /// Whether the last attempt to start a thread failed, and so has been reported.
     lacks_threads: bool,
 }
@@ -49,32 +49,27 @@ pub(crate) fn start(
             reporter: Reporter::default(),
             needs_glance: false,
             in_slices: Vec::new(),
+            stalled_polls: StalledPolls::default(),
         },
         trackers: (0..workers).map(|_| Trackers::default()).collect(),
         unattended: vec![None; workers],
         backups: Vec::new(),
+        green_rescuer: GreenRescuer::default(),
         spawn,
         max_in_place,
         core_watcher: CoreWatcher::new(cores),
         cores_left: cores,
         sure_cores: cores,
-        cancelling_since: None,
-        has_stopped_tokio: false,
         lacks_threads: false,
     };
     let scheduler = scheduler.clone();
     (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
         monitor.run();
-        if !is_driven_by_caller(&scheduler) {
+        if !scheduler.is_driven_by_caller() {
             scheduler.tokio.stop(None);
         }
         Afterwards::Exit
     })
-}
-
-/// Whether the caller of `block_on`, or the thread that drops the runtime, has tokio to itself.
-fn is_driven_by_caller(scheduler: &Scheduler) -> bool {
-    scheduler.is_current_thread() && scheduler.uses_tokio_threads()
 }
 
 impl Monitor {
@@ -95,15 +90,15 @@ impl Monitor {
                 scheduler.ration_background(index, worker.thread.is_parallel(), is_tick);
             }
             let plan = plan(&seen);
+            if is_tick && scheduler.green_hooks.get().is_some() {
+                self.rescue_green_threads(now, plan.rescues_green_threads);
+            }
             for (worker, order) in plan.orders.into_iter().enumerate() {
                 let backup = seen.workers[worker].backup;
                 self.carry_out(worker, order, backup.is_some_and(Thread::is_stalled));
             }
             self.queue_offers(&seen);
             self.wake_closure_thieves(&seen);
-            if plan.stop_tokio && !self.has_stopped_tokio && !is_driven_by_caller(&scheduler) {
-                self.stop_tokio_early();
-            }
             let started = scheduler.start_homes();
             let lacks_home = started
                 .map_err(|error| self.note_start::<()>(Err(error)))
@@ -121,7 +116,8 @@ impl Monitor {
             scheduler.stop_watching_computations();
             // What has ended a long doze, such as one tick of a timer, is mostly over by now.
             let is_over = std::mem::take(&mut has_dozed_long) && seen.is_idle_now();
-            if (plan.may_doze || is_over) && !lacks_home && self.is_tokio_asleep() {
+            let is_needed = lacks_home || scheduler.is_closed() && !seen.is_left_running;
+            if (plan.may_doze || is_over) && !is_needed && self.is_tokio_asleep() {
                 scheduler.alarm.doze(|| self.is_unchanged(&seen));
                 has_dozed_long = start.elapsed() >= now + TICK;
                 next_tick = Duration::ZERO;
@@ -150,7 +146,7 @@ impl Monitor {
     fn watch_cores(&mut self, now: Duration, is_tick: bool) {
         let (scheduler, in_slices) = (&self.watcher.scheduler, &mut self.watcher.in_slices);
         let (tokio, in_slices) = (&scheduler.tokio, std::mem::take(in_slices));
-        if self.has_stopped_tokio || scheduler.is_current_thread() {
+        if tokio.is_stopping() || scheduler.is_current_thread() {
             return;
         }
         let cores =
@@ -173,6 +169,18 @@ impl Monitor {
         }
     }
 
+    fn rescue_green_threads(&mut self, now: Duration, lacks_runner: bool) {
+        let scheduler = &self.watcher.scheduler;
+        let lacks_timers = match scheduler.is_current_thread() {
+            true => self.green_rescuer.is_caller_blocked(now, scheduler),
+            false => self.cores_left == 0 && !scheduler.tokio.cores.all.is_empty(),
+        };
+        if lacks_runner || lacks_timers {
+            let called = self.green_rescuer.call(scheduler, &self.spawn);
+            self.note_start(called);
+        }
+    }
+
     /// The slice that is to resume a worker may be behind one of tokio's tasks that is stuck.
     fn resume_unattended_workers(&mut self) {
         let scheduler = &self.watcher.scheduler;
@@ -187,14 +195,6 @@ impl Monitor {
         }
     }
 
-    /// Stops tokio before the drain, so that waits on its drivers fail.
-    fn stop_tokio_early(&mut self) {
-        let scheduler = self.watcher.scheduler.clone();
-        scheduler.leave_tokio_threads();
-        let stopped = (self.spawn)(Box::new(move || scheduler.tokio.stop(None)));
-        self.has_stopped_tokio = self.note_start(stopped).is_some();
-    }
-
     fn observe(&mut self, now: Duration) -> Observations {
         let scheduler = self.watcher.scheduler.clone();
         let mut seen = Observations {
@@ -203,18 +203,12 @@ impl Monitor {
             has_computation: scheduler.has_computation(),
             ..Observations::default()
         };
-        seen.shutdown = scheduler.remainder().map(|remainder| Shutdown {
-            age: now - *self.cancelling_since.get_or_insert(now),
-            is_awaited: scheduler.is_shutdown_awaited(),
-            remainder,
-        });
         self.report_ends(now);
         for (index, worker) in scheduler.workers.iter().enumerate() {
             let parts = (&*worker.runner, &mut self.trackers[index]);
             seen.workers.push(Worker {
                 thread: self.watcher.watch(now, index, parts, true),
                 backup: None,
-                has_pinned_jobs: worker.pinned.get() > 0,
                 is_reserved: scheduler.is_reserved(index) && !scheduler.is_current_thread(),
                 is_lent: scheduler.is_lent(index),
             });
@@ -232,9 +226,10 @@ impl Monitor {
             }
         }
         // A backup can cancel even the jobs that it could not run.
-        let is_cancellable = |it: &Shutdown| it.remainder.has_movable_job;
         seen.work_waits =
-            scheduler.work_waits() || seen.shutdown.as_ref().is_some_and(is_cancellable);
+            scheduler.work_waits() || scheduler.is_closed() && scheduler.has_movable_job();
+        let stalled_polls = std::mem::take(&mut self.watcher.stalled_polls);
+        seen.is_left_running = scheduler.is_closed() && !scheduler.oversee(stalled_polls);
         seen
     }
 
@@ -262,7 +257,7 @@ impl Monitor {
     /// Whether tokio would still have a core for sockets and timers, were `more` to get stuck.
     fn has_core_to_spare(&self, more: usize) -> bool {
         let scheduler = &self.watcher.scheduler;
-        is_driven_by_caller(scheduler) || scheduler.uses_tokio_threads() && self.sure_cores > more
+        scheduler.is_driven_by_caller() || scheduler.uses_tokio_threads() && self.sure_cores > more
     }
 
     fn appoint(&mut self, worker: usize, duty: Duty) -> bool {
@@ -346,8 +341,8 @@ impl Monitor {
     /// The threads of a tokio that has been stopped leave without parking, and so seem awake.
     fn is_tokio_asleep(&self) -> bool {
         let scheduler = &self.watcher.scheduler;
-        self.has_stopped_tokio
-            || scheduler.is_current_thread()
+        scheduler.tokio.is_stopping()
+            || scheduler.is_current_thread() && scheduler.green_hooks.get().is_none()
             || scheduler.tokio.cores.are_asleep()
     }
 

@@ -9,18 +9,17 @@
 //!    to a backup.
 //! 6. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
 //! 7. An idle worker that must stay free for its own jobs gets a backup that steals closures.
+//! 8. If all of these are stuck, they may be waiting for a lock that a ready green thread holds.
 
 use std::time::Duration;
 
 use super::detect::{Cause, Condition, TICK};
-use crate::scheduler::{Duty, Phase, Remainder, Wait};
+use crate::scheduler::{Duty, Phase};
 
 /// How long every worker's CPU is taken before one more is used.
 const LONG_COMPUTATION: Duration = Duration::from_millis(100);
-/// After this, a poll is taken to wait for something that only more threads, or a shutdown, can bring.
+/// After this, a poll is taken to wait for something that only more threads can bring.
 pub(super) const DEADLOCK: Duration = Duration::from_secs(1);
-/// How long a shutdown waits for a poll that computes, before it takes that to be waiting too.
-const ENDLESS_COMPUTATION: Duration = Duration::from_secs(10);
 /// Few, because glibc sets 64 MiB of address space aside for each thread.
 const MIN_PROMPT_BACKUPS: usize = 4;
 const MAX_BACKUPS_PER_WORKER: usize = 16;
@@ -35,20 +34,10 @@ pub(super) struct Thread {
 pub(super) struct Worker {
     pub(super) thread: Thread,
     pub(super) backup: Option<Thread>,
-    pub(super) has_pinned_jobs: bool,
     /// It has jobs that no backup can run, and so steals no closure.
     pub(super) is_reserved: bool,
     /// A computation has its CPU.
     pub(super) is_lent: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Shutdown {
-    /// How long jobs have been being cancelled.
-    pub(super) age: Duration,
-    pub(super) is_awaited: bool,
-    /// From before the samples, so a poll that they show to be stuck is among those that it counts.
-    pub(super) remainder: Remainder,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,7 +51,8 @@ pub(super) struct Observations {
     /// Whether some thread is in a parallel computation, and whether a closure of one is on offer.
     pub(super) has_computation: bool,
     pub(super) closures_wait: bool,
-    pub(super) shutdown: Option<Shutdown>,
+    /// Nobody waits for the shutdown, and only polls are left of it.
+    pub(super) is_left_running: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +67,7 @@ pub(super) enum Order {
 pub(super) struct Plan {
     /// For each worker's backup.
     pub(super) orders: Vec<Order>,
-    pub(super) stop_tokio: bool,
+    pub(super) rescues_green_threads: bool,
     /// Nothing will need doing until some thread wakes.
     pub(super) may_doze: bool,
 }
@@ -85,12 +75,16 @@ pub(super) struct Plan {
 pub(super) fn plan(seen: &Observations) -> Plan {
     let is_given_up = seen.is_given_up();
     let has_slept = (seen.workers.iter()).all(|it| it.thread.condition == Condition::Asleep);
+    let orders = match is_given_up {
+        true => vec![Order::Dismiss; seen.workers.len()],
+        false => seen.orders(),
+    };
+    let may_wait = |it: Thread| it.cause() != Some(Cause::Computing) || it.seems_deadlocked();
     Plan {
-        orders: match is_given_up {
-            true => vec![Order::Dismiss; seen.workers.len()],
-            false => seen.orders(),
-        },
-        stop_tokio: seen.only_tokio_holds_up_shutdown(),
+        rescues_green_threads: seen.threads().all(Thread::is_stalled)
+            && seen.threads().any(may_wait)
+            && !orders.contains(&Order::Appoint(Duty::Jobs)),
+        orders,
         may_doze: is_given_up || has_slept && seen.is_idle_now(),
     }
 }
@@ -105,7 +99,7 @@ impl Thread {
     }
 
     fn has_announced(self) -> bool {
-        matches!(self.cause(), Some(Cause::Announced(_)))
+        self.cause() == Some(Cause::Announced)
     }
 
     pub(super) fn is_parallel(self) -> bool {
@@ -183,7 +177,7 @@ impl Observations {
         }
         // A backup polls at a higher cost than a worker, which a shorter wait would not repay.
         let stays_in_place = |it: &Thread| match it.condition {
-            Condition::Stalled(Cause::Announced(Wait::InPlace), length) => length >= TICK,
+            Condition::Stalled(Cause::Announced, length) => length >= TICK,
             _ => false,
         };
         let computes = |it: &Thread| it.cause() == Some(Cause::Computing);
@@ -207,61 +201,13 @@ impl Observations {
         prompt.min((MAX_BACKUPS_PER_WORKER * workers).saturating_sub(counted))
     }
 
-    /// Whether nothing is left of a shutdown but polls that may be waiting on tokio's drivers.
-    ///
-    /// Samples can show which polls are stuck, but not that the rest is done: a thread that has been
-    /// woken looks asleep until it gets a CPU.
-    fn only_tokio_holds_up_shutdown(&self) -> bool {
-        let Some(shutdown) = &self.shutdown else {
-            return false;
-        };
-        // Off tokio's threads, its own `block_in_place` shows nothing.
-        let is_overdue = |it: Thread| it.seems_deadlocked() && shutdown.age >= DEADLOCK;
-        let may_fail = |thread: Thread, has_pinned_jobs: bool| match thread.cause() {
-            // The cover for a computation outlasts it.
-            _ if thread.phase == Phase::Asleep => false,
-            // The pinned jobs are dropped afterwards, and their destructors may need the drivers.
-            // So may a green thread's stolen closure, which its owner is about to cancel.
-            Some(Cause::Announced(Wait::InPlace)) => {
-                !has_pinned_jobs && !self.has_computation || is_overdue(thread)
-            }
-            Some(Cause::Blocked | Cause::Announced(Wait::Turn)) => {
-                shutdown.is_awaited && is_overdue(thread)
-            }
-            // It may spin until one of tokio's tasks is dropped, or be blocked without the system saying.
-            Some(Cause::Computing | Cause::Parallel) => {
-                shutdown.is_awaited && is_overdue(thread) && shutdown.age >= ENDLESS_COMPUTATION
-            }
-            _ => false,
-        };
-        let is_stuck = |it: &Worker| may_fail(it.thread, it.has_pinned_jobs);
-        let workers = self.workers.iter().map(|it| (it.thread, is_stuck(it)));
-        let backups = self.backups().map(|it| (it, may_fail(it, false)));
-        let (stuck, others): (Vec<_>, Vec<_>) = workers.chain(backups).partition(|it| it.1);
-
-        let remainder = &shutdown.remainder;
-        let has_free_thread = !self.workers.iter().all(is_stuck) || self.places() > 0;
-        let mut queues = self.workers.iter().zip(&remainder.has_job);
-        let can_be_cancelled = remainder.has_movable_job && has_free_thread
-            || queues.any(|(worker, &has_job)| has_job && !is_stuck(worker));
-        !can_be_cancelled
-            && !stuck.is_empty()
-            && remainder.working <= stuck.len()
-            && others.iter().all(|(thread, _)| thread.phase != Phase::Jobs)
-    }
-
-    /// Whether nobody waits for the shutdown, and only polls that may never return are left.
+    /// Whether the polls that are left of a shutdown may never return.
     fn is_given_up(&self) -> bool {
-        let is_hopeless = |it: Thread| {
-            it.seems_deadlocked() && it.cause() != Some(Cause::Announced(Wait::CleanUp))
-        };
-        let is_over = |it: Thread| it.condition == Condition::Asleep || is_hopeless(it);
-        (self.shutdown.as_ref()).is_some_and(|it| !it.is_awaited && it.age >= DEADLOCK)
+        let is_over = |it: Thread| it.condition == Condition::Asleep || it.seems_deadlocked();
+        self.is_left_running
             && !(self.work_waits && self.places() > 0)
             && self.workers.iter().all(|worker| is_over(worker.thread))
-            && self
-                .backups()
-                .all(|it| it.phase != Phase::Jobs || is_hopeless(it))
+            && (self.backups()).all(|it| it.phase != Phase::Jobs || it.seems_deadlocked())
     }
 
     pub(super) fn is_idle_now(&self) -> bool {

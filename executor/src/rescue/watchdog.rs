@@ -2,7 +2,6 @@
 //!
 //! Its waits are long, because whatever it does depends on real time and so cannot be replayed.
 
-use std::collections::HashMap;
 use std::io::Write;
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::bridge::has_sources;
 use crate::scheduler::{Activity, AsSerial, Scheduler};
-use crate::sync::{Arc, Mutex, Probe};
+use crate::sync::{Arc, Probe};
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long a poll keeps the others waiting: one that may block, any other in the kernel, and at all.
@@ -23,7 +22,6 @@ const SILENCE: Duration = Duration::from_secs(2);
 const LONG_SILENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Watchdog {
-    probes: Mutex<HashMap<usize, Arc<Probe>>>,
     /// The threads of tokio's blocking pool, busy or not.
     blocking_threads: Arc<AtomicUsize>,
 }
@@ -41,17 +39,7 @@ struct Spell {
 
 impl Watchdog {
     pub(crate) fn new(blocking_threads: Arc<AtomicUsize>) -> Self {
-        Self {
-            probes: Mutex::default(),
-            blocking_threads,
-        }
-    }
-
-    /// Call it on the thread that is the participant `number` from now on.
-    pub(crate) fn attach(&self, number: usize) {
-        let probe = Arc::<Probe>::default();
-        probe.attach_to_this_thread();
-        self.probes.lock().insert(number, probe);
+        Self { blocking_threads }
     }
 
     /// Returns at the end of the shutdown. `dump` lists the tasks.
@@ -71,12 +59,11 @@ impl Watchdog {
                 spell = begin(activity);
             }
             let look_again = match activity {
-                // Its caller drops tokio's tasks, on the thread that ran them.
-                Activity::Drained if serial.config().is_current_thread => return,
-                Activity::Drained => return serial.stop_tokio(None),
-                Activity::Stuck => {
-                    serial.stop_tokio(None);
-                    None
+                Activity::Drained { is_callers } => {
+                    if !is_callers {
+                        scheduler.tokio.stop(None);
+                    }
+                    return serial.close_if_drained();
                 }
                 Activity::Resting => None,
                 Activity::Busy { .. } => Some(TICK),
@@ -90,13 +77,28 @@ impl Watchdog {
                     }
                     Some(TICK)
                 }
-                Activity::Running { step, thread, .. } => {
-                    if self.is_stuck(thread, &mut spell) {
+                Activity::Running {
+                    step,
+                    thread,
+                    follows_stall,
+                    ..
+                } => {
+                    let limit = if follows_stall { MAY_BLOCK } else { BLOCKED };
+                    if is_stuck(&serial.runner(thread).probe, &mut spell, limit) {
                         overtake(serial, step);
                     }
                     Some(TICK)
                 }
                 Activity::Held { .. } => {
+                    if spell.since.elapsed() >= BLOCKED
+                        && serial.release_clock()
+                        && serial.config().starts_paused
+                    {
+                        warn(
+                            serial,
+                            "a poll has blocked for a second, perhaps for a lock that a sleeper holds, so the paused clock goes on without it",
+                        );
+                    }
                     if spell.since.elapsed() >= LONG_SILENCE
                         && !mem::replace(&mut spell.is_told, true)
                     {
@@ -107,27 +109,18 @@ impl Watchdog {
                     }
                     Some(TICK)
                 }
+                Activity::Parked { .. } if scheduler.is_closed() => None,
                 Activity::Parked { .. } if serial.config().is_seeded && !serial.is_failing() => {
                     self.watch_silence(scheduler, &spell, &dump)
                 }
                 Activity::Parked { .. } => None,
             };
-            match look_again {
+            let is_overseeing = scheduler.is_closed() && scheduler.oversee(serial.stalled_polls());
+            match is_overseeing.then_some(TICK).or(look_again) {
                 Some(limit) => scheduler.alarm.nap(limit),
                 None => scheduler.alarm.doze(|| serial.activity() == activity),
             }
         }
-    }
-
-    fn is_stuck(&self, thread: usize, spell: &mut Spell) -> bool {
-        let probe = self.probes.lock().get(&thread).cloned().unwrap_or_default();
-        let cpu_time = probe.cpu_time();
-        let (_, still_since) = *match &mut spell.cpu {
-            Some(reading) if reading.0 == cpu_time => reading,
-            reading => reading.insert((cpu_time, Instant::now())),
-        };
-        let is_blocked = still_since.elapsed() >= BLOCKED && probe.is_runnable() == Some(false);
-        is_blocked || spell.since.elapsed() >= COMPUTING
     }
 
     /// Returns when to look again, if before something happens.
@@ -177,6 +170,16 @@ fn tell(serial: AsSerial<'_>, state: &str) {
     }
 }
 
+fn is_stuck(probe: &Probe, spell: &mut Spell, limit: Duration) -> bool {
+    let cpu_time = probe.cpu_time();
+    let (_, still_since) = *match &mut spell.cpu {
+        Some(reading) if reading.0 == cpu_time => reading,
+        reading => reading.insert((cpu_time, Instant::now())),
+    };
+    let is_blocked = still_since.elapsed() >= limit && probe.is_runnable() == Some(false);
+    is_blocked || spell.since.elapsed() >= COMPUTING
+}
+
 fn tokio_time(scheduler: &Scheduler) -> tokio::time::Instant {
     let _current = scheduler.tokio.enter();
     tokio::time::Instant::now()
@@ -190,8 +193,13 @@ fn overtake(serial: AsSerial<'_>, step: u64) {
         || "the future of `block_on`, or one of tokio's tasks,".to_owned(),
         |job| format!("task {} {}", job.id(), job.origin()),
     );
-    let stall =
-        format!("{culprit} has not returned from its poll, so other work goes on beside it");
+    warn(
+        serial,
+        &format!("{culprit} has not returned from its poll, so other work goes on beside it"),
+    );
+}
+
+fn warn(serial: AsSerial<'_>, stall: &str) {
     match serial.config().is_seeded {
         true => eprintln!("dunlin: {stall}, and the seed may not replay this run"),
         false => tracing::warn!("{stall}"),

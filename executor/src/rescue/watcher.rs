@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::computing::{self, ComputingTracker};
-use super::detect::{Condition, Sample, StallTracker};
+use super::detect::{Cause, Condition, Sample, StallTracker, TICK};
 use super::plan::Thread;
 use super::report::{OpenStall, Reporter};
 use super::stall::{Culprit, Stall, Task};
-use crate::scheduler::{Phase, RunnerShared, Scheduler, Wait};
+use crate::scheduler::{Phase, RunnerShared, Scheduler, StalledPolls};
 use crate::sync::Arc;
 
 pub(super) struct Watcher {
@@ -17,6 +17,8 @@ pub(super) struct Watcher {
     pub(super) needs_glance: bool,
     /// The cores that runners have been seen on in this look, and those runners' conditions.
     pub(super) in_slices: Vec<(usize, Condition)>,
+    /// Those that have been seen in this look.
+    pub(super) stalled_polls: StalledPolls,
 }
 
 /// What the monitor remembers of one runner.
@@ -25,6 +27,24 @@ pub(super) struct Trackers {
     pub(super) stall: StallTracker,
     pub(super) reported: Option<OpenStall>,
     computing: ComputingTracker,
+    /// When its CPU clock was last read for `note_brief_block`, and what that said.
+    cpu_time: (Duration, Option<Duration>),
+}
+
+impl Trackers {
+    /// Tells a poll that it was seen blocked, which no stall would show if it is shorter than a tick.
+    fn note_brief_block(&mut self, now: Duration, runner: &RunnerShared) {
+        let elapsed = now - self.cpu_time.0;
+        if elapsed < TICK {
+            return;
+        }
+        let (_, before) = std::mem::replace(&mut self.cpu_time, (now, runner.probe.cpu_time()));
+        let used = (self.cpu_time.1.zip(before)).and_then(|(now, before)| now.checked_sub(before));
+        // Asking is slow, and a thread that has mostly computed is in good use anyway.
+        if used.is_none_or(|used| used < elapsed / 2 || used > 2 * elapsed) {
+            (runner.vitals).note_if_blocked(|| runner.probe.is_runnable() == Some(false));
+        }
+    }
 }
 
 impl Watcher {
@@ -40,7 +60,7 @@ impl Watcher {
         let mut sample = Sample {
             progress: vitals.progress(),
             phase: vitals.phase(),
-            wait: vitals.wait(),
+            is_waiting: vitals.is_waiting(),
         };
         let core = vitals.core().filter(|_| sample.phase == Phase::Jobs);
         if core.is_some() && scheduler.is_current_thread() {
@@ -50,11 +70,14 @@ impl Watcher {
             }
             return Thread::STARTING;
         }
+        if sample.phase == Phase::Jobs && scheduler.green_hooks.get().is_some() {
+            trackers.note_brief_block(now, runner);
+        }
         let has_core =
             core.filter(|&it| scheduler.tokio.cores.all[it].probe.token() == probe.token());
         if core != has_core {
             // That is all that tokio's `block_in_place` shows.
-            sample.wait = sample.wait.or(Some(Wait::InPlace));
+            sample.is_waiting = true;
         }
         let computing = computing::Sample {
             progress: sample.progress,
@@ -63,11 +86,18 @@ impl Watcher {
         };
         let (tracker, phase) = (&mut trackers.stall, sample.phase);
         let condition = match trackers.computing.observe(now, computing) {
-            Some(length) if sample.wait.is_none() => tracker.observe_parallel(length),
+            Some(length) if !sample.is_waiting => tracker.observe_parallel(length),
             _ => tracker.observe(now, sample, probe),
         };
         self.in_slices
             .extend(has_core.map(|core| (core, condition)));
+        if let Some((cause, _)) = condition.stall()
+            && phase == Phase::Jobs
+            && vitals.is_cancelling.get() == 0
+        {
+            self.stalled_polls.all += 1;
+            self.stalled_polls.in_place += usize::from(cause == Cause::Announced);
+        }
         self.needs_glance |= trackers.computing.needs_glance();
         if is_worker {
             scheduler.set_stalled(worker, condition.stall().is_some());

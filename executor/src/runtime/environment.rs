@@ -1,9 +1,11 @@
 //! The environment variables that dunlin reads. One that is blank counts as unset.
 
 use std::num::NonZero;
+use std::sync::LazyLock;
 use std::{env, io};
 
 use crate::job::Route;
+use crate::sync::LOOM;
 
 pub(super) const SEED: &str = "DUNLIN_SEED";
 
@@ -14,10 +16,15 @@ pub(super) fn worker_threads() -> io::Result<Option<usize>> {
     })
 }
 
-/// The stack of one of std's threads. Like std, it passes over a value that it cannot read.
-pub(super) fn stack_size() -> usize {
-    let asked = read("RUST_MIN_STACK", "a number", |text| text.parse().ok());
-    asked.ok().flatten().unwrap_or(2 << 20)
+/// The stack of one of std's threads. Like std, it reads the variable once, and passes over a bad value.
+#[inline]
+pub(crate) fn stack_size() -> usize {
+    static SIZE: LazyLock<usize> = LazyLock::new(|| {
+        let asked = read("RUST_MIN_STACK", "a number", |text| text.parse().ok());
+        asked.ok().flatten().unwrap_or(2 << 20)
+    });
+    // loom's own default is too small for a panic.
+    if LOOM { 64 << 10 } else { *SIZE }
 }
 
 pub(super) fn shuffle() -> io::Result<Option<bool>> {

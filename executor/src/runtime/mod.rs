@@ -13,6 +13,7 @@ mod affinity;
 mod blocking;
 mod builder;
 mod carrier;
+mod closing;
 mod context;
 mod dump;
 mod environment;
@@ -29,11 +30,14 @@ mod start_tokio;
 
 pub(crate) use blocking::{block_in_place, spawn_function};
 pub use builder::Builder;
+pub(crate) use closing::{hides_cancellation, is_about_to_be_dropped};
 #[cfg(feature = "green")]
 pub(crate) use context::enter_depth;
 pub use context::{EnterGuard, TryCurrentError};
 pub(crate) use context::{current, is_in_block_on, try_current};
 pub use dump::Dump;
+#[cfg(feature = "green")]
+pub(crate) use environment::stack_size as default_stack_size;
 #[cfg(feature = "green")]
 pub(crate) use extension::Extension;
 pub use handle::Handle;

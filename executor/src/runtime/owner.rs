@@ -17,7 +17,7 @@ use crate::tls::stack;
 pub struct Runtime {
     handle: Handle,
     /// How long the drop may wait.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl Runtime {
@@ -29,7 +29,7 @@ impl Runtime {
     pub(super) fn owning(handle: Handle) -> Self {
         Self {
             handle,
-            patience: None,
+            timeout: None,
         }
     }
 
@@ -103,7 +103,7 @@ impl Runtime {
     }
 
     pub(super) fn limit_patience(&mut self, timeout: Duration) {
-        self.patience = Some(timeout);
+        self.timeout = Some(timeout);
     }
 
     /// Begins the shutdown and returns at once.
@@ -132,7 +132,7 @@ impl Drop for Runtime {
         }
         self.handle.0.extension.close();
         // A current-thread runtime drops its tasks here, and their destructors may spawn.
-        let shut_down = || self.handle.scheduler().shut_down(self.patience);
+        let shut_down = || self.handle.scheduler().shut_down(self.timeout);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
         stack::forbidding(reason, || context::lend(&self.handle, shut_down));
         context::unregister_guest(&self.handle);

@@ -22,7 +22,6 @@ pub(super) fn config(settings: &Builder) -> Option<SerialConfig> {
 
 struct Threads {
     handle: Handle,
-    config: SerialConfig,
     watchdog: Arc<Watchdog>,
     is_watched: Mutex<bool>,
 }
@@ -52,13 +51,6 @@ impl Participants for Threads {
         self.start_watchdog()?;
         self.handle.spawn_thread(worker, body)
     }
-
-    fn attach(&self, number: usize) {
-        // The caller of a current-thread runtime is never overtaken, and comes here often.
-        if number > 0 || !self.config.is_current_thread {
-            self.watchdog.attach(number);
-        }
-    }
 }
 
 /// The workers start at their first steps, and with them the watchdog, unless it is needed sooner.
@@ -66,12 +58,11 @@ pub(super) fn open(handle: &Handle) -> io::Result<()> {
     let serial = (handle.scheduler().as_serial()).expect("it has a `SerialConfig`");
     let threads = Arc::new(Threads {
         handle: handle.clone(),
-        config: serial.config(),
         watchdog: Arc::new(Watchdog::new(handle.0.tokio_threads.clone())),
         is_watched: Mutex::new(false),
     });
     serial.open(threads.clone());
-    match threads.config.is_seeded || !threads.config.is_current_thread {
+    match serial.config().is_seeded || !serial.config().is_current_thread {
         true => threads.start_watchdog(),
         false => Ok(()),
     }

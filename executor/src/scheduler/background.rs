@@ -24,7 +24,7 @@ pub(super) struct Priorities {
 /// One worker's ready background jobs.
 #[derive(Default)]
 pub(super) struct BackgroundQueues {
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
     pub(super) branches: Branches,
     /// Rescuers reach only some queues, so they have a cursor of their own.
     own_source: Tally,
@@ -200,7 +200,7 @@ impl Scheduler {
         }
         let worker = self.priorities.next_worker.advance() as usize % self.workers.len();
         // Under the lock that `close` takes, so that the job is queued before that or not at all.
-        let refused = self.shared.edit(|_| match self.is_closed() {
+        let refused = self.shared.edit(|_| match self.refuses(&job) {
             true => Err(job),
             false => Ok(self.workers[worker].background.push(job, Place::Anywhere)),
         });
@@ -221,7 +221,7 @@ impl Scheduler {
             let vitals = &it.vitals;
             vitals.is_computing()
                 && vitals.priority() == Priority::Background
-                && vitals.wait().is_none()
+                && !vitals.is_waiting()
         };
         let computations = || self.backups().iter().filter(is_at_it).count() as u64;
         let ration = match queues.ration.get() {

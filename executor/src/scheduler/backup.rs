@@ -17,7 +17,7 @@ use super::role::Role;
 use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
 use super::{AsSerial, Phase, RunnerShared, Scheduler, Stage, WorkerShared};
 use crate::bridge::{Call, Next, Slice, budget};
-use crate::job::{Job, Place};
+use crate::job::{GreenKind, Job, Place};
 use crate::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,7 +163,7 @@ impl Scheduler {
                 Next::Continue(Call::Search)
             }
             Some(Pause::Yield) if is_offered => Next::Yield(Call::Search),
-            // The end of the grace calls for help again.
+            // The shutdown calls for help again once the polls in progress are over.
             Some(Pause::Close) | None => {
                 self.sleepers.set_free(true);
                 Next::Done
@@ -205,6 +205,30 @@ impl Scheduler {
         });
     }
 
+    /// Polls the ready isolated green threads, wherever they are queued, and no other job. As a
+    /// backup's, these polls only send their turns to the donors.
+    pub(crate) fn rescue_green_threads(self: &Arc<Self>, shared: &Arc<RunnerShared>) {
+        let _current = self.tokio.enter();
+        self.with_backup(0, shared, |backup| {
+            let runner = &backup.runner;
+            runner.move_to_this_thread(None);
+            (self.green_hooks.get()).inspect(|hooks| (hooks.wake_sleepers)());
+            let mut jobs = self.shared.extract(is_ready_for_donor);
+            for (index, worker) in self.workers.iter().enumerate() {
+                jobs.extend(worker.extract(is_ready_for_donor));
+                if worker.has_job_for_any_thread() {
+                    self.resume(index);
+                }
+            }
+            for job in jobs {
+                if runner.must_close() {
+                    runner.close();
+                }
+                budget::unlimited(|| backup.poll(job));
+            }
+        });
+    }
+
     /// `None` if there is nothing left to run.
     fn with_backup<R>(
         self: &Arc<Self>,
@@ -221,6 +245,10 @@ impl Scheduler {
             result
         })
     }
+}
+
+fn is_ready_for_donor(job: &Job) -> bool {
+    job.route().green_kind() == Some(GreenKind::Isolated) && job.route().place() == Place::Anywhere
 }
 
 /// Its first job may be its last, so it must not begin any rotation afresh.

@@ -4,7 +4,6 @@
 use std::task::{Context, Poll};
 use std::thread::panicking;
 
-use super::Wait;
 use super::lend::Proxy;
 use super::role::Role;
 use super::runner::Runner;
@@ -221,6 +220,14 @@ pub(crate) fn keep_thread_alive() {
     });
 }
 
+/// Blocks for ever, and has the shutdown go on without this thread and its job.
+pub(crate) fn abandon_thread() -> ! {
+    on_runner(Runner::abandon);
+    loop {
+        crate::sync::thread::park();
+    }
+}
+
 /// Blocks in `sleep` until `poll` is ready. `sleep` returns once `cx` has been woken.
 pub(crate) fn wait_in_place<T>(
     cx: &mut Context<'_>,
@@ -247,21 +254,16 @@ pub(crate) fn wait_in_place<T>(
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
 /// and it may be covered for at once. The stack cannot suspend meanwhile.
 pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
-    while_blocked_for(Wait::InPlace, block)
-}
-
-/// As `while_blocked`, and announces `wait`. On a thread that unwinds or cancels, one in place is a clean-up.
-pub(crate) fn while_blocked_for<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside a call that blocks its worker");
-    stack::forbidding(reason, || announce_block(wait, block))
+    stack::forbidding(reason, || announce_block(block))
 }
 
-fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
-    struct Announced<'a>(&'a Runner, Option<Wait>);
+fn announce_block<R>(block: impl FnOnce() -> R) -> R {
+    struct Announced<'a>(&'a Runner, bool);
 
     impl Drop for Announced<'_> {
         fn drop(&mut self) {
-            self.0.shared.vitals.set_wait(self.1);
+            self.0.shared.vitals.set_waiting(self.1);
         }
     }
 
@@ -270,14 +272,10 @@ fn announce_block<R>(wait: Wait, block: impl FnOnce() -> R) -> R {
             return Proxy::while_blocked(block);
         };
         let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
-        let _announced = Announced(runner, vitals.wait());
-        let wait = match wait == Wait::InPlace && (panicking() || runner.is_cancelling.get()) {
-            true => Wait::CleanUp,
-            false => wait,
-        };
-        vitals.set_wait(Some(wait));
+        let _announced = Announced(runner, vitals.is_waiting());
+        vitals.set_waiting(true);
         if let Role::Serial(thread) = role {
-            return thread.while_blocked(wait, block);
+            return thread.while_blocked(block);
         }
         // An idle worker can take the jobs. Only the monitor can find a thread for sockets and timers.
         scheduler.alarm.ring();

@@ -25,6 +25,11 @@ impl Scheduler {
         self.config.in_order.is_some()
     }
 
+    /// Whether the caller of `block_on`, or the thread that drops the runtime, has tokio to itself.
+    pub(crate) fn is_driven_by_caller(&self) -> bool {
+        self.is_current_thread() && self.uses_tokio_threads()
+    }
+
     /// Runs `future`, and the tasks with it unless another thread does that.
     pub(crate) fn drive<F: Future>(self: &Arc<Self>, future: std::pin::Pin<&mut F>) -> F::Output {
         let on_drive = || {
@@ -119,7 +124,9 @@ impl Scheduler {
             // No other thread could drop such a task, whose wake may be on its way.
             let is_needed =
                 || self.pinned_caller.get() == ThreadToken::current().0 && self.has_pinned_task();
-            if self.has_home(0) && (left() == Some(Duration::ZERO) || !is_needed()) {
+            if (self.has_home(0) || self.count_jobs(Kind::Green) > 0)
+                && (left() == Some(Duration::ZERO) || !is_needed())
+            {
                 return self.leave_to_home();
             }
             if left() == Some(Duration::ZERO) {
@@ -141,11 +148,11 @@ impl Scheduler {
             scheduler.tokio.stop(None);
             Afterwards::Exit
         };
-        if (self
-            .owner()
-            .and_then(|it| it.start_thread(None, Box::new(drive))))
-        .is_err()
-        {
+        let started = self.owner().and_then(|owner| {
+            owner.clone().start_monitor()?;
+            owner.start_thread(None, Box::new(drive))
+        });
+        if started.is_err() {
             self.tokio.stop(Some(Duration::ZERO));
         }
     }
@@ -175,10 +182,9 @@ impl Runner {
     fn admit_slowly(&self, job: &Job) -> Admission {
         let (scheduler, route) = (&self.scheduler, job.route());
         let is_here = if route.is(Kind::Green) {
-            let has_none_started = || !self.worker.handover.has_home();
             let is_covered = self.is_backup() && route.place() == Place::Anywhere;
             let is_dropping = self.is_cancelling.get() && scheduler.uses_tokio_threads();
-            self.is_home.get() || is_dropping && has_none_started() || !is_dropping && is_covered
+            self.is_home.get() || !is_dropping && is_covered
         } else if self.is_home.get() && scheduler.uses_tokio_threads() {
             false
         } else if route.place() == Place::Pinned {

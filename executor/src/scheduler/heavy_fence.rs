@@ -44,6 +44,13 @@ pub(super) fn execute() -> bool {
     is_done
 }
 
+/// As `execute`, for a caller that has the time to make it ready.
+#[must_use]
+pub(super) fn execute_unprepared() -> bool {
+    system::register();
+    system::execute()
+}
+
 #[cfg(all(target_os = "linux", not(dunlin_loom)))]
 mod system {
     pub(super) const MAY_HAVE_IT: bool = true;

@@ -6,8 +6,34 @@
 
 use std::cell::Cell;
 
+use super::IdleLocals;
 use super::role::Role;
+use super::runner::Runner;
 use crate::tls::Barrier;
+
+/// What a scheduler needs from its isolated green threads.
+pub(crate) struct GreenHooks {
+    /// For one that runs in place: calls its argument, which must not unwind, inside the
+    /// `block_in_place` of the thread that really runs it.
+    pub(crate) block_in_place: fn(&IdleLocals, &mut dyn FnMut()),
+    /// Has one of tokio's threads lose its core, if one of them is running on it.
+    pub(crate) take_core: fn(&IdleLocals),
+    /// Undoes what they may have done to this thread. It makes a system call.
+    pub(crate) restore_thread: fn(),
+    /// Wakes those of the current runtime whose sleeps are over, as tokio would have.
+    pub(crate) wake_sleepers: fn(),
+}
+
+impl Runner {
+    /// Call it before the thread sleeps or leaves the runner, and now and then in between.
+    #[inline]
+    pub(super) fn restore_thread(&self) {
+        if self.has_lent_thread.get() {
+            self.has_lent_thread.set(false);
+            (self.scheduler.green_hooks.get()).inspect(|hooks| (hooks.restore_thread)());
+        }
+    }
+}
 
 /// What the borrower is told about where it runs.
 #[derive(Clone, Copy)]
@@ -66,6 +92,20 @@ impl LentRole {
     /// Whether this is the worker of a current-thread runtime, beside which nothing else runs.
     pub(crate) fn takes_turns(&self) -> bool {
         matches!(self.0, Lent::Role(Role::Worker(worker)) if worker.runner.scheduler.is_current_thread())
+    }
+
+    /// For the lender: calls `turn`, which runs code with other thread-locals on its thread. Also
+    /// returns whether that was seen to block.
+    #[inline(always)]
+    pub(crate) fn lend_thread<R>(&self, turn: impl FnOnce(&IdleLocals) -> R) -> (R, bool) {
+        let runner = match self.0 {
+            Lent::Role(role) => role.runner(),
+            Lent::Proxy(_) => None,
+        };
+        let runner = runner.expect("only runners resume green threads");
+        runner.has_lent_thread.set(true);
+        let result = turn(&runner.shared.idle_locals);
+        (result, runner.shared.vitals.was_seen_blocked())
     }
 
     /// Runs `call` in this role. Also returns the worker that a proxy was asked to move the job to.

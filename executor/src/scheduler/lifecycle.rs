@@ -1,30 +1,32 @@
-//! The whole of a shutdown, in the order in which it happens.
+//! The whole of a shutdown, for every flavour, in the order in which it happens.
 //!
-//! 1. **Close.** Spawns from outside are refused, and each runner gets a while to finish its poll.
+//! 1. **Close.** Spawns from outside are refused, and each poll in progress ends or stalls.
 //! 2. **Cancel.** Every live job is aborted. Runners go on as before, except that they cancel each
-//!    job that they take, where it is allowed to run. So do the jobs that destructors spawn.
-//! 3. **Drain.** The last runner to run out of jobs looks for a live one, under a lock that keeps
-//!    the others from going on. If it finds none, the runners leave.
-//! 4. **Stop tokio.** It drops its tasks and drivers. This comes before the
-//!    drain if the last polls are stuck, for they may be waiting on those drivers.
-//! 5. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
+//!    job that they take, where it is allowed to run. tokio goes on, so that destructors can flush.
+//! 3. **Stop tokio**, if jobs are left that may be waiting for just that. It drops its tasks, and
+//!    waits on its sockets and timers fail.
+//! 4. **Abandon** the green threads that have not ended a while after that.
+//! 5. **Drain.** The last runner to run out of jobs looks for a live one, under a lock that keeps
+//!    the others from going on. If it finds none, the runners leave, and tokio stops.
+//! 6. **Join** the threads, unless the deadline comes first. The rest then goes on without it.
 //!
-//! A serial scheduler does steps 2 to 4 under its own lock: see `serial::caller`. For the
-//! current-thread flavour's part, see `current_thread`.
+//! Most shutdowns go straight from 2 to 5. The steps between need a thread that no job can hold up:
+//! the monitor or the watchdog, which calls `oversee`. A runtime with neither has no green thread,
+//! and runs all its jobs on the thread that drops it.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use super::Scheduler;
 use super::runner::Runner;
-use super::{Scheduler, WorkerShared};
-use crate::job::{Job, JobRef, Kind};
+use super::threads::Afterwards;
+use crate::job::{Job, JobRef, Kind, Running};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Arc, Condvar, Mutex};
+use crate::sync::{Arc, Condvar, LOOM, Mutex};
 
-/// How long polls in progress get before any job is dropped. Waiting for ever would hang on a poll
-/// that blocks until some other task is dropped.
-const GRACE: Duration = Duration::from_millis(100);
+/// How long a shutdown goes without progress before it takes its next step.
+const PATIENCE: Duration = Duration::from_secs(if LOOM { 0 } else { 1 });
 
 pub(super) struct Lifecycle {
     closed: AtomicBool,
@@ -34,44 +36,51 @@ pub(super) struct Lifecycle {
 
 struct State {
     stage: Stage,
-    /// Runners that may still be resuming jobs.
+    /// Runners that may still be resuming jobs, and how many of them were last seen stalled.
     polling: usize,
+    stalled: usize,
     /// Threads that may be resuming, aborting or cancelling jobs. A scan beside one could pass a heap
     /// just before a child appears in it, and reach the parent's just after the parent has ended.
     working: usize,
     /// Jobs that the shutdown cannot drop.
     leaked: usize,
+    /// The fewest live jobs that `oversee` has counted.
+    fewest: usize,
+    /// When the last progress was seen, or else when tokio stopped. `None` if there has been more.
+    quiet_since: Option<Instant>,
     is_awaited: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
-    /// The scheduler is open, or polls in progress have their grace.
+    /// The scheduler is open, or polls are still in progress.
     Polling,
     Cancelling,
+    /// Jobs are left, and tokio has been told to stop.
+    Stopped,
     Drained,
 }
 
-/// What was left of a shutdown at one instant.
-#[derive(Clone, Debug)]
-pub(crate) struct Remainder {
-    /// How many threads were working. No other runner could take a job, or queue one.
-    pub(crate) working: usize,
-    /// For each worker, whether it had a job in its queues.
-    pub(crate) has_job: Vec<bool>,
-    /// Whether a job was queued that need not wait for one particular worker.
-    pub(crate) has_movable_job: bool,
+/// How many of the polls that began before the close have stalled.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StalledPolls {
+    pub(crate) all: usize,
+    /// Those that are in `block_in_place`.
+    pub(crate) in_place: usize,
 }
 
 impl Lifecycle {
-    pub(super) fn new(workers: usize) -> Self {
+    pub(super) fn new(runners: usize) -> Self {
         Self {
             closed: AtomicBool::new(false),
             state: Mutex::new(State {
                 stage: Stage::Polling,
-                polling: workers,
-                working: workers,
+                polling: runners,
+                stalled: 0,
+                working: runners,
                 leaked: 0,
+                fewest: usize::MAX,
+                quiet_since: None,
                 is_awaited: true,
             }),
             changed: Condvar::default(),
@@ -80,19 +89,19 @@ impl Lifecycle {
 }
 
 impl Scheduler {
-    /// Shuts down, and waits for that no longer than `patience`.
-    pub(crate) fn shut_down(self: &Arc<Self>, patience: Option<Duration>) {
+    /// Shuts down, and waits for that no longer than `timeout`.
+    pub(crate) fn shut_down(self: &Arc<Self>, timeout: Option<Duration>) {
         // A thread cannot wait for its own end.
         let is_own_thread = self.owns_thread();
-        let patience = is_own_thread.then_some(Duration::ZERO).or(patience);
-        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        let timeout = is_own_thread.then_some(Duration::ZERO).or(timeout);
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.close();
         if let Some(serial) = self.as_serial() {
-            serial.shut_down(deadline);
+            serial.shut_down(deadline, || self.cancel_jobs());
         } else {
-            self.cancel_after(patience.map_or(GRACE, |patience| GRACE.min(patience / 2)));
-            // There may be no worker left to find that out.
-            self.try_drain();
+            self.await_polls(timeout.map_or(Duration::MAX, |timeout| timeout / 2));
+            self.cancel_jobs();
+            self.resume_workers();
             if self.is_current_thread() {
                 self.drop_tasks(deadline);
             }
@@ -109,11 +118,6 @@ impl Scheduler {
 
     pub(crate) fn stage(&self) -> Stage {
         self.lifecycle.state.lock().stage
-    }
-
-    /// False once `shut_down` has given up waiting.
-    pub(crate) fn is_shutdown_awaited(&self) -> bool {
-        self.lifecycle.state.lock().is_awaited
     }
 }
 
@@ -153,6 +157,33 @@ impl Scheduler {
         self.backups().iter().for_each(|it| it.interrupt());
     }
 
+    /// So that no poll sees another task dropped, unless it may be waiting for that.
+    fn await_polls(&self, limit: Duration) {
+        // loom's waits never time out, so there this only says whether to wait.
+        let limit = limit.min(PATIENCE.max(Duration::from_millis(1)));
+        let (lifecycle, clock) = (&self.lifecycle, &self.config.clock);
+        let (end, mut state) = (clock.now() + limit, lifecycle.state.lock());
+        while state.polling > state.stalled
+            && let left = end.saturating_duration_since(clock.now())
+            && !left.is_zero()
+        {
+            state = lifecycle.changed.wait(state, Some(left));
+        }
+    }
+
+    /// Whether a new job from outside comes too late. A green thread needs a runner even to drop its
+    /// closure, and another may be waiting for it.
+    pub(super) fn refuses(&self, job: &Job) -> bool {
+        let is_by_green = || Running::with(|it| it.is_some_and(|it| it.route().is(Kind::Green)));
+        self.is_closed()
+            && (!job.route().is(Kind::Green)
+                || match self.stage() {
+                    Stage::Polling | Stage::Cancelling => false,
+                    Stage::Stopped => !is_by_green(),
+                    Stage::Drained => true,
+                })
+    }
+
     #[inline(never)]
     pub(super) fn submit_from_outside(self: &Arc<Self>, job: Job) {
         if let Some(serial) = self.as_serial() {
@@ -160,7 +191,7 @@ impl Scheduler {
         }
         // Under the queue's lock, so that the job is queued before the close or not at all.
         let refused = self.shared.edit(|jobs| {
-            if self.is_closed() {
+            if self.refuses(&job) {
                 return Some(job);
             }
             jobs.push_back(job);
@@ -174,11 +205,15 @@ impl Scheduler {
 
     /// Cancels a job that came too late, as tokio does: within the spawn.
     #[cold]
-    pub(crate) fn refuse(&self, job: Job) {
+    pub(crate) fn refuse(self: &Arc<Self>, mut job: Job) {
         let _current = self.tokio.enter();
+        job.set_route(job.route().refused());
         job.run_to_end(true);
         // A runner may have seen the job alive, and gone to sleep.
-        self.try_drain();
+        match self.as_serial() {
+            Some(serial) => serial.notify(),
+            None => _ = self.try_drain(),
+        }
     }
 }
 
@@ -189,9 +224,10 @@ impl Runner {
         let mut state = self.scheduler.lifecycle.state.lock();
         match state.stage {
             Stage::Polling => state.polling += 1,
-            Stage::Cancelling => self.is_cancelling.set(true),
+            Stage::Cancelling | Stage::Stopped => self.is_cancelling.set(true),
             Stage::Drained => return false,
         }
+        (self.shared.vitals.is_cancelling).set(self.is_cancelling.get().into());
         state.working += 1;
         true
     }
@@ -216,12 +252,13 @@ impl Runner {
     pub(super) fn stop_polling(&self) {
         let lifecycle = &self.scheduler.lifecycle;
         self.is_cancelling.set(true);
+        self.shared.vitals.is_cancelling.set(1);
         let mut state = lifecycle.state.lock();
         state.polling -= 1;
         if state.polling == 0 {
             lifecycle.changed.notify_all();
         }
-        // A poll that outlasted the grace may have made jobs that the first sweep missed.
+        // A poll that had stalled may have made jobs that the first sweep missed.
         if state.stage != Stage::Polling {
             drop(state);
             self.scheduler.abort_all();
@@ -232,28 +269,26 @@ impl Runner {
 // 2. Cancel.
 
 impl Scheduler {
-    fn cancel_after(&self, grace: Duration) {
-        let (lifecycle, clock) = (&self.lifecycle, &self.config.clock);
-        let (end, mut state) = (clock.now() + grace, lifecycle.state.lock());
-        while state.polling > 0
-            && let left = end.saturating_duration_since(clock.now())
-            && !left.is_zero()
-        {
-            state = lifecycle.changed.wait(state, Some(left));
-        }
+    fn cancel_jobs(&self) {
+        let mut state = self.lifecycle.state.lock();
         state.stage = Stage::Cancelling;
         state.working += 1;
         drop(state);
-        lifecycle.changed.notify_all();
+        self.lifecycle.changed.notify_all();
         self.abort_all();
-        // tokio's threads have turned away from jobs during the grace.
+        self.lifecycle.state.lock().working -= 1;
+    }
+
+    /// tokio's threads have turned away from jobs while polls were in progress.
+    fn resume_workers(&self) {
         for (index, worker) in self.workers.iter().enumerate() {
             if self.uses_tokio_threads() && worker.has_job_for_any_thread() {
                 self.resume(index);
             }
         }
         self.look_again();
-        lifecycle.state.lock().working -= 1;
+        // There may be no worker left to find that out.
+        self.try_drain();
     }
 
     /// Blocking jobs are left to tokio, which runs each that it has started a thread for.
@@ -263,7 +298,107 @@ impl Scheduler {
     }
 }
 
-// 3. Drain.
+// 3. Stop tokio.
+
+impl Scheduler {
+    /// Call it every few milliseconds once the scheduler is closed. Returns false if nothing is left
+    /// to do until a poll returns, and nobody waits for that.
+    pub(crate) fn oversee(self: &Arc<Self>, stalled: StalledPolls) -> bool {
+        let mut state = self.lifecycle.state.lock();
+        if state.stage == Stage::Polling {
+            state.stalled = stalled.all;
+            self.lifecycle.changed.notify_all();
+            return true;
+        }
+        // That thread has tokio to itself, and may have tasks that no other can drop.
+        if self.is_driven_by_caller() {
+            return true;
+        }
+        drop(state);
+        let (tasks, green_threads) = (self.count_jobs(Kind::Task), self.count_jobs(Kind::Green));
+        let (now, mut state) = (Instant::now(), self.lifecycle.state.lock());
+        if state.stage != Stage::Cancelling {
+            let is_needed = state.is_awaited || green_threads > 0;
+            drop(state);
+            // No timer is left to wake those that sleep, or that are due to be abandoned.
+            self.abort_all();
+            return is_needed;
+        }
+        if tasks + green_threads < state.fewest {
+            (state.fewest, state.quiet_since) = (tasks + green_threads, None);
+        }
+        // As on tokio, these need not wait long to see their sockets and timers fail.
+        let only_waits_in_place =
+            green_threads == 0 && tasks > state.leaked && tasks - state.leaked <= stalled.in_place;
+        if now - *state.quiet_since.get_or_insert(now) >= PATIENCE || only_waits_in_place {
+            (state.stage, state.quiet_since) = (Stage::Stopped, Some(now));
+            drop(state);
+            self.stop_tokio_beside_jobs();
+        }
+        true
+    }
+
+    /// For a green thread whose wait has ended as it cleans up.
+    #[allow(dead_code, reason = "only some features have green threads")]
+    pub(crate) fn note_progress(&self) {
+        if self.is_closed()
+            && let mut state = self.lifecycle.state.lock()
+            && state.stage == Stage::Cancelling
+        {
+            state.quiet_since = None;
+        }
+    }
+
+    fn stop_tokio_beside_jobs(self: &Arc<Self>) {
+        if !self.is_serial() {
+            self.leave_tokio_threads();
+        }
+        self.tokio.begin_stop();
+        self.as_serial().into_iter().for_each(|it| it.notify());
+        // On a thread of its own, since it waits for blocking jobs.
+        let this = self.clone();
+        let stop = Box::new(move || {
+            // tokio stops its drivers only once it has every core back.
+            for worker in this
+                .workers
+                .iter()
+                .filter(|it| it.runner.vitals.core().is_some())
+            {
+                (this.green_hooks.get()).inspect(|it| (it.take_core)(&worker.runner.idle_locals));
+            }
+            this.tokio.stop(None);
+            Afterwards::Exit
+        });
+        if (self.owner().and_then(|it| it.start_thread(None, stop))).is_err() {
+            self.tokio.stop(Some(Duration::ZERO));
+        }
+    }
+}
+
+// 4. Abandon. A green thread's job does that, in place of its next turn.
+
+#[allow(dead_code, reason = "only some features have green threads")]
+impl Scheduler {
+    /// Whether to abandon a green thread that is not running. One that has been held up gets as
+    /// long as the others from `first_chance`, when it could first have unwound.
+    pub(crate) fn is_out_of_patience(&self, first_chance: Option<Instant>) -> bool {
+        let state = self.lifecycle.state.lock();
+        state.stage >= Stage::Stopped
+            && (state.quiet_since.max(first_chance)).is_some_and(|it| it.elapsed() >= PATIENCE)
+    }
+}
+
+impl Runner {
+    /// Has the shutdown go on without this runner, its thread, and the job that it polls.
+    #[allow(dead_code, reason = "only some features have green threads")]
+    pub(super) fn abandon(&self) {
+        self.scheduler.count_leak();
+        self.scheduler.threads.forget_this_thread();
+        self.leave();
+    }
+}
+
+// 5. Drain.
 
 impl Runner {
     /// For a runner that has run out of jobs: calls `sleep`, or breaks if every job has ended.
@@ -311,9 +446,9 @@ impl Scheduler {
     /// Whether every job has ended. The first call to find that wakes the other threads.
     ///
     /// Blocking jobs do not count: they may be waiting for something that tokio's end will drop.
-    fn try_drain(&self) -> bool {
+    pub(super) fn try_drain(&self) -> bool {
         let mut state = self.lifecycle.state.lock();
-        if state.stage == Stage::Cancelling
+        if matches!(state.stage, Stage::Cancelling | Stage::Stopped)
             && state.working == 0
             && !self.has_more_jobs_than(state.leaked)
         {
@@ -327,7 +462,7 @@ impl Scheduler {
     }
 
     /// Not counting blocking jobs.
-    pub(super) fn has_more_jobs_than(&self, limit: usize) -> bool {
+    fn has_more_jobs_than(&self, limit: usize) -> bool {
         let mut live = 0;
         let found = self.heaps.scan(|job| {
             live += usize::from(!job.seems_blocking());
@@ -339,31 +474,23 @@ impl Scheduler {
         found.is_some()
     }
 
+    pub(super) fn count_jobs(&self, kind: Kind) -> usize {
+        let mut count = 0;
+        self.heaps.scan(|job| {
+            count += usize::from(job.seeming_route().is(kind));
+            ControlFlow::<()>::Continue(())
+        });
+        count
+    }
+
     pub(super) fn count_leak(&self) {
         self.lifecycle.state.lock().leaked += 1;
     }
 
     /// The heaps and the workers keep the scheduler alive.
-    pub(super) fn release_heaps(&self) {
+    fn release_heaps(&self) {
         self.workers.iter().for_each(|it| it.handover.retire());
         *self.outside.lock() = None;
         self.heaps.close();
-    }
-}
-
-// 4. Stop tokio. The monitor does that.
-
-impl Scheduler {
-    /// `None` until jobs are being cancelled.
-    pub(crate) fn remainder(&self) -> Option<Remainder> {
-        let (state, workers) = (self.lifecycle.state.lock(), &self.workers);
-        let has_job = |it: &Arc<WorkerShared>| it.queue_depth() + it.background_queue_depth() > 0;
-        let has_movable_job =
-            |it: &Arc<WorkerShared>| it.has_movable_work() || it.inbox.backlog.len() > 0;
-        (state.stage != Stage::Polling).then(|| Remainder {
-            working: state.working,
-            has_job: workers.iter().map(has_job).collect(),
-            has_movable_job: self.shared.len() > 0 || workers.iter().any(has_movable_job),
-        })
     }
 }

@@ -29,6 +29,7 @@ mod fork;
 mod handover;
 mod heavy_fence;
 mod home;
+mod idle_locals;
 mod lend;
 mod lifecycle;
 mod offers;
@@ -58,16 +59,17 @@ use std::time::Duration;
 pub(crate) use backup::Duty;
 pub(crate) use clock::{Clock, CountingClock, SystemClock};
 pub(crate) use fork::{Forker, Opening, Stealable};
+pub(crate) use idle_locals::IdleLocals;
 #[allow(unused_imports, reason = "only some features use it")]
-pub(crate) use lend::LentRole;
-pub(crate) use lifecycle::{Remainder, Stage};
+pub(crate) use lend::{GreenHooks, LentRole};
+pub(crate) use lifecycle::{Stage, StalledPolls};
 #[allow(unused_imports, reason = "only some features suspend")]
 pub(crate) use parallel::Theft;
 pub(crate) use parallel::{Branch, CurrentStrand, Lineage, Suspender, in_turn, join_on_new_strand};
 pub(crate) use queues::WorkerShared;
 pub(crate) use runner::RunnerShared;
 pub(crate) use serial::{Activity, AsSerial, Participants, SerialConfig, tokio_parks, tokio_wakes};
-pub(crate) use vitals::{Phase, Vitals, Wait};
+pub(crate) use vitals::{Phase, Vitals};
 pub(crate) use worker::InOrder;
 
 use self::background::Priorities;
@@ -144,9 +146,8 @@ pub(crate) struct Scheduler {
     /// Its doze ends when a runner wakes. It rings when one needs cover at once, and at the drain.
     pub(crate) alarm: Arc<Alarm>,
     pub(crate) traces: Traces,
-    /// For a job that has borrowed another thread's thread-locals: calls its argument, which must
-    /// not unwind, inside the `block_in_place` of the thread that really runs it.
-    pub(crate) block_in_place_as_lender: OnceLock<fn(&mut dyn FnMut())>,
+    /// Set by the first isolated green thread.
+    pub(crate) green_hooks: OnceLock<GreenHooks>,
     config: Config,
     owner: OnceLock<Weak<dyn Owner>>,
     serial: Option<Box<Serial>>,
@@ -185,7 +186,7 @@ impl Scheduler {
             workers: rings.iter().map(share).collect(),
             tokio,
             owner: OnceLock::new(),
-            block_in_place_as_lender: OnceLock::new(),
+            green_hooks: OnceLock::new(),
             on_tokio_threads: Tally::default(),
             has_called: CachePadded(AtomicBool::new(false)),
             heaps: Heaps::new(),
@@ -196,7 +197,7 @@ impl Scheduler {
             shared: CachePadded::default(),
             sleepers: CachePadded(Sleepers::new(config.workers)),
             outside: CachePadded(Mutex::new(None)),
-            lifecycle: Lifecycle::new(config.workers),
+            lifecycle: Lifecycle::new(config.serial.map_or(config.workers, |_| 0)),
             stalled_workers: Tally::default(),
             covers: Mutex::default(),
             next_backup_source: CachePadded::default(),
@@ -258,6 +259,12 @@ impl Scheduler {
     /// Whether a job is queued that any runner may take.
     pub(crate) fn work_waits(&self) -> bool {
         self.shared.len() > 0 || self.workers.iter().any(|worker| worker.has_free_job())
+    }
+
+    /// Whether a job is queued that need not wait for one particular worker.
+    pub(crate) fn has_movable_job(&self) -> bool {
+        let has_job = |it: &Arc<WorkerShared>| it.has_movable_work() || it.inbox.backlog.len() > 0;
+        self.shared.len() > 0 || self.workers.iter().any(has_job)
     }
 
     fn new_allocator(self: &Arc<Self>) -> Allocator {

@@ -149,6 +149,7 @@ impl Runner {
     }
 
     pub(super) fn fall_asleep(&self) {
+        self.restore_thread();
         self.shared.vitals.set_phase(Phase::Asleep);
         self.shared.busy.stop();
     }

@@ -90,6 +90,21 @@ impl Offers {
     }
 }
 
+#[derive(Default)]
+pub struct IdleLocals(super::IdleLocals);
+
+impl IdleLocals {
+    pub fn while_aside(&self, turn: impl FnOnce()) {
+        self.0.put_aside(1);
+        turn();
+        self.0.take_back();
+    }
+
+    pub fn borrow(&self, use_them: impl FnOnce()) {
+        self.0.borrow(|_| use_them());
+    }
+}
+
 /// An alarm, and the two workers that it watches.
 #[derive(Default)]
 pub struct Alarm(sync::Alarm, [Vitals; 2]);

@@ -46,6 +46,17 @@ impl Queue {
         self.take(VecDeque::pop_front)
     }
 
+    /// Takes out the jobs that are wanted. The others keep their order.
+    pub(super) fn extract(&self, is_wanted: fn(&Job) -> bool) -> Vec<Job> {
+        let extract = |jobs: &mut VecDeque<Job>| {
+            let (wanted, others): (Vec<_>, Vec<_>) =
+                (jobs.iter().any(is_wanted)).then(|| jobs.drain(..).partition(is_wanted))?;
+            jobs.extend(others);
+            Some(wanted)
+        };
+        self.take(extract).unwrap_or_default()
+    }
+
     /// As `edit`, but an empty queue costs no lock.
     #[inline]
     pub(super) fn take<R>(&self, take: impl FnOnce(&mut VecDeque<Job>) -> Option<R>) -> Option<R> {

@@ -223,6 +223,22 @@ impl WorkerShared {
             .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
     }
 
+    /// Takes out the jobs that are wanted. A ring has no way to skip one, so its others go to the
+    /// front of the backlog, and the caller must resume the worker.
+    pub(super) fn extract(&self, is_wanted: fn(&Job) -> bool) -> Vec<Job> {
+        let first = std::iter::from_fn(|| self.take_next()).take(self.ring.len() + 1);
+        let first = Vec::from_iter(first);
+        (self.inbox.backlog)
+            .edit(|jobs| first.into_iter().rev().for_each(|it| jobs.push_front(it)));
+        let queues = [&self.inbox, &self.background.inbox].map(|it| [&it.backlog, &it.bound]);
+        let queues = queues.into_iter().flatten();
+        queues.flat_map(|it| it.extract(is_wanted)).collect()
+    }
+
+    pub(crate) fn is_with_home(&self) -> bool {
+        self.handover.is_with_home()
+    }
+
     /// The job in the run-next slot, or else the ring's first.
     pub(super) fn take_next(&self) -> Option<Job> {
         (self.next.take()).or_else(|| self.ring.steal_up_to(1).next())

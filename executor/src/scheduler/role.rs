@@ -92,6 +92,7 @@ impl<'a> Role<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn runner(self) -> Option<&'a Runner> {
         match self {
             Self::Blocked(runner) => Some(runner),

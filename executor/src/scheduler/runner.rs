@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::fork::Forks;
 use super::offers::Offers;
 use super::park::Parker;
-use super::{Scheduler, Tally, Vitals, WorkerShared};
+use super::{IdleLocals, Scheduler, Tally, Vitals, WorkerShared};
 use crate::bridge::{Core, budget};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -30,6 +30,7 @@ pub(crate) struct RunnerShared {
     /// Not zero if the runner has woken a sleeper in vain. See `Runner::hint`.
     pub(super) hint_spent: Tally,
     needs_maintenance: AtomicBool,
+    pub(crate) idle_locals: IdleLocals,
 }
 
 impl RunnerShared {
@@ -75,6 +76,8 @@ pub(super) struct Runner {
     pub(super) is_resting: Cell<bool>,
     /// It is a worker, and its home runs it.
     pub(super) is_home: Cell<bool>,
+    /// Code with other thread-locals has run on its thread since `restore_thread`.
+    pub(super) has_lent_thread: Cell<bool>,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -111,6 +114,7 @@ impl Runner {
             is_cancelling: Cell::new(false),
             is_resting: Cell::new(false),
             is_home: Cell::new(false),
+            has_lent_thread: Cell::new(false),
             random: fastrand::Rng::with_seed(config.seed.wrapping_add(index as u64)).into(),
             scheduler,
             shared,

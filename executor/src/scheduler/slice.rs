@@ -122,7 +122,7 @@ impl Scheduler {
             if runner.must_close() {
                 runner.stop_polling();
             }
-            // The end of the grace resumes every worker.
+            // The shutdown resumes every worker once the polls in progress are over.
             if self.stage() == Stage::Polling {
                 return false;
             }
@@ -243,6 +243,7 @@ impl Runner {
             false => steps(),
         };
         self.end_search();
+        self.restore_thread();
         self.shared.vitals.set_phase(Phase::Asleep);
         pause
     }
@@ -261,11 +262,13 @@ impl Runner {
             }
             return result;
         }
-        let Some(as_lender) = self.scheduler.block_in_place_as_lender.get() else {
+        let Some(hooks) = self.scheduler.green_hooks.get() else {
             return block();
         };
         let (mut block, mut result) = (Some(block), None);
-        as_lender(&mut || result = block.take().map(|it| catch_unwind(AssertUnwindSafe(it))));
+        (hooks.block_in_place)(&self.shared.idle_locals, &mut || {
+            result = block.take().map(|it| catch_unwind(AssertUnwindSafe(it)))
+        });
         (result.expect("it calls its argument")).unwrap_or_else(|panic| resume_unwind(panic))
     }
 

@@ -57,6 +57,13 @@ impl Threads {
         exiting.into_iter().for_each(|thread| _ = thread.join());
     }
 
+    /// Has `join` pass over the calling thread, which will never end.
+    pub(super) fn forget_this_thread(&self) {
+        let this = thread::current().id();
+        (self.state.lock().running).retain(|(_, handle)| handle.thread().id() != this);
+        self.ended.notify_all();
+    }
+
     /// Returns whether every thread ended in time.
     pub(crate) fn join(&self, deadline: Option<Instant>) -> bool {
         let mut state = self.state.lock();

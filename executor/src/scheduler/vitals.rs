@@ -15,18 +15,6 @@ pub(crate) enum Phase {
     Tokio,
 }
 
-/// Why a thread has announced that it blocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wait {
-    /// For a job that is going on, which a shutdown may disappoint.
-    InPlace,
-    /// For a job that is unwinding or being dropped, which could not survive a failed wait.
-    CleanUp,
-    /// For a turn on another thread, which a shutdown treats as a poll that blocks.
-    #[allow(dead_code, reason = "only some features have such turns")]
-    Turn,
-}
-
 #[derive(Default)]
 pub(crate) struct Vitals {
     pub(crate) polls: Tally,
@@ -36,12 +24,16 @@ pub(crate) struct Vitals {
     /// One more than the index of tokio's core that runs it, or ran it last. Zero for other threads.
     core: Tally,
     changes: Tally,
-    wait: Tally,
+    is_waiting: Tally,
+    /// Not zero once its polls only cancel jobs.
+    pub(crate) is_cancelling: Tally,
     /// The last `turn` in which it polled a background job, and that in which it computes.
     background_in: Tally,
     computing_in: Tally,
     /// The last in which it emptied tokio's LIFO slot.
     flushed_in: Tally,
+    /// The last in which the monitor, which alone writes this, has seen it blocked.
+    blocked_in: Tally,
     /// How many parallel computations it has entered.
     pub(crate) computations: Tally,
     phase: AtomicU8,
@@ -53,6 +45,7 @@ impl Vitals {
         self.polls.get() + self.changes.get()
     }
 
+    #[inline]
     pub(crate) fn phase(&self) -> Phase {
         use Phase::*;
         [Asleep, Jobs, Tokio][usize::from(self.phase.load(Relaxed))]
@@ -66,6 +59,7 @@ impl Vitals {
 
     /// Tells one poll, or one drive of tokio, from the next. It is never zero, and a wait
     /// inside a poll does not change it.
+    #[inline]
     fn turn(&self) -> u64 {
         (self.polls.get() + 1) << 2 | self.phase() as u64
     }
@@ -83,6 +77,18 @@ impl Vitals {
         let is_first = self.core().is_some() && self.flushed_in.get() != self.turn();
         self.flushed_in.set(self.turn());
         is_first
+    }
+
+    pub(crate) fn note_if_blocked(&self, is_blocked: impl FnOnce() -> bool) {
+        let turn = self.turn();
+        if is_blocked() {
+            self.blocked_in.set(turn);
+        }
+    }
+
+    #[inline]
+    pub(super) fn was_seen_blocked(&self) -> bool {
+        self.blocked_in.get() == self.turn()
     }
 
     pub(super) fn note_background_poll(&self) {
@@ -115,17 +121,13 @@ impl Vitals {
         self.computing_in.set(0);
     }
 
-    pub(crate) fn wait(&self) -> Option<Wait> {
-        [
-            None,
-            Some(Wait::InPlace),
-            Some(Wait::CleanUp),
-            Some(Wait::Turn),
-        ][self.wait.get() as usize]
+    /// Whether it has announced that it blocks.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.is_waiting.get() != 0
     }
 
-    pub(super) fn set_wait(&self, wait: Option<Wait>) {
+    pub(super) fn set_waiting(&self, is_waiting: bool) {
         self.changes.add(1);
-        self.wait.set(wait.map_or(0, |wait| wait as u64 + 1));
+        self.is_waiting.set(is_waiting.into());
     }
 }

@@ -4,13 +4,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use crate::bridge::budget;
-use crate::job::{Interest, JoinError, JoinHandle};
+use crate::job::{JoinError, JoinHandle};
+use crate::runtime;
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        budget::spend(cx, |cx| self.get_mut().poll_for(Interest::AnyEnd, cx))
+        budget::spend(cx, |cx| {
+            (self.get_mut()).poll_unless_hidden(cx, || runtime::hides_cancellation(cx))
+        })
     }
 }

@@ -9,7 +9,6 @@ use slab::Slab;
 
 use super::{AbortHandle, Id, JoinError, JoinHandle, LocalSet};
 use crate::bridge::budget;
-use crate::job::Interest;
 use crate::runtime::Handle;
 use crate::sync::{Arc, Mutex};
 
@@ -189,7 +188,10 @@ impl<T: 'static> JoinSet<T> {
     /// As [`try_join_next`](Self::try_join_next), with the task's id.
     pub fn try_join_next_with_id(&mut self) -> Option<Result<(Id, T), JoinError>> {
         let key = self.finished.lock().keys.pop_front()?;
-        Some(self.remove(key))
+        match self.remove(key, &Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => None,
+        }
     }
 
     /// [`join_next`](Self::join_next) for a future that is written by hand. Only the waker of the
@@ -209,7 +211,7 @@ impl<T: 'static> JoinSet<T> {
         }
         // A loop over a set that always has a result ready must still let other tasks run.
         let key = ready!(budget::spend(cx, |cx| self.poll_key(cx)));
-        Poll::Ready(Some(self.remove(key)))
+        self.remove(key, cx).map(Some)
     }
 
     fn poll_key(&self, cx: &Context<'_>) -> Poll<usize> {
@@ -223,12 +225,15 @@ impl<T: 'static> JoinSet<T> {
         finished.keys.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 
-    fn remove(&mut self, key: usize) -> Result<(Id, T), JoinError> {
-        let mut handle = self.members.remove(key);
-        match handle.poll_for(Interest::AnyEnd, &Context::from_waker(Waker::noop())) {
-            Poll::Ready(result) => result.map(|output| (handle.id(), output)),
-            Poll::Pending => unreachable!("a join waker is woken only once its task has ended"),
-        }
+    /// For a task that has ended.
+    fn remove(&mut self, key: usize, cx: &Context<'_>) -> Poll<Result<(Id, T), JoinError>> {
+        let is_hidden = || crate::runtime::hides_cancellation(cx);
+        let Poll::Ready(result) = self.members[key].poll_unless_hidden(cx, is_hidden) else {
+            self.finished.lock().keys.push_front(key);
+            return Poll::Pending;
+        };
+        let id = self.members.remove(key).id();
+        Poll::Ready(result.map(|output| (id, output)))
     }
 
     /// The outputs of all tasks, in the order in which they finish.

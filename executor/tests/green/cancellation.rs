@@ -53,7 +53,7 @@ fn a_green_thread_aborts_a_task() {
 }
 
 #[test]
-fn a_caught_cancellation_is_raised_again_and_the_hook_is_silent() {
+fn a_caught_cancellation_is_raised_again_unless_the_wait_is_ready_and_the_hook_is_silent() {
     let stderr = isolated(|| {
         panic::set_hook(Box::new(|info| eprintln!("hook: {info}")));
         let (runtime, drops) = (runtime(2), Drops::new());
@@ -64,19 +64,20 @@ fn a_caught_cancellation_is_raised_again_and_the_hook_is_silent() {
             let _local = token;
             let waits: [&dyn Fn(); 3] = [
                 &|| checkpoint.wait_for_ever(),
-                &|| green::wait(async {}),
+                &|| green::wait(pending()),
                 &green::yield_now,
             ];
             for wait in waits {
                 catch_unwind(AssertUnwindSafe(wait)).unwrap_err();
                 drop(catches.token());
             }
+            green::wait(async { drop(catches.token()) });
             green::wait(pending::<()>());
         });
         arrivals.expect(1);
         stubborn.abort();
         assert!(finish(&runtime, stubborn).unwrap_err().is_cancelled());
-        assert_eq!((caught.count(), drops.count()), (3, 1));
+        assert_eq!((caught.count(), drops.count()), (4, 1));
     });
     assert_eq!(stderr, "");
 }

@@ -6,20 +6,20 @@ use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::alarm::AlarmClock;
 use super::link::{Errand, Link, Parting};
+use super::placement::Spawns;
 use super::pool::Pool;
 use super::switch::{Lender, ThreadPointer};
 use crate::green::overflow;
 use crate::green::stack::{self, Stack, ThreadRoom};
 use crate::runtime::{self, Handle};
+use crate::scheduler::Stage;
 use crate::scheduler::threads::Afterwards;
 use crate::sync::{Arc, Mutex};
-use crate::tls::Barrier;
 
 /// An idle donor retires after between one and two of these.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
-/// For the application's hooks and for thread-locals' destructors. Turns have a stack of their own.
-const STACK_SIZE: usize = 256 << 10;
 
 pub(super) struct Donor {
     pub(super) link: Link,
@@ -27,19 +27,22 @@ pub(super) struct Donor {
     thread_pointer: OnceLock<ThreadPointer>,
     /// The last lessee's stack. It is kept here because a cache in each donor would hoard stacks.
     spare_stack: Mutex<Option<Stack>>,
+    pub(super) alarm: Arc<AlarmClock>,
+    spawns: Arc<Spawns>,
     runtime: runtime::Id,
 }
 
 /// The use of a donor. Dropping it gives the donor back, so no turn may be suspended then.
 pub(super) struct Lease(ManuallyDrop<Arc<Donor>>);
 
-/// A donor and a stack for a new green thread, or `None` if the runtime is shutting down.
+/// A donor and a stack for a new green thread, or `None` if the runtime has ended.
 #[inline(never)]
 pub(super) fn lease(runtime: &Handle, stack_size: usize) -> io::Result<Option<(Lease, Stack)>> {
     let size = stack::size_class(stack_size)?;
-    let Some(pool) = Pool::of(runtime).filter(|_| !runtime.scheduler().is_closed()) else {
+    let (scheduler, pool) = (runtime.scheduler(), Pool::of(runtime));
+    if scheduler.is_closed() && scheduler.stage() == Stage::Drained {
         return Ok(None);
-    };
+    }
     let Some(donor) = pool.take() else {
         let stack = stack::fresh(size)?;
         let donor = start(runtime, pool).or_else(|error| pool.take_any().ok_or(error))?;
@@ -59,10 +62,14 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
         link: Link::leased(),
         thread_pointer: OnceLock::new(),
         spare_stack: Mutex::new(None),
+        alarm: Arc::default(),
+        spawns: pool.spawns.clone(),
         runtime: runtime.id(),
     });
     let (membership, theirs) = (pool.admit(&donor), donor.clone());
-    runtime.spawn_thread_with_stack(None, STACK_SIZE, move || {
+    // For the application's hooks and for thread-locals' destructors. Turns have a stack of their own.
+    let stack_size = runtime::default_stack_size().max(stack::SMALL_SIZE);
+    runtime.spawn_thread_with_stack(None, stack_size, move || {
         let _room = room;
         let parting = theirs.serve();
         drop(membership);
@@ -76,16 +83,18 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
 
 impl Donor {
     fn serve(&self) -> Parting {
-        // Now, or a turn on a worker would take that worker's signal stack for this thread's.
-        // SAFETY: this is the thread's own stack.
-        overflow::watch_this_thread(unsafe { Barrier::assumed() });
+        overflow::pass_over_this_thread();
+        self.alarm.install();
         let lender = Lender::prepare();
         if let Some(lender) = &lender {
             self.thread_pointer.get_or_init(|| lender.thread_pointer());
         }
-        let parting = self.link.serve(KEEP_ALIVE, |errand| match &lender {
-            Some(lender) => lender.with_signals(errand),
-            None => errand(),
+        let parting = self.link.serve(KEEP_ALIVE, |errand| {
+            overflow::watch_this_thread_after_all();
+            match &lender {
+                Some(lender) => lender.with_signals(errand),
+                None => errand(),
+            }
         });
         drop(self.spare_stack.lock().take());
         parting
@@ -97,6 +106,11 @@ impl Lease {
     #[inline]
     pub(super) fn thread_pointer(&self) -> Option<ThreadPointer> {
         self.0.thread_pointer.get().copied()
+    }
+
+    #[inline]
+    pub(super) fn spawns(&self) -> &Spawns {
+        &self.0.spawns
     }
 
     #[inline]
@@ -115,7 +129,7 @@ impl Lease {
     /// Leaves a stack on which nothing is live to the next lessee.
     #[inline]
     pub(super) fn leave_stack(&self, stack: Stack) {
-        if stack::pool::is_pooled(stack.size()) {
+        if stack::pool::is_worth_keeping(stack.size()) {
             *self.0.spare_stack.lock() = Some(stack);
         }
     }
@@ -138,7 +152,7 @@ impl Drop for Lease {
         let donor = unsafe { ManuallyDrop::take(&mut self.0) };
         donor.link.release();
         let runtime = runtime::try_current().filter(|it| it.id() == donor.runtime);
-        match runtime.as_deref().and_then(Pool::of) {
+        match runtime.as_deref().map(Pool::of) {
             Some(pool) => pool.put(donor),
             None => donor.link.dismiss(),
         }

@@ -12,15 +12,19 @@
 //! | tokio's budget | The poll's, but only inside `wait`: another executor could not renew it |
 //! | A dump's trace | Passed back after the turn, or else straight to the dump |
 //! | Task-locals, pools of frames | The donor's own |
+//!
+//! The floating-point environment is in registers, and is exchanged around each turn.
 
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Poll, Waker};
 use std::thread::Result;
+use std::time::Duration;
 
 use errno::Errno;
 use tokio::runtime::Handle as TokioHandle;
 
+use super::switch::FloatEnv;
 use crate::bridge::Entered;
 use crate::frame::trace::{self, Trace};
 use crate::green::fiber::Fiber;
@@ -37,6 +41,10 @@ pub(super) struct Guest<F, T> {
     entered: ManuallyDrop<Option<Entered>>,
     /// Between turns, the donor may change its own as it takes a lock.
     errno: Errno,
+    /// A new one has its spawner's, as a thread does.
+    float_env: FloatEnv,
+    /// How long the turn before has blocked, if that was timed.
+    pub(super) blocked: Option<Duration>,
     /// Set by the last turn.
     pub(super) result: Option<Result<T>>,
     /// Where `migrate_to` has asked a proxy to go.
@@ -62,6 +70,8 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
             tokio: None,
             entered: ManuallyDrop::new(None),
             errno: Errno(0),
+            float_env: FloatEnv::current(),
+            blocked: None,
             result: None,
             destination: None,
             has_leaked_guard: false,
@@ -94,10 +104,12 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
             *self.entered = self.tokio.take().as_ref().map(Entered::new);
         }
         errno::set_errno(self.errno);
+        let threads = self.float_env.install();
         let poll = match visit.is_traced {
             false => (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled),
             true => self.resume_traced(barrier, visit, waker),
         };
+        self.float_env = threads.install();
         self.errno = errno::errno();
         if let Poll::Ready(result) = poll {
             self.finish(result);

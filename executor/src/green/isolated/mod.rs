@@ -6,7 +6,7 @@
 //! | Where | How | When |
 //! |---|---|---|
 //! | In place, on the worker | `switch` points the worker at the donor's storage | Whenever that is possible |
-//! | Away, on the donor | `link` hands the turn over, and the job waits for it as for any event | On a backup; in `on_own_thread`; under [`Isolation::OsThread`] |
+//! | Away, on the donor | `link` hands the turn over, and the job waits for it as for any event | On a backup; if it is likely to block; in `on_own_thread`; under [`Isolation::OsThread`] |
 //!
 //! So a call that blocks can hold up a worker, but never a backup. However many green threads wait
 //! in std's locks, the one that would release them gets a thread, and so does every task.
@@ -23,13 +23,16 @@
 //! 5. The donor outlives every stack that points into its storage. A stack that cannot be unwound
 //!    is leaked, and its donor never exits.
 
+mod alarm;
 mod bell;
 mod bulky;
+mod cores;
 mod donor;
 mod guest;
 pub(crate) mod link;
 mod mode;
 mod own_thread;
+mod placement;
 mod pool;
 #[cfg_attr(
     not(all(
@@ -42,20 +45,31 @@ mod pool;
     path = "switch/absent.rs"
 )]
 mod switch;
-mod watch;
 mod work;
 
 use std::io;
 
+pub(super) use self::alarm::Alarm;
 use self::bulky::{Unboxing, boxed, is_bulky};
 pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
 pub use self::own_thread::on_own_thread;
 pub(super) use self::switch::ThreadPointer;
 use self::work::Isolated;
-use super::turn::Label;
+use super::fiber::Fiber;
+use super::overflow;
+use super::thread::GreenThread;
+use super::turn::{Label, Tether};
 use crate::job::{JoinHandle, Origin};
 use crate::runtime::Handle;
+use crate::scheduler::GreenHooks;
+
+const HOOKS: GreenHooks = GreenHooks {
+    block_in_place: cores::block_in_place_as_runner,
+    take_core: cores::take_core,
+    restore_thread: overflow::restore_this_thread,
+    wake_sleepers: pool::wake_sleepers,
+};
 
 #[inline]
 pub(super) fn start<F, T>(
@@ -73,7 +87,7 @@ where
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {
             let (scheduler, priority) = (runtime.scheduler(), label.priority);
-            (scheduler.block_in_place_as_lender).get_or_init(|| work::block_in_place_as_runner);
+            scheduler.green_hooks.get_or_init(|| HOOKS);
             let is_serial = scheduler.is_serial();
             if const { is_bulky::<F, T>() } {
                 let work = Isolated::new(boxed(f), label, isolation, donor, stack, is_serial);
@@ -83,13 +97,14 @@ where
                 scheduler.spawn_with(work, origin, priority)
             }
         }
-        // The runtime is shutting down, and cancels this as it does any task that comes too late.
+        // The runtime has ended, and refuses this as it does any job, so nothing but `drop` runs.
         None => {
-            let never = async move {
+            let body = move || -> T {
                 let _unstarted = f;
-                std::future::pending().await
+                unreachable!("the job is refused")
             };
-            runtime.spawn_future(never, origin)
+            let fiber = Fiber::new(body, label, Tether::ForLife)?;
+            (runtime.scheduler()).spawn(GreenThread::<_, _, false>::new(fiber), origin)
         }
     })
 }

@@ -61,7 +61,7 @@ where
     if let Some(switch) = leave_for_own_thread(is_there)
         && switch.suspend()
     {
-        cancel::raise_unless_unwinding();
+        cancel::raise_if_due();
     }
     f()
 }
@@ -73,11 +73,10 @@ fn leave_for_own_thread(is_there: bool) -> Option<Switch> {
     let turn = match panicking() {
         // SAFETY: this does not suspend.
         false => unsafe { suspendable_turn(barrier, "green::on_own_thread") },
-        // Even in a shutdown, as this waits for nothing but its next turn.
         // SAFETY: as above.
         true => unsafe { turn::current(barrier) }.filter(|_| may_suspend(barrier))?,
     };
-    (!is_there).then(|| {
+    (!is_there || turn.is_interrupted()).then(|| {
         turn.waker.wake_by_ref();
         turn.prepare_switch(barrier)
     })

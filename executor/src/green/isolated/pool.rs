@@ -7,8 +7,8 @@
 use slab::Slab;
 
 use super::donor::Donor;
-use super::watch::Watches;
-use crate::runtime::{Extension, Handle};
+use super::placement::Spawns;
+use crate::runtime::{self, Extension, Handle};
 use crate::scheduler::current;
 use crate::sync::{Arc, CachePadded, Mutex};
 
@@ -21,7 +21,7 @@ pub(super) struct Pool {
     caches: Box<[CachePadded<Idle>]>,
     reserve: CachePadded<Idle>,
     members: Arc<Mutex<Members>>,
-    pub(super) watches: Watches,
+    pub(super) spawns: Arc<Spawns>,
 }
 
 /// Every donor whose thread has not stopped serving.
@@ -35,16 +35,15 @@ struct Members {
 pub(super) struct Membership(Arc<Mutex<Members>>, usize);
 
 impl Pool {
-    /// `None` if the runtime was shut down before it had a pool.
     #[inline]
-    pub(super) fn of(runtime: &Handle) -> Option<&Self> {
+    pub(super) fn of(runtime: &Handle) -> &Self {
         runtime.extension(|| Self {
             caches: (0..runtime.worker_count())
                 .map(|_| CachePadded::default())
                 .collect(),
             reserve: CachePadded::default(),
             members: Arc::default(),
-            watches: Watches::default(),
+            spawns: Arc::default(),
         })
     }
 
@@ -99,6 +98,15 @@ impl Pool {
         }
         Membership(self.members.clone(), members.donors.insert(donor.clone()))
     }
+}
+
+pub(super) fn wake_sleepers() {
+    let (runtime, now) = (runtime::current(), tokio::time::Instant::now());
+    let members = Pool::of(&runtime).members.lock();
+    let due =
+        Vec::from_iter((members.donors.iter()).filter_map(|(_, it)| it.alarm.take_if_due(now)));
+    drop(members);
+    due.into_iter().for_each(std::task::Waker::wake);
 }
 
 #[inline]

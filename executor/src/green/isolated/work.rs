@@ -12,17 +12,17 @@ use tokio::runtime::Handle as TokioHandle;
 
 use super::donor::Lease;
 use super::guest::{Guest, Visit};
-use super::pool::Pool;
+use super::placement::{Balance, time_blocking};
 use super::{Isolation, ThreadPointer};
-use crate::bridge;
 use crate::frame::trace::{self, Trace};
+use crate::green::abandon::Patience;
 use crate::green::fiber::Fiber;
 use crate::green::stack::Stack;
 use crate::green::turn::Label;
-use crate::green::{cancel, overflow, turn};
-use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work, ignore_panic};
+use crate::green::{cancel, overflow};
+use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work};
 use crate::runtime::{self, Handle};
-use crate::scheduler::{LentRole, Wait, current};
+use crate::scheduler::{LentRole, current};
 use crate::sync::UnsafeCell;
 use crate::tls::Barrier;
 
@@ -32,19 +32,13 @@ pub(super) struct Isolated<F, T> {
     /// The donor's while it runs a turn, and the job's otherwise.
     guest: UnsafeCell<Guest<F, T>>,
     donor: ManuallyDrop<Lease>,
-    progress: Cell<Progress>,
+    has_started: Cell<bool>,
+    balance: Balance,
+    patience: Patience,
     /// Every turn must run within a poll.
     is_serial: bool,
     /// The donor points to `guest` during polls.
     _pinned: PhantomPinned,
-}
-
-/// What the last turn was begun for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    Unstarted,
-    Running,
-    Unwinding,
 }
 
 // SAFETY: the closure and its result are `Send`. All else that the guest holds is bound to the
@@ -87,11 +81,14 @@ where
         stack: Stack,
         is_serial: bool,
     ) -> Self {
+        let balance = Balance::new::<F>(label.spawned_at);
         let fiber = Fiber::isolated(body, label, stack, isolation);
         Self {
             guest: UnsafeCell::new(Guest::new(fiber)),
             donor: ManuallyDrop::new(donor),
-            progress: Cell::new(Progress::Unstarted),
+            has_started: Cell::new(false),
+            balance,
+            patience: Patience::default(),
             is_serial,
             _pinned: PhantomPinned,
         }
@@ -99,10 +96,10 @@ where
 
     /// # Safety
     ///
-    /// The donor is parked.
+    /// No turn is away.
     #[inline(always)]
     unsafe fn with_guest<R>(&self, use_it: impl FnOnce(&mut Guest<F, T>) -> R) -> R {
-        // SAFETY: by the contract, no turn is away. The job is polled by one thread at a time.
+        // SAFETY: by the contract. The job is polled by one thread at a time.
         self.guest.with_mut(|guest| use_it(unsafe { &mut *guest }))
     }
 
@@ -111,56 +108,44 @@ where
     /// It must not unwind, nor be ready, while a turn is away: either would free the guest.
     #[inline(always)]
     fn advance(&self, cx: &mut Context<'_>, is_aborted: bool) -> Poll<Option<Result<T>>> {
-        let is_closing = is_aborted && current::is_shutting_down();
         if self.is_serial {
             // Only its start can be in progress. A wake at the end of that would come by the clock.
             self.donor.wait_until_parked();
         } else if self.donor.poll_parked(cx.waker()).is_pending() {
             trace::note(|trace| trace.is_away = true);
-            if is_closing {
-                self.keep_watch(cx.waker());
-            }
             return Poll::Pending;
         }
+        let collect = |guest: &mut Guest<F, T>| {
+            if let Some(blocked) = guest.blocked {
+                guest.blocked = None;
+                self.balance.note_turn(self.donor.spawns(), blocked);
+            }
+            (guest.result.take(), guest.destination.take())
+        };
         // SAFETY: the donor is parked.
-        let (result, destination) =
-            unsafe { self.with_guest(|guest| (guest.result.take(), guest.destination.take())) };
-        if result.is_some() || is_closing && !cancel::POSSIBLE {
+        let (result, destination) = unsafe { self.with_guest(collect) };
+        let has_started = self.has_started.get();
+        let is_over = |guest: &mut Guest<F, T>| self.patience.is_over(guest.fiber.control());
+        // SAFETY: as above.
+        let is_abandoned = || !cancel::POSSIBLE || unsafe { self.with_guest(is_over) };
+        if result.is_some()
+            || is_aborted && has_started && current::is_shutting_down() && is_abandoned()
+        {
             return Poll::Ready(result);
         }
         if let Some(worker) = destination {
             _ = ready!(current::poll_move(cx, worker));
         }
-        // SAFETY: the donor is parked.
-        unsafe { self.take_turn(cx.waker(), is_aborted && cancel::POSSIBLE, is_closing) }.map(Some)
-    }
-
-    /// For a turn that is away during a shutdown. The donor wakes the job at its end in any case.
-    #[cold]
-    fn keep_watch(&self, waker: &Waker) {
-        let runtime = runtime::try_current();
-        let Some(watches) = runtime.as_deref().and_then(Pool::of).map(|it| &it.watches) else {
-            return;
-        };
-        let (watch, wait) = match self.progress.get() {
-            Progress::Unwinding => (&watches.unwinding, Wait::CleanUp),
-            _ => (&watches.running, Wait::Turn),
-        };
-        watch.keep(waker, || {
-            current::while_blocked_for(wait, || self.donor.wait_until_parked())
-        });
+        let is_cancelled = is_aborted && (cancel::POSSIBLE || !has_started);
+        // SAFETY: as above.
+        unsafe { self.take_turn(cx.waker(), is_cancelled) }.map(Some)
     }
 
     /// # Safety
     ///
     /// The donor is parked.
     #[inline(always)]
-    unsafe fn take_turn(
-        &self,
-        waker: &Waker,
-        is_cancelled: bool,
-        is_closing: bool,
-    ) -> Poll<Result<T>> {
+    unsafe fn take_turn(&self, waker: &Waker, is_cancelled: bool) -> Poll<Result<T>> {
         // SAFETY: work is reached only through its cell's vtable, on a stack that does not suspend.
         let barrier = unsafe { Barrier::assumed() };
         let mut visit = Visit {
@@ -169,45 +154,58 @@ where
             is_cancelled,
             is_traced: trace::is_capturing(barrier),
         };
-        let before = self.progress.replace(match is_cancelled {
-            true => Progress::Unwinding,
-            false => Progress::Running,
-        });
-        let may_stay = self.is_serial || !visit.role.is_backup();
+        let (spawns, mut is_timed) = (self.donor.spawns(), false);
+        let goes_away =
+            !self.is_serial && (visit.role.is_backup() || self.balance.favours_donor(spawns));
         let prepare = |guest: &mut Guest<F, T>| {
-            if before == Progress::Unstarted {
+            if !self.has_started.replace(true) {
                 guest.tokio = TokioHandle::try_current().ok();
             }
             let state = guest.fiber.isolated_state();
-            let stays = may_stay && !state.wants_own_thread.get();
+            let stays = !goes_away && !state.wants_own_thread.get();
             let in_place = self.donor.thread_pointer().filter(|_| stays);
-            state.begin_turn(in_place.map(ThreadPointer::current), is_closing);
+            state.begin_turn(in_place.map(ThreadPointer::current));
+            // Only if the balance has a say in where its turns run.
+            is_timed = in_place.is_none()
+                && !self.is_serial
+                && match state.isolation {
+                    Isolation::Switch => !state.wants_own_thread.get(),
+                    Isolation::OsThread => visit.role.takes_turns(),
+                };
             in_place
         };
         // SAFETY: by the contract.
         let woke_itself = match unsafe { self.with_guest(prepare) } {
             Some(thread_pointer) => {
                 overflow::watch_this_thread(barrier);
+                let own = thread_pointer.current().address();
                 // SAFETY: the donor is leased and parked, and stays so: only this job sends it
                 // errands. The turn is within this poll, on this thread's stack.
-                unsafe {
-                    self.with_guest(|guest| thread_pointer.call(|| guest.take_turn(&visit, waker)))
+                let (woke_itself, has_blocked) = visit.role.lend_thread(|locals| unsafe {
+                    self.with_guest(|guest| {
+                        thread_pointer.call(|| {
+                            locals.put_aside(own);
+                            let woke_itself = guest.take_turn(&visit, waker);
+                            locals.take_back();
+                            woke_itself
+                        })
+                    })
+                });
+                if has_blocked {
+                    self.balance.note_seen_blocked(spawns);
                 }
+                woke_itself
             }
-            None if self.is_serial || visit.role.takes_turns() => {
+            None if self.is_serial || visit.role.takes_turns() && !goes_away => {
                 // SAFETY: the donor is parked, and this thread does nothing until it is again.
-                unsafe { self.send_to_donor(visit, waker) };
+                unsafe { self.send_to_donor(visit, waker, is_timed) };
                 self.donor.wait_until_parked();
                 false
             }
             None => {
                 visit.role = LentRole::proxy();
                 // SAFETY: the donor is parked, and the role is a proxy's.
-                unsafe { self.send_to_donor(visit, waker) };
-                if is_closing {
-                    // To come back and keep watch.
-                    waker.wake_by_ref();
-                }
+                unsafe { self.send_to_donor(visit, waker, is_timed) };
                 return Poll::Pending;
             }
         };
@@ -215,6 +213,9 @@ where
             waker.wake_by_ref();
         }
         let collect = |guest: &mut Guest<F, T>| {
+            if is_timed && let Some(blocked) = guest.blocked.take() {
+                self.balance.note_turn(spawns, blocked);
+            }
             if visit.is_traced {
                 trace::relay(*guest.trace.take().unwrap_or_default());
             }
@@ -228,7 +229,7 @@ where
     ///
     /// The donor is parked, and the contract of [`LentRole::during`] holds until it is again.
     #[inline(never)]
-    unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker) {
+    unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker, is_timed: bool) {
         let (luggage, waker) = (Luggage(&raw const self.guest, visit), waker.clone());
         let reply = (visit.is_traced && visit.role.is_proxy())
             .then(Reply::promise)
@@ -238,7 +239,14 @@ where
             // SAFETY: the job neither ends nor touches the guest until the donor is parked, and its
             // work is pinned. This is the donor's thread, and its own stack.
             let is_ready = unsafe { &*guest }.with_mut(|guest| unsafe {
-                let woke_itself = (*guest).take_turn(&visit, &waker);
+                let turn = || (*guest).take_turn(&visit, &waker);
+                let woke_itself = if is_timed {
+                    let (woke_itself, blocked) = time_blocking(turn);
+                    (*guest).blocked = Some(blocked);
+                    woke_itself
+                } else {
+                    turn()
+                };
                 if let Some(reply) = reply {
                     reply.send(*(*guest).trace.take().unwrap_or_default());
                 }
@@ -278,7 +286,8 @@ where
     }
 
     fn cancel(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        if self.progress.get() == Progress::Unstarted {
+        // SAFETY: no turn has been sent to the donor, which alone would touch the guest.
+        if !self.has_started.get() && unsafe { self.with_guest(|it| it.fiber.try_discard()) } {
             return Poll::Ready(None);
         }
         Poll::Ready(match ready!(self.advance(cx, true)) {
@@ -304,28 +313,5 @@ impl<F, T> Drop for Isolated<F, T> {
         if let Some(stack) = guest.fiber.take_idle_stack() {
             donor.leave_stack(stack);
         }
-    }
-}
-
-/// For a turn in place: calls `block`, which must not unwind, inside tokio's `block_in_place` of the
-/// runner's thread. With the donor's thread-locals, that call would find no core to give up.
-pub(super) fn block_in_place_as_runner(block: &mut dyn FnMut()) {
-    let (mut runner, mut has_run) = (None, false);
-    turn::with_running(|control| runner = control.isolated.as_ref().and_then(|it| it.runner.get()));
-    if let Some((runner, donor)) = runner.zip(runner.map(ThreadPointer::current)) {
-        // SAFETY: this is the runner's thread, which uses its thread-locals for nothing else during
-        // a turn, and nobody else uses the donor's. The caller has forbidden suspensions. Only
-        // `block` is the caller's, and that runs with the thread-locals that it had.
-        unsafe {
-            let mut block = || {
-                has_run = true;
-                donor.call(&mut *block);
-            };
-            // tokio panics if it can get no thread for the core.
-            runner.call(|| ignore_panic(|| bridge::block_in_place(&mut block)));
-        }
-    }
-    if !has_run {
-        block();
     }
 }

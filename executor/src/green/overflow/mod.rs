@@ -19,6 +19,28 @@ pub(super) fn watch_this_thread(barrier: Barrier) {
     }
 }
 
+/// For a donor: has `watch_this_thread` do nothing with its thread-locals, which other threads borrow.
+pub(super) fn pass_over_this_thread() {
+    if !LOOM {
+        platform::pass_over_this_thread();
+    }
+}
+
+/// For a donor that is about to run a turn itself. Most never do, and are spared the memory.
+pub(super) fn watch_this_thread_after_all() {
+    if !LOOM {
+        platform::watch_this_thread_after_all();
+    }
+}
+
+/// Gives this thread its signal stack back. A library in a green thread may have installed one that
+/// its donor's thread-locals own, and that they will free.
+pub(super) fn restore_this_thread() {
+    if !LOOM {
+        platform::restore_this_thread();
+    }
+}
+
 /// Aborts if `address` is in the running green thread's guard. It neither allocates nor locks.
 fn abort_if_guard(address: usize) {
     turn::with_running(|control| {

@@ -13,6 +13,14 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 
 #[inline]
 pub(super) fn watch_this_thread(_: crate::tls::Barrier) {
+    watch_this_thread_after_all();
+}
+
+pub(super) fn pass_over_this_thread() {}
+
+pub(super) fn restore_this_thread() {}
+
+pub(super) fn watch_this_thread_after_all() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         // SAFETY: the handler has the signature that the system calls, and is never removed.

@@ -22,13 +22,12 @@ use corosensei::stack::valgrind::ValgrindStackRegistration;
 
 use super::POOLED;
 use super::mapping::{self, Mapping, whole_pages};
+use crate::frame::GUARD_SIZE;
 
-/// Rust probes each page of a large frame, so one page would do; C code may step over that.
-const GUARD_SIZE: usize = 16 << 10;
 /// What [`Stack::trim`] leaves committed: enough for a shallow green thread to take no page fault.
 const TRIMMED_SIZE: usize = 8 << 10;
-/// The most stack that one chunk holds, unless a single stack is larger.
-const CHUNK_SIZE: usize = 16 << 20;
+/// About the size of the first chunk and of the largest, unless a single stack is larger.
+const CHUNK_SIZE: (usize, usize) = (2 << 20, 128 << 20);
 /// Bases are staggered by up to this many cache lines. At one offset in their pages, the live tops
 /// of all stacks would compete for the same few cache sets. The count is odd, so that a worker
 /// that gets every second stack still gets every offset.
@@ -88,6 +87,12 @@ impl Stack {
         if self.wear != Wear::Used {
             self.prepare();
         }
+        self.guard()
+    }
+
+    /// As `begin_use`, for a stack from `new` that will not be pooled. It touches no page.
+    pub(in crate::green) fn begin_use_unmarked(&mut self) -> Range<usize> {
+        self.wear = Wear::Trimmed;
         self.guard()
     }
 
@@ -173,6 +178,7 @@ impl Drop for Stack {
 
 struct Chunk {
     mapping: Mapping,
+    slots: usize,
     /// One bit for each slot that a `Stack` holds.
     taken: u64,
     /// One bit for each slot whose guard is known to be installed. Guards stay until the chunk is
@@ -207,9 +213,11 @@ fn slot_size(stack_size: usize) -> usize {
     guard_size() + whole_pages(stack_size)
 }
 
-fn slots_in_chunk(stack_size: usize) -> usize {
+/// Chunks grow with their number: a few stacks need little address space, and many need few mappings.
+fn slots_in_chunk(stack_size: usize, chunks: usize) -> usize {
     let most = if POOLED { u64::BITS as usize } else { 1 };
-    (CHUNK_SIZE / stack_size).clamp(1, most)
+    let fewest = CHUNK_SIZE.0 / slot_size(stack_size);
+    ((4 * chunks).max(fewest).min(CHUNK_SIZE.1 / stack_size)).clamp(1, most)
 }
 
 impl Arena {
@@ -234,7 +242,7 @@ impl Arena {
             chunk.guarded |= 1 << slot;
         }
         chunk.taken |= 1 << slot;
-        if chunk.taken.count_ones() as usize == slots_in_chunk(size) {
+        if chunk.taken.count_ones() as usize == chunk.slots {
             self.vacant.remove(&(size, start));
         }
 
@@ -254,10 +262,12 @@ impl Arena {
 
     /// Maps a chunk, and returns its address.
     fn grow(&mut self, size: usize) -> io::Result<usize> {
-        let mapping = Mapping::new(slots_in_chunk(size) * slot_size(size))?;
+        let slots = slots_in_chunk(size, self.chunks.len());
+        let mapping = Mapping::new(slots * slot_size(size))?;
         let start = mapping.start();
         let chunk = Chunk {
             mapping,
+            slots,
             taken: 0,
             guarded: 0,
         };

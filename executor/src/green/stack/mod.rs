@@ -18,8 +18,8 @@ pub(super) use windows::{Stack, ThreadRoom};
 #[cfg(unix)]
 pub(super) use {arena::Stack, mapping::ThreadRoom};
 
-/// Room for ordinary libraries in a debug build, at about 550 bytes of page tables for each stack.
-pub(super) const DEFAULT_SIZE: usize = 256 << 10;
+/// For green threads that come by the million. Each takes about 700 bytes of page tables.
+pub(super) const SMALL_SIZE: usize = 256 << 10;
 /// The unwinder alone takes about half of this.
 pub(super) const MIN_SIZE: usize = 16 << 10;
 const MAX_SIZE: usize = 1 << 30;
@@ -27,6 +27,12 @@ const MAX_SIZE: usize = 1 << 30;
 /// Whether stacks are reused. Loom replays each model from nothing, and valgrind can only see a use
 /// of a finished stack if it has been unmapped.
 const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
+
+/// The default for an isolated green thread.
+#[inline]
+pub(super) fn isolated_size() -> usize {
+    crate::runtime::default_stack_size().clamp(MIN_SIZE, MAX_SIZE)
+}
 
 /// The size of the stacks that serve a request for `size` bytes.
 #[inline]

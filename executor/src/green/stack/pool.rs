@@ -64,9 +64,14 @@ pub(in crate::green) fn put(stack: Stack) {
     });
 }
 
-/// Whether a finished stack of this size is worth keeping.
+/// Whether a donor should keep a finished stack of this size.
 #[inline]
-pub(in crate::green) fn is_pooled(size: usize) -> bool {
+pub(in crate::green) fn is_worth_keeping(size: usize) -> bool {
+    is_pooled(size) || POOLED && size <= super::isolated_size().next_power_of_two()
+}
+
+#[inline]
+fn is_pooled(size: usize) -> bool {
     POOLED && size <= LARGEST_POOLED
 }
 

@@ -47,7 +47,7 @@ fn after(ticks: &[Tick]) -> (Condition, usize) {
                 Parks | Sleeps => Phase::Asleep,
                 _ => Phase::Jobs,
             },
-            wait: matches!(tick, Announces | StaysAnnounced).then_some(Wait::InPlace),
+            is_waiting: matches!(tick, Announces | StaysAnnounced),
         };
         let system = match tick {
             IsUnknown => Told(None, None),
@@ -65,7 +65,7 @@ fn after(ticks: &[Tick]) -> (Condition, usize) {
 
 #[test]
 fn each_history_has_its_condition_and_its_reports() {
-    let in_place = Announced(Wait::InPlace);
+    let in_place = Announced;
     #[rustfmt::skip]
     let table: &[(&[Tick], Condition, usize)] = &[
         (&[Sleeps], Asleep, 0),
@@ -96,7 +96,7 @@ fn a_sample_between_two_ticks_does_not_make_a_short_poll_a_stall() {
     let sample = Sample {
         progress: 1,
         phase: Phase::Jobs,
-        wait: None,
+        is_waiting: false,
     };
     let (mut tracker, blocked) = (StallTracker::default(), Told(Some(TICK), Some(false)));
     tracker.observe(TICK, sample, &blocked);

@@ -10,14 +10,9 @@ const RUNNING: Thread = in_jobs(Condition::Running);
 const SLOW: Thread = in_jobs(Condition::Slow);
 const BLOCKED: Thread = stalled(Cause::Blocked, 3);
 const BLOCKED_LONG: Thread = stalled(Cause::Blocked, 1000);
-const IN_PLACE: Thread = stalled(Cause::Announced(Wait::InPlace), 0);
-const IN_PLACE_LONG: Thread = stalled(Cause::Announced(Wait::InPlace), 1000);
-const CLEANING_UP: Thread = stalled(Cause::Announced(Wait::CleanUp), 5000);
+const IN_PLACE: Thread = stalled(Cause::Announced, 0);
+const IN_PLACE_LONG: Thread = stalled(Cause::Announced, 1000);
 const PARALLEL: Thread = stalled(Cause::Parallel, 0);
-const ASLEEP_AFTER_PARALLEL: Thread = Thread {
-    phase: Phase::Asleep,
-    ..stalled(Cause::Parallel, 5000)
-};
 
 const fn in_jobs(condition: Condition) -> Thread {
     let phase = Phase::Jobs;
@@ -37,7 +32,6 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
     let worker = |thread| Worker {
         thread,
         backup: None,
-        has_pinned_jobs: false,
         is_reserved: false,
         is_lent: false,
     };
@@ -65,11 +59,6 @@ impl Observations {
         self
     }
 
-    fn first_has_pinned_jobs(mut self) -> Self {
-        self.workers[0].has_pinned_jobs = true;
-        self
-    }
-
     fn closures_wait(mut self) -> Self {
         (self.has_computation, self.closures_wait) = (true, true);
         self
@@ -80,23 +69,8 @@ impl Observations {
         self
     }
 
-    /// The samples agree with the remainder.
-    fn shutting_down(mut self, millis: u64, is_awaited: bool) -> Self {
-        let remainder = Remainder {
-            working: self.threads().filter(|it| it.phase == Phase::Jobs).count(),
-            has_job: vec![false; self.workers.len()],
-            has_movable_job: self.work_waits,
-        };
-        self.shutdown = Some(Shutdown {
-            age: Duration::from_millis(millis),
-            is_awaited,
-            remainder,
-        });
-        self
-    }
-
-    fn but(mut self, change: impl FnOnce(&mut Remainder)) -> Self {
-        change(&mut self.shutdown.as_mut().unwrap().remainder);
+    fn left_running(mut self) -> Self {
+        self.is_left_running = true;
         self
     }
 }
@@ -159,8 +133,6 @@ fn backups_are_appointed_by_the_rules() {
         (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Jobs)]),
         (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
         (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(16, BLOCKED_LONG).shutting_down(0, true), &[Dismiss]),
-        (workers([RUNNING, ASLEEP]).shutting_down(0, true), &[Dismiss; 2]),
     ];
     for (seen, orders) in table {
         assert_eq!(plan(&seen).orders, orders, "{seen:#?}");
@@ -168,42 +140,21 @@ fn backups_are_appointed_by_the_rules() {
 }
 
 #[test]
-fn tokio_is_stopped_early_only_for_waits_that_may_fail() {
+fn green_threads_are_rescued_when_no_runner_is_left_for_them() {
     #[rustfmt::skip]
     let table = [
-        (workers([IN_PLACE, ASLEEP]).no_work(), false),
-        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true), true),
-        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, false), true),
-        (workers([ASLEEP]).dismissed(1, IN_PLACE).no_work().shutting_down(0, true), true),
-        (workers([ASLEEP]).no_work().shutting_down(0, true), false),
-        // Jobs are still being dropped.
-        (workers([IN_PLACE, RUNNING]).no_work().shutting_down(0, true), false),
-        (workers([IN_PLACE]).first_covered_by(RUNNING).no_work().shutting_down(0, true), false),
-        (workers([IN_PLACE]).shutting_down(0, true), false),
-        (workers([IN_PLACE]).dismissed(24, IN_PLACE).shutting_down(0, true), true),
-        (workers([IN_PLACE, CLEANING_UP]).no_work().shutting_down(5000, true), false),
-        (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(999, true), false),
-        (workers([IN_PLACE_LONG]).first_has_pinned_jobs().no_work().shutting_down(1000, true), true),
-        (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(999, true), false),
-        (workers([IN_PLACE_LONG]).closures_wait().no_work().shutting_down(1000, true), true),
-        // What the samples do not show.
-        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.working = 2), false),
-        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.has_job[1] = true), false),
-        (workers([IN_PLACE, ASLEEP]).no_work().shutting_down(0, true).but(|it| it.has_job[0] = true), true),
-        (workers([IN_PLACE, ASLEEP]).dismissed(24, IN_PLACE).shutting_down(0, true), false),
-        // Nothing is stuck, or not all that works.
-        (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(0, true), false),
-        (workers([ASLEEP]).first_covered_by(ASLEEP_AFTER_PARALLEL).no_work().shutting_down(10_000, true), false),
-        // The wait was not announced.
-        (workers([BLOCKED_LONG]).no_work().shutting_down(999, true), false),
-        (workers([BLOCKED_LONG]).no_work().shutting_down(1000, true), true),
-        (workers([BLOCKED_LONG]).no_work().shutting_down(1000, false), false),
-        (workers([computing(5000)]).no_work().shutting_down(5000, true), false),
-        (workers([computing(5000)]).no_work().shutting_down(10_000, true), true),
-        (workers([computing(5000)]).no_work().shutting_down(10_000, false), false),
+        (workers([BLOCKED]).dismissed(4, BLOCKED), true),
+        (workers([BLOCKED]).dismissed(24, IN_PLACE), true),
+        (workers([computing(5000)]).dismissed(16, computing(1000)), true),
+        // A runner is free, or on its way.
+        (workers([BLOCKED, RUNNING]).dismissed(4, BLOCKED), false),
+        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(3, BLOCKED), false),
+        (workers([BLOCKED]).dismissed(3, BLOCKED), false),
+        // They have the CPUs, and wait for nothing.
+        (workers([computing(99)]), false),
     ];
-    for (seen, stops) in table {
-        assert_eq!(plan(&seen).stop_tokio, stops, "{seen:#?}");
+    for (seen, is_due) in table {
+        assert_eq!(plan(&seen).rescues_green_threads, is_due, "{seen:#?}");
     }
 }
 
@@ -215,10 +166,9 @@ fn the_monitor_dozes_only_when_nothing_can_need_it() {
         (workers([ASLEEP, RUNNING]).no_work(), false),
         (workers([ASLEEP]).dismissed(1, BLOCKED).no_work(), false),
         (workers([BLOCKED_LONG]).no_work(), false),
-        (workers([BLOCKED_LONG, ASLEEP]).no_work().shutting_down(1000, true), false),
-        (workers([BLOCKED_LONG, ASLEEP]).no_work().shutting_down(1000, false), true),
-        (workers([BLOCKED_LONG]).shutting_down(1000, false), false),
-        (workers([CLEANING_UP]).no_work().shutting_down(5000, false), false),
+        (workers([BLOCKED, ASLEEP]).no_work().left_running(), false),
+        (workers([BLOCKED_LONG, ASLEEP]).no_work().left_running(), true),
+        (workers([BLOCKED_LONG]).left_running(), false),
     ];
     for (seen, may_doze) in table {
         assert_eq!(plan(&seen).may_doze, may_doze, "{seen:#?}");

@@ -297,15 +297,7 @@ impl Builder {
     }
 
     pub(super) fn stack_size(&self) -> usize {
-        // loom's own default is too small for a panic.
-        let default = || {
-            if LOOM {
-                64 << 10
-            } else {
-                environment::stack_size()
-            }
-        };
-        self.stack_size.unwrap_or_else(default)
+        self.stack_size.unwrap_or_else(environment::stack_size)
     }
 
     pub(super) fn starts_paused(&self) -> bool {

@@ -225,7 +225,7 @@ impl Findings {
         for (index, worker) in (0..=u16::MAX).zip(&scheduler.workers) {
             let (vitals, before) = (&worker.runner.vitals, &mut self.workers[usize::from(index)]);
             let is_still = before.phase != Phase::Asleep && vitals.progress() == before.progress;
-            let is_meant = vitals.wait().is_some() || vitals.is_computing();
+            let is_meant = vitals.is_waiting() || vitals.is_computing();
             let has_had_time = self.silent_tasks > 0 || worker.is_stalled();
             before.is_stuck = is_still && !is_meant && has_had_time;
             let state = match before.is_stuck {

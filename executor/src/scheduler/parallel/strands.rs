@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use corosensei::stack::DefaultStack;
 
 use super::{Suspender, Theft};
+use crate::frame::guarded_stack;
 use crate::job::Priority;
 use crate::scheduler::Tally;
 use crate::scheduler::offers::Offers;
@@ -129,9 +130,7 @@ impl Strands {
     pub(super) fn open(&self, lineage: &Lineage, stack_size: Option<usize>) -> Option<Listing<'_>> {
         let mut state = self.state.lock();
         let mut stack = match stack_size {
-            Some(size) => {
-                Some((state.spare_stacks.pop()).or_else(|| DefaultStack::new(size).ok())?)
-            }
+            Some(size) => Some((state.spare_stacks.pop()).or_else(|| guarded_stack(size).ok())?),
             None => None,
         };
         let shared = state

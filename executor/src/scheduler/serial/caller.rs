@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
-use super::permit::{State, Step};
+use super::permit::{Mode, State, Step};
 use super::ready::Entry;
 use super::{AsSerial, CALLER, Participant};
 use crate::bridge::budget;
 use crate::job::Kind;
 use crate::scheduler::role::Role;
-use crate::scheduler::{Phase, Scheduler, Stage};
+use crate::scheduler::{Phase, Scheduler};
 use crate::sync::{Arc, thread};
 use crate::tls::stack::{self, NoSuspending};
 
@@ -47,7 +47,7 @@ impl<'a> Caller<'a> {
 
 /// If another thread has the caller's place, `waker` is woken when that one leaves.
 fn is_place_free(state: &mut State, waker: &Waker) -> bool {
-    if state.stage != Stage::Polling {
+    if state.mode != Mode::Open {
         return false;
     }
     if state.has_caller && !state.next_callers.iter().any(|it| it.will_wake(waker)) {
@@ -171,24 +171,22 @@ impl AsSerial<'_> {
         is_ready
     }
 
-    /// Cancels every job, each on a thread where it may run. The caller of a current-thread runtime
-    /// drops its tasks and stops tokio. In any other, the workers and the watchdog do.
-    pub(in crate::scheduler) fn shut_down(self, deadline: Option<Instant>) {
+    /// Has every job cancelled, each on a thread where it may run. The caller of a current-thread
+    /// runtime drops its tasks and stops tokio. In any other, the workers and the watchdog do.
+    pub(in crate::scheduler) fn shut_down(
+        self,
+        deadline: Option<Instant>,
+        cancel_jobs: impl FnOnce(),
+    ) {
         let is_current_thread = self.config().is_current_thread;
         let caller = self.edit(|state| {
-            state.stage = Stage::Cancelling;
+            state.mode = Mode::Closing;
             state.has_caller |= is_current_thread;
-            state.is_sweeping = true;
             is_current_thread.then(|| Caller(self))
         });
-        // Blocking jobs are tokio's to run or to drop.
-        let jobs = self.scheduler.heaps.live_jobs();
-        (jobs
-            .into_iter()
-            .filter(|job| !job.route().is(Kind::Blocking)))
-        .for_each(|job| job.abort());
+        cancel_jobs();
         self.edit(|state| {
-            state.is_sweeping = false;
+            state.mode = Mode::Cancelling;
             // A green thread may take long, and a deadline must not cost a pinned task its drop.
             state.ready.postpone(|job| job.route().is(Kind::Green));
             state.notify(self);
@@ -212,16 +210,13 @@ impl AsSerial<'_> {
             || Participant::new(self, CALLER).run(deadline, &mut || ControlFlow::Continue(()));
         _ = budget::unlimited(run);
         drop(caller);
-        self.stop_tokio(deadline);
-    }
-
-    /// Drops tokio's tasks and drivers, and waits for its blocking jobs until `deadline`.
-    pub(crate) fn stop_tokio(self, deadline: Option<Instant>) {
-        let tokio = &self.scheduler.tokio;
-        tokio.begin_stop();
-        self.edit(|state| state.notify(self));
-        let patience = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-        tokio.stop(patience);
-        self.close_if_drained();
+        let is_drained = self.edit(|state| {
+            state.is_left_to_watchdog = state.mode != Mode::Drained;
+            !state.is_left_to_watchdog
+        });
+        if is_drained {
+            let timeout = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            self.scheduler.tokio.stop(timeout);
+        }
     }
 }

@@ -34,7 +34,7 @@ pub(crate) use participant::{tokio_parks, tokio_wakes};
 pub(crate) use watch::Activity;
 
 use self::history::History;
-use self::permit::State;
+use self::permit::{Mode, State};
 use self::ready::Entry;
 use super::Scheduler;
 use crate::job::Job;
@@ -58,9 +58,6 @@ pub(crate) struct SerialConfig {
 pub(crate) trait Participants: Send + Sync {
     /// Starts a thread that calls `body`, as `worker` if that is given.
     fn start(&self, worker: Option<usize>, body: super::threads::Body) -> io::Result<()>;
-
-    /// Called on each thread as it becomes the participant `number`.
-    fn attach(&self, number: usize);
 }
 
 pub(crate) struct Serial {
@@ -126,11 +123,11 @@ impl AsSerial<'_> {
         self.edit(|state| state.push(self, Entry::Job(job)));
     }
 
-    /// Queues a new job, unless the shutdown has begun.
+    /// Queues a new job, unless it comes too late.
     #[inline(never)]
     pub(in crate::scheduler) fn submit(self, job: Job) {
         let refused = self.edit(|state| {
-            if state.stage != super::Stage::Polling {
+            if state.mode != Mode::Open && self.scheduler.refuses(&job) {
                 return Some(job);
             }
             state.push(self, Entry::Job(job));
@@ -138,9 +135,12 @@ impl AsSerial<'_> {
         });
         if let Some(job) = refused {
             self.scheduler.refuse(job);
-            // The holder may have seen the job alive, and let the permit go.
-            self.edit(|state| state.notify(self));
         }
+    }
+
+    /// Has the next step chosen anew.
+    pub(in crate::scheduler) fn notify(self) {
+        self.edit(|state| state.notify(self));
     }
 
     /// The seed and the last steps, if this run has a seed.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::permit::Step;
+use super::permit::{Mode, Step};
 use super::ready::{Entry, Twist};
 use super::{AsSerial, CALLER};
 use crate::bridge::{self, budget};
@@ -13,7 +13,7 @@ use crate::job::{Job, Kind, Place};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Runner;
 use crate::scheduler::threads::Afterwards;
-use crate::scheduler::{Phase, Scheduler, Stage, Wait};
+use crate::scheduler::{Phase, Scheduler};
 use crate::sync::{Arc, Signal};
 
 /// How often a thread looks for events when it may not sleep in tokio.
@@ -34,18 +34,13 @@ pub(in crate::scheduler) struct Participant {
 pub(super) enum After {
     Nothing,
     Yielded(Job),
-    Leaked,
     TokioPolled,
 }
 
 impl Participant {
     /// Call it on the thread that is to be the participant `number`.
     pub(super) fn new(owner: AsSerial<'_>, number: usize) -> Self {
-        let (shared, participants) = owner.edit(|state| {
-            let shared = state.members[number].shared.clone();
-            (shared, state.participants.clone())
-        });
-        participants.inspect(|it| it.attach(number));
+        let shared = owner.edit(|state| state.members[number].shared.clone());
         let index = number.saturating_sub(1) % owner.scheduler.workers.len();
         Self {
             runner: Runner::new(owner.scheduler.clone(), shared, index),
@@ -121,7 +116,6 @@ impl Participant {
                     match after {
                         After::Nothing => {}
                         After::Yielded(job) => state.ready.push_yielded(job),
-                        After::Leaked => state.leaked += 1,
                         After::TokioPolled => state.tokio_polled(),
                     }
                     if state.members[me].is_overtaken {
@@ -131,8 +125,9 @@ impl Participant {
                         state.pass(owner, Some(me));
                     }
                 }
-                runner.is_cancelling.set(state.stage != Stage::Polling);
-                let leave = (state.stage == Stage::Drained).then_some(Step::Leave);
+                runner.is_cancelling.set(state.mode != Mode::Open);
+                (runner.shared.vitals.is_cancelling).set(runner.is_cancelling.get().into());
+                let leave = (state.mode == Mode::Drained).then_some(Step::Leave);
                 let step = state.members[me].step.take();
                 if matches!(step, Some(Step::Park | Step::Nap)) {
                     if !state.is_parked {
@@ -168,9 +163,10 @@ impl Participant {
         } else if self.may_drop(&job) {
             budget::unlimited(|| runner.poll(job))
         } else {
-            job.leak_pinned();
-            return After::Leaked;
+            runner.leak(job);
+            None
         };
+        runner.restore_thread();
         woken.map_or(After::Nothing, After::Yielded)
     }
 
@@ -209,11 +205,9 @@ impl Participant {
 
     /// Runs a batch of tokio's tasks and polls for events, without waiting for any.
     fn poll_tokio(&self) {
-        if !self.runner.is_cancelling.get() {
-            self.is_polling.set(true);
-            self.try_drive(None);
-            self.is_polling.set(false);
-        }
+        self.is_polling.set(true);
+        self.try_drive(None);
+        self.is_polling.set(false);
         self.runner.begin_allowances();
     }
 
@@ -287,11 +281,7 @@ impl Participant {
     }
 
     /// Runs `block`, while the others may go on, and then waits for the permit.
-    pub(in crate::scheduler) fn while_blocked<R>(
-        &self,
-        wait: Wait,
-        block: impl FnOnce() -> R,
-    ) -> R {
+    pub(in crate::scheduler) fn while_blocked<R>(&self, block: impl FnOnce() -> R) -> R {
         struct Unblock<'a>(&'a Participant);
 
         impl Drop for Unblock<'_> {
@@ -305,10 +295,10 @@ impl Participant {
         }
         let (owner, me) = (self.owner(), self.number);
         owner.edit(|state| {
-            state.members[me].wait = Some(wait);
+            state.members[me].is_waiting = true;
             match state.holder == Some(me) {
                 // A call that ends soon leaves the run as the seed has it. The watchdog waits for that.
-                true if owner.config().is_seeded && state.stage == Stage::Polling => {
+                true if owner.config().is_seeded && state.mode == Mode::Open => {
                     owner.scheduler.alarm.ring();
                 }
                 true => state.overtake(owner),
@@ -323,7 +313,7 @@ impl Participant {
         let (owner, me) = (self.owner(), self.number);
         self.is_blocked.set(false);
         let is_overtaken = owner.edit(|state| {
-            (state.members[me].wait, state.members[me].is_awaiting) = (None, false);
+            (state.members[me].is_waiting, state.members[me].is_awaiting) = (false, false);
             let is_overtaken = state.members[me].is_overtaken;
             if is_overtaken {
                 state.push(owner, Entry::Unblocked(me));

@@ -8,7 +8,7 @@ use std::task::Waker;
 use super::ready::{Choice, Entry, Ready, Twist};
 use super::{AsSerial, CALLER, Participant, Participants};
 use crate::job::{Job, Kind, Place};
-use crate::scheduler::{RunnerShared, Stage, Wait};
+use crate::scheduler::RunnerShared;
 use crate::sync::Arc;
 use crate::sync::thread::ThreadId;
 
@@ -35,12 +35,22 @@ pub(super) struct Member {
     /// It is in the middle of a step, and the others go on without it.
     pub(super) is_overtaken: bool,
     /// It has said that it blocks.
-    pub(super) wait: Option<Wait>,
-    /// It blocks on a future, which has a clock hold of its own.
+    pub(super) is_waiting: bool,
+    /// It blocks on a future, which has a clock hold of its own, or has held the clock for too long.
     pub(super) is_awaiting: bool,
-    has_thread: bool,
+    pub(super) has_thread: bool,
     /// What only it may run, while it cannot.
     backlog: Vec<Entry>,
+}
+
+/// Which steps are given out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Open,
+    /// None, while the shutdown aborts the jobs.
+    Closing,
+    Cancelling,
+    Drained,
 }
 
 pub(super) struct State {
@@ -54,17 +64,17 @@ pub(super) struct State {
     pub(super) steps: u64,
     /// How many of those were naps.
     pub(super) naps: u64,
-    pub(super) stage: Stage,
-    /// The shutdown is aborting the jobs, and no step is given out meanwhile.
-    pub(super) is_sweeping: bool,
+    pub(super) mode: Mode,
+    /// The shutdown has got to the green threads, whose destructors may need tokio.
+    cancels_green_threads: bool,
+    /// The thread that dropped a current-thread runtime has left before the drain.
+    pub(super) is_left_to_watchdog: bool,
     /// Whether the caller's place is taken, and which thread had it last.
     pub(super) has_caller: bool,
     pub(super) last_caller: Option<ThreadId>,
     /// Other calls of `block_on`, which take that place when it is free.
     pub(super) next_callers: Vec<Waker>,
     pub(super) clock_holds: usize,
-    /// Jobs that the shutdown cannot drop.
-    pub(super) leaked: usize,
     /// What the caller is to panic with.
     pub(super) deadlock: Option<String>,
     pub(super) participants: Option<Arc<dyn Participants>>,
@@ -79,7 +89,7 @@ impl Member {
             shared,
             step: None,
             is_overtaken: false,
-            wait: None,
+            is_waiting: false,
             is_awaiting: false,
             has_thread: false,
             backlog: Vec::new(),
@@ -97,13 +107,13 @@ impl State {
             is_green_step: false,
             steps: 0,
             naps: 0,
-            stage: Stage::Polling,
-            is_sweeping: false,
+            mode: Mode::Open,
+            cancels_green_threads: false,
+            is_left_to_watchdog: false,
             has_caller: false,
             last_caller: None,
             next_callers: Vec::new(),
             clock_holds: 0,
-            leaked: 0,
             deadlock: None,
             participants: None,
             to_wake: None,
@@ -150,6 +160,7 @@ impl State {
     pub(super) fn readmit(&mut self, thread: usize) {
         let member = &mut self.members[thread];
         member.is_overtaken = false;
+        member.is_awaiting &= member.is_waiting;
         (member.backlog.drain(..)).for_each(|entry| self.ready.push(entry));
     }
 
@@ -164,6 +175,7 @@ impl State {
         self.holder = Some(thread);
         self.is_parked = matches!(step, Step::Park | Step::Nap);
         self.is_green_step = matches!(&step, Step::Poll(job, _) if job.route().is(Kind::Green));
+        self.cancels_green_threads |= self.is_green_step && self.mode != Mode::Open;
         self.steps += 1;
         self.naps += u64::from(matches!(step, Step::Nap));
         self.members[thread].step = Some(step);
@@ -180,9 +192,9 @@ impl State {
 
     #[inline]
     fn next_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
-        let is_open = self.stage == Stage::Polling;
-        let is_cancelling = self.stage == Stage::Cancelling && !self.is_sweeping;
-        while is_cancelling || is_open && self.has_caller {
+        let is_open = self.mode == Mode::Open;
+        let polls_tokio = is_open || self.cancels_green_threads;
+        while self.mode == Mode::Cancelling || is_open && self.has_caller {
             match self.ready.choose() {
                 Choice::Run(Entry::Job(job)) => match self.thread_for(owner, &job, from) {
                     Ok(thread) => return Some((thread, Step::Poll(job, self.ready.twist()))),
@@ -197,10 +209,12 @@ impl State {
                     self.readmit(thread);
                     return Some((thread, Step::Unblock));
                 }
-                Choice::PollTokio => match is_open.then(|| self.thread_for_tokio(owner, from)) {
-                    Some(Some(thread)) => return Some((thread, Step::PollTokio)),
-                    _ => self.ready.tokio_polled(),
-                },
+                Choice::PollTokio => {
+                    match polls_tokio.then(|| self.thread_for_tokio(owner, from)) {
+                        Some(Some(thread)) => return Some((thread, Step::PollTokio)),
+                        _ => self.ready.tokio_polled(),
+                    }
+                }
                 Choice::Nothing => return self.idle_step(owner, from),
             }
         }
@@ -208,16 +222,16 @@ impl State {
     }
 
     fn idle_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
-        let step = match self.stage {
-            Stage::Polling if self.is_clock_held() => Step::Nap,
-            Stage::Polling => Step::Park,
-            _ if self.lacks_thread => Step::Nap,
-            // A destructor may be waiting for a timer or a socket.
-            _ if self.members.iter().any(|it| it.wait == Some(Wait::CleanUp)) => Step::Park,
-            _ => {
-                self.try_drain(owner);
-                return None;
-            }
+        if self.mode != Mode::Open && owner.scheduler.try_drain() {
+            self.mode = Mode::Drained;
+            (self.members.iter()).for_each(|member| member.shared.signal.notify());
+            owner.scheduler.alarm.ring();
+            return None;
+        }
+        let step = match self.is_clock_held() {
+            _ if owner.scheduler.tokio.is_stopping() && !self.lacks_thread => return None,
+            true => Step::Nap,
+            false => Step::Park,
         };
         Some((self.thread_for_tokio(owner, from)?, step))
     }
@@ -237,15 +251,6 @@ impl State {
         }
         self.ready.tokio_polled();
     }
-
-    fn try_drain(&mut self, owner: AsSerial<'_>) {
-        if !owner.scheduler.has_more_jobs_than(self.leaked) {
-            self.stage = Stage::Drained;
-            owner.scheduler.release_heaps();
-            (self.members.iter()).for_each(|member| member.shared.signal.notify());
-        }
-        owner.scheduler.alarm.ring();
-    }
 }
 
 // Choosing a thread. `Err` names the one whose backlog must keep the job.
@@ -262,7 +267,7 @@ impl State {
             return match route.is(Kind::Green) || !self.has_caller {
                 true if route.place() != Place::Anywhere => self.only(owner, 1),
                 true => (self.only(owner, 1)).or_else(|_| self.any_backup(owner).ok_or(1)),
-                false => Ok(CALLER),
+                false => self.only(owner, CALLER),
             };
         }
         let last = route.worker().map(|worker| worker + 1);
@@ -282,7 +287,7 @@ impl State {
 
     fn thread_for_tokio(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<usize> {
         // The caller may be in async code as it drops the runtime, where tokio cannot be driven.
-        let caller_may = self.stage == Stage::Polling && !self.members[CALLER].is_overtaken;
+        let caller_may = self.mode == Mode::Open && !self.members[CALLER].is_overtaken;
         match from {
             _ if owner.config().is_current_thread && caller_may => Some(CALLER),
             Some(thread) if thread != CALLER => from,

@@ -1,9 +1,10 @@
 //! What a watchdog may see of a serial scheduler, and do to it. Higher floors decide when.
 
+use super::permit::{Member, Mode};
 use super::ready::Entry;
 use super::{AsSerial, CALLER};
 use crate::job::JobRef;
-use crate::scheduler::{Phase, RunnerShared, Stage, Wait};
+use crate::scheduler::{Phase, RunnerShared, StalledPolls};
 use crate::sync::Arc;
 
 /// Two of these are equal only if the scheduler has got nowhere in between.
@@ -17,23 +18,23 @@ pub(crate) enum Activity {
         thread: usize,
         /// It has said that it blocks, or it is a green thread with no seed to keep to.
         may_block: bool,
+        /// Another has blocked without saying so, perhaps for the same lock.
+        follows_stall: bool,
     },
     /// As `Running`, but nobody could.
-    Busy {
-        step: u64,
-    },
+    Busy { step: u64 },
     /// Nothing is ready, not even one of tokio's tasks, and no poll is in progress.
-    Parked {
-        step: u64,
-        progress: u64,
-    },
+    Parked { step: u64, progress: u64 },
     /// Nothing is ready, and a paused clock waits for work that runs without the permit.
-    Held {
-        step: u64,
+    Held { step: u64 },
+    Drained {
+        /// Whether the thread that has dropped the runtime stops tokio.
+        is_callers: bool,
     },
-    /// All that is left of a shutdown is polls that block, and may be waiting on tokio.
-    Stuck,
-    Drained,
+}
+
+fn is_stalled(member: &Member) -> bool {
+    member.is_overtaken && !member.is_waiting
 }
 
 impl AsSerial<'_> {
@@ -41,12 +42,10 @@ impl AsSerial<'_> {
         self.edit(|state| {
             let step = state.steps;
             let Some(thread) = state.holder else {
-                let mut overtaken = state.members.iter().filter(|it| it.is_overtaken).peekable();
-                let only_waits = overtaken.peek().is_some()
-                    && overtaken.all(|it| it.wait != Some(Wait::CleanUp));
-                return match state.stage {
-                    Stage::Drained => Activity::Drained,
-                    Stage::Cancelling if !state.is_sweeping && only_waits => Activity::Stuck,
+                return match state.mode {
+                    Mode::Drained => Activity::Drained {
+                        is_callers: self.config().is_current_thread && !state.is_left_to_watchdog,
+                    },
                     _ => Activity::Resting,
                 };
             };
@@ -61,14 +60,20 @@ impl AsSerial<'_> {
                 },
                 true if vitals.phase() == Phase::Asleep => Activity::Parked { step, progress },
                 true => Activity::Busy { step },
-                false if member.step.is_some() || thread == CALLER && is_current_thread => {
+                // Only a green thread could go on beside the caller of a current-thread runtime.
+                false
+                    if member.step.is_some()
+                        || thread == CALLER
+                            && is_current_thread
+                            && !state.members[CALLER + 1].has_thread =>
+                {
                     Activity::Busy { step }
                 }
                 false => Activity::Running {
                     step,
                     thread,
-                    may_block: member.wait.is_some()
-                        || state.is_green_step && !self.config().is_seeded,
+                    follows_stall: state.members.iter().any(is_stalled),
+                    may_block: member.is_waiting || state.is_green_step && !self.config().is_seeded,
                 },
             }
         })
@@ -85,9 +90,35 @@ impl AsSerial<'_> {
         Some(job)
     }
 
+    /// Lets a paused clock move, though polls block that have not said so. Returns whether any does.
+    pub(crate) fn release_clock(self) -> bool {
+        self.edit(|state| {
+            let holders = (state.members.iter_mut()).filter(|it| is_stalled(it) && !it.is_awaiting);
+            let holders = Vec::from_iter(holders);
+            let has_any = !holders.is_empty();
+            holders.into_iter().for_each(|it| it.is_awaiting = true);
+            has_any
+        })
+    }
+
     /// Whether any poll blocks while the others go on. A failed run may then never end.
     pub(crate) fn has_blocked_poll(self) -> bool {
         self.edit(|state| state.members.iter().any(|it| it.is_overtaken))
+    }
+
+    pub(crate) fn stalled_polls(self) -> StalledPolls {
+        let state = self.serial.state.lock();
+        let stalled = (state.members.iter())
+            .filter(|it| it.is_overtaken && it.shared.vitals.is_cancelling.get() == 0);
+        StalledPolls {
+            all: stalled.clone().count(),
+            in_place: stalled.filter(|it| it.is_waiting).count(),
+        }
+    }
+
+    /// The participant `thread`.
+    pub(crate) fn runner(self, thread: usize) -> Arc<RunnerShared> {
+        self.serial.state.lock().members[thread].shared.clone()
     }
 
     /// The backups, which take steps only while some poll blocks.
@@ -124,8 +155,8 @@ impl AsSerial<'_> {
     }
 
     /// Lets go of the runtime, once no thread needs to be started any more.
-    pub(super) fn close_if_drained(self) {
-        let is_drained = |state: &super::State| state.stage == Stage::Drained;
+    pub(crate) fn close_if_drained(self) {
+        let is_drained = |state: &super::State| state.mode == Mode::Drained;
         let participants = self.edit(|state| is_drained(state).then(|| state.participants.take()));
         drop(participants);
     }

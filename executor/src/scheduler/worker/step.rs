@@ -145,9 +145,12 @@ impl Worker {
             self.begin_share(now);
         }
         self.maintenance.pacer.adjust(now);
-        let is_called_home = runner.shared.begin_maintenance()
-            && !runner.is_home.get()
-            && runner.worker.handover.is_home_called();
+        let is_reminded = runner.shared.begin_maintenance();
+        if is_reminded {
+            runner.restore_thread();
+        }
+        let is_called_home =
+            is_reminded && !runner.is_home.get() && runner.worker.handover.is_home_called();
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }

@@ -80,3 +80,39 @@ pub(super) unsafe fn futex(
     }
     result
 }
+
+/// What C's `fegetenv` saves: the modes and the exception flags.
+#[derive(Clone, Copy)]
+pub(in crate::green::isolated) struct FloatEnv {
+    control: u64,
+    status: u64,
+}
+
+impl FloatEnv {
+    #[inline(always)]
+    pub(in crate::green::isolated) fn current() -> Self {
+        let (control, status);
+        // SAFETY: it only reads the registers.
+        unsafe {
+            asm!("mrs {}, fpcr", "mrs {}, fpsr", out(reg) control, out(reg) status, options(nostack));
+        }
+        Self { control, status }
+    }
+
+    /// Returns the one that it replaces. Writing is slow, and they seldom differ.
+    #[inline(always)]
+    pub(in crate::green::isolated) fn install(self) -> Self {
+        let before = Self::current();
+        // SAFETY: the values are from the same registers. Whichever code gave them other modes than
+        // Rust's is the code that gets them back.
+        unsafe {
+            if self.control != before.control {
+                asm!("msr fpcr, {}", in(reg) self.control, options(nostack));
+            }
+            if self.status != before.status {
+                asm!("msr fpsr, {}", in(reg) self.status, options(nostack));
+            }
+        }
+        before
+    }
+}

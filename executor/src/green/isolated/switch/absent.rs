@@ -17,6 +17,14 @@ impl ThreadPointer {
         self
     }
 
+    pub(super) fn address(self) -> usize {
+        match self {}
+    }
+
+    pub(super) unsafe fn from_address(_: usize) -> Self {
+        unreachable!("none has an address")
+    }
+
     pub(super) unsafe fn call<R>(self, _: impl FnOnce() -> R) -> R {
         match self {}
     }
@@ -59,5 +67,19 @@ impl Futex {
             drop(self.1.wait(guard, limit));
         }
         !LOOM && limit.is_some_and(|limit| start.elapsed() >= limit)
+    }
+}
+
+/// Here a green thread never leaves its donor, which keeps this for it.
+#[derive(Clone, Copy)]
+pub(super) struct FloatEnv;
+
+impl FloatEnv {
+    pub(super) fn current() -> Self {
+        Self
+    }
+
+    pub(super) fn install(self) -> Self {
+        self
     }
 }

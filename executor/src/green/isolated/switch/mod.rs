@@ -28,6 +28,7 @@ use std::sync::LazyLock;
 
 use libc::sigset_t;
 
+pub(super) use self::arch::FloatEnv;
 pub(super) use self::futex::Futex;
 
 /// A static glibc hides the symbols that say where the rseq area is.
@@ -47,6 +48,18 @@ impl ThreadPointer {
     #[inline(always)]
     pub(super) fn current(self) -> Self {
         Self(arch::thread_pointer())
+    }
+
+    #[inline(always)]
+    pub(super) fn address(self) -> usize {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// It is from `address`.
+    pub(super) unsafe fn from_address(address: usize) -> Self {
+        Self(address)
     }
 
     /// Calls `f` with the other thread's thread-locals. If `f` unwinds, the process aborts.

@@ -83,3 +83,66 @@ pub(super) unsafe fn futex(
     }
     result
 }
+
+/// What C's `fegetenv` saves: the modes and the exception flags of SSE and of the x87.
+#[derive(Clone, Copy)]
+pub(in crate::green::isolated) struct FloatEnv {
+    mxcsr: u32,
+    x87_control: u16,
+    x87_flags: u16,
+}
+
+impl FloatEnv {
+    const X87_FLAGS: u16 = 0x3f;
+
+    #[inline(always)]
+    pub(in crate::green::isolated) fn current() -> Self {
+        let (mut mxcsr, mut x87_control) = (0u32, 0u16);
+        let status: u16;
+        // SAFETY: it only copies registers to locals.
+        unsafe {
+            asm!(
+                "stmxcsr [{}]",
+                "fnstcw [{}]",
+                "fnstsw ax",
+                in(reg) &raw mut mxcsr,
+                in(reg) &raw mut x87_control,
+                lateout("ax") status,
+                options(nostack, preserves_flags),
+            );
+        }
+        Self {
+            mxcsr,
+            x87_control,
+            x87_flags: status & Self::X87_FLAGS,
+        }
+    }
+
+    /// Returns the one that it replaces. Writing is slow, and they seldom differ.
+    #[inline(always)]
+    pub(in crate::green::isolated) fn install(self) -> Self {
+        let before = Self::current();
+        if self.mxcsr != before.mxcsr {
+            // SAFETY: the value is from the same register. Whichever code gave it other modes than
+            // Rust's is the code that gets them back.
+            unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const self.mxcsr, options(nostack)) };
+        }
+        if (self.x87_control, self.x87_flags) != (before.x87_control, before.x87_flags) {
+            self.install_x87();
+        }
+        before
+    }
+
+    #[cold]
+    fn install_x87(self) {
+        // The control word and the status word are the first two of seven 32-bit fields.
+        let mut env = [0u32; 7];
+        // SAFETY: as in `install`, and `env` is as large as what the instructions move.
+        unsafe {
+            asm!("fnstenv [{}]", in(reg) &raw mut env, options(nostack));
+            env[0] = self.x87_control.into();
+            env[1] = env[1] & !0x80ff | u32::from(self.x87_flags);
+            asm!("fldenv [{}]", in(reg) &raw const env, options(nostack));
+        }
+    }
+}

@@ -19,6 +19,7 @@ mod interrupted {
     }
 }
 
+use std::cell::{Cell, OnceCell};
 // Statics, which loom's types cannot be.
 use std::sync::{Once, OnceLock};
 
@@ -38,16 +39,31 @@ const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 static PREVIOUS: OnceLock<[(c_int, Action); SIGNALS.len()]> = OnceLock::new();
 
 crate::thread_local! {
-    static SIGNAL_STACK: Option<SignalStack> = {
-        static INSTALL: Once = Once::new();
-        INSTALL.call_once(install_handler);
-        SignalStack::unless_present()
-    };
+    static IS_SET_UP: Cell<bool> = const { Cell::new(false) };
+    static SIGNAL_STACK: OnceCell<SignalStack> = const { OnceCell::new() };
 }
 
 #[inline]
 pub(super) fn watch_this_thread(barrier: Barrier) {
-    SIGNAL_STACK.with_plain(barrier, |_| ());
+    if !IS_SET_UP.with_plain(barrier, Cell::get) {
+        watch_this_thread_after_all();
+    }
+}
+
+pub(super) fn pass_over_this_thread() {
+    IS_SET_UP.set(true);
+}
+
+#[inline(never)]
+pub(super) fn watch_this_thread_after_all() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(install_handler);
+    IS_SET_UP.set(true);
+    _ = SIGNAL_STACK.try_with(|own| _ = own.get_or_init(SignalStack::install));
+}
+
+pub(super) fn restore_this_thread() {
+    _ = SIGNAL_STACK.try_with(|own| own.get().map(SignalStack::restore));
 }
 
 pub(super) fn write_to_stderr(message: &[u8]) {

@@ -1,13 +1,16 @@
 //! Where the handler runs, since the stack that faulted is full.
 //!
-//! std gives one to each of its threads, but only in a program whose `main` is Rust's.
+//! std gives one to each of its threads, but only in a program whose `main` is Rust's, and too small
+//! for some libraries.
 
 use std::ptr;
 
-use corosensei::stack::{DefaultStack, Stack};
 use libc::stack_t;
 
-const SIZE: usize = 64 << 10;
+use crate::green::stack::{self, Stack};
+
+/// wasmtime takes one of this size to be enough, and so installs none of its own.
+const SIZE: usize = 256 << 10;
 
 const NONE: stack_t = stack_t {
     ss_sp: ptr::null_mut(),
@@ -16,35 +19,54 @@ const NONE: stack_t = stack_t {
     ss_size: SIZE,
 };
 
+/// The one that a thread is to have.
 pub(super) struct SignalStack {
-    _memory: DefaultStack,
+    setting: stack_t,
+    /// `None` if the thread had one that is large enough, or no memory is left.
+    memory: Option<Stack>,
 }
 
 impl SignalStack {
-    pub(super) fn unless_present() -> Option<Self> {
-        let mut current = NONE;
-        // SAFETY: this call only fills in a local.
-        unsafe { libc::sigaltstack(ptr::null(), &raw mut current) };
-        if current.ss_flags & libc::SS_DISABLE == 0 {
-            return None;
-        }
-        // Without one, an overflow still stops the process, but says nothing.
-        let memory = DefaultStack::new(SIZE).ok()?;
-        let setting = stack_t {
-            ss_sp: ptr::with_exposed_provenance_mut(memory.base().get() - SIZE),
-            ss_flags: 0,
-            ss_size: SIZE,
+    pub(super) fn install() -> Self {
+        let mut own = Self {
+            setting: current(),
+            memory: None,
         };
-        // SAFETY: the memory stays mapped until `drop` has withdrawn it.
-        unsafe { libc::sigaltstack(&raw const setting, ptr::null_mut()) };
-        Some(Self { _memory: memory })
+        if (own.setting.ss_flags & libc::SS_DISABLE != 0 || own.setting.ss_size < SIZE)
+            // Without one, an overflow still stops the process, but says nothing.
+            && let Ok(mut memory) = stack::fresh(SIZE)
+        {
+            own.setting = stack_t {
+                ss_sp: ptr::with_exposed_provenance_mut(memory.begin_use_unmarked().end),
+                ss_flags: 0,
+                ss_size: SIZE,
+            };
+            // SAFETY: the memory stays mapped until `drop` has withdrawn it.
+            unsafe { libc::sigaltstack(&raw const own.setting, ptr::null_mut()) };
+            own.memory = Some(memory);
+        }
+        own
+    }
+
+    pub(super) fn restore(&self) {
+        // SAFETY: it is the memory above, or what the thread had before any green thread ran on it.
+        unsafe { libc::sigaltstack(&raw const self.setting, ptr::null_mut()) };
     }
 }
 
 impl Drop for SignalStack {
     fn drop(&mut self) {
-        withdraw();
+        if self.memory.is_some() {
+            withdraw();
+        }
     }
+}
+
+fn current() -> stack_t {
+    let mut current = NONE;
+    // SAFETY: this call only fills in a local.
+    unsafe { libc::sigaltstack(ptr::null(), &raw mut current) };
+    current
 }
 
 /// Leaves this thread with no signal stack, unless it is running on it. Returns the one it had.

@@ -1,0 +1,54 @@
+//! Takes tokio's core from a thread on which a turn blocks.
+//!
+//! tokio finds the core through the runner's thread-locals. With the donor's, its `block_in_place`
+//! would find none to give up.
+
+use std::time::Duration;
+
+use super::ThreadPointer;
+use crate::bridge;
+use crate::green::turn;
+use crate::job::ignore_panic;
+use crate::scheduler::IdleLocals;
+
+/// For a turn in place: calls `block`, which must not unwind, inside the runner's `block_in_place`.
+pub(super) fn block_in_place_as_runner(locals: &IdleLocals, block: &mut dyn FnMut()) {
+    let (mut runner, mut has_run) = (None, false);
+    turn::with_running(|control| runner = control.isolated.as_ref().and_then(|it| it.runner.get()));
+    if let Some((runner, donor)) = runner.zip(runner.map(ThreadPointer::current)) {
+        locals.take_back();
+        // SAFETY: this is the runner's thread, which has taken its thread-locals back, and nobody
+        // else uses the donor's. The caller has forbidden suspensions. Only `block` is the caller's,
+        // and that runs with the thread-locals that it had.
+        unsafe {
+            let mut block = || {
+                has_run = true;
+                donor.call(&mut *block);
+            };
+            // tokio panics if it can get no thread for the core.
+            runner.call(|| ignore_panic(|| bridge::block_in_place(&mut block)));
+        }
+        locals.put_aside(runner.address());
+    }
+    if !has_run {
+        block();
+    }
+}
+
+/// For any other thread, on behalf of a turn that blocks without saying so.
+pub(super) fn take_core(locals: &IdleLocals) {
+    locals.borrow(|address| {
+        // The core comes back unless another thread has taken it meanwhile, and tokio may have none.
+        let hand_over = || {
+            for pause in (0..10).map(|attempt| Duration::from_millis(1 << attempt)) {
+                bridge::block_in_place(|| std::thread::sleep(pause));
+                if !bridge::has_core() {
+                    break;
+                }
+            }
+        };
+        // SAFETY: the runner has put its thread-locals aside in mid-poll, where it could have made
+        // this call itself, and does not use them before this returns.
+        unsafe { ThreadPointer::from_address(address).call(|| ignore_panic(hand_over)) }
+    });
+}
