@@ -1,7 +1,7 @@
 //! Isolated green threads beside OS threads, which is what safe synchronous code uses otherwise.
 
 use super::threads::{BlockingPool, Isolated, May, Messaging, OsThreads};
-use super::{spawn, yields};
+use super::{fan_out, spawn, yields};
 use crate::harness::{Comparison, Figure, Params, Workload, process};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -50,6 +50,12 @@ pub(super) fn comparisons() -> Vec<Comparison> {
         "round trip",
         10.0,
     );
+    let blocking = timed(
+        "isolated/blocking",
+        "200 isolated green threads each block for 1 ms and yield, 50 times",
+        "call",
+        0.5,
+    );
     let memory = Comparison::new("isolated/parked-memory", "5,000 wait for a message")
         .figure(Figure::lower("memory each, the kernel's included", "B").bar("threads", 0.8))
         .rounds(3);
@@ -59,6 +65,7 @@ pub(super) fn comparisons() -> Vec<Comparison> {
         all!(yielding, timed, yields),
         all!(one_pair, timed, ping_pong, 1),
         all!(many_pairs, timed, ping_pong, 100),
+        (blocking.timed("dunlin", block::<Isolated>)).timed("threads", block::<OsThreads>),
         all!(memory, probe, parked_memory),
     ]
 }
@@ -114,6 +121,17 @@ fn ping_pong<T: Messaging, const PAIRS: usize>(params: Params) -> Workload {
     };
     Workload::new(pairs * TRIPS, move || {
         assert_eq!(threads.run(root), pairs * TRIPS);
+    })
+}
+
+fn block<T: Messaging>(params: Params) -> Workload {
+    const CALLS: usize = 50;
+    fan_out::<T>(params, params.scaled(200), CALLS, || {
+        for _ in 0..CALLS {
+            thread::sleep(Duration::from_millis(1));
+            T::yield_now();
+        }
+        CALLS
     })
 }
 

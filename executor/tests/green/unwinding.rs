@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use dunlin::green;
+use dunlin::runtime::Builder;
 use dunlin::task::migrate_to;
 
 use crate::support::{Drops, Ended, OnDrop, in_children, isolated, panic_message};
@@ -231,4 +232,67 @@ fn moving_during_a_panic_is_refused() {
         assert!(runtime.block_on(panicker).unwrap_err().is_panic());
         assert!(reports.recv().unwrap().contains("while it unwinds"));
     });
+}
+
+#[test]
+fn destructors_that_cannot_end_are_abandoned_and_their_neighbours_unwound() {
+    let endless: [fn(); 3] = [
+        || green::wait(std::future::pending()),
+        || {
+            green::wait(async {
+                loop {
+                    tokio::time::sleep(Duration::from_secs(3600)).await
+                }
+            })
+        },
+        || loop {
+            green::yield_now()
+        },
+    ];
+    let builders = [Builder::new, Builder::new_current_thread, || {
+        Builder::new().seed(0).clone()
+    }];
+    isolated(|| {
+        thread::scope(|scope| {
+            for (builder, first) in builders
+                .iter()
+                .flat_map(|it| endless.map(|first| (it, first)))
+            {
+                scope.spawn(move || {
+                    let (runtime, drops) =
+                        (builder().worker_threads(1).build().unwrap(), Drops::new());
+                    for destructor in [first]
+                        .into_iter()
+                        .chain(endless)
+                        .chain([|| ()] as [fn(); 1])
+                    {
+                        let (token, (ready, is_ready)) =
+                            (drops.token(), tokio::sync::oneshot::channel());
+                        staying(&runtime, move || {
+                            let (_token, _guard) = (token, OnDrop(destructor));
+                            ready.send(()).unwrap();
+                            green::wait(std::future::pending::<()>());
+                        });
+                        runtime.block_on(is_ready).unwrap();
+                    }
+                    drop(runtime);
+                    assert_eq!(drops.count(), 1);
+                });
+            }
+        });
+    });
+}
+
+#[test]
+fn a_closure_that_never_starts_is_dropped_on_a_green_thread() {
+    let (runtime, (report, reports)) = (runtime(1), mpsc::channel());
+    let guard = OnDrop(move || report.send(wait_for_everything()).unwrap());
+    let parent = staying(&runtime, || {
+        // SAFETY: the closure lends nothing to a thread-local.
+        let unstarted = unsafe { green::spawn(|| std::mem::forget(guard)) };
+        unstarted.abort();
+        green::wait(unstarted).unwrap_err().is_cancelled()
+    });
+    assert!(finish(&runtime, parent).unwrap());
+    assert_eq!(reports.try_recv(), Ok(1000));
 }

@@ -208,3 +208,154 @@ fn idle_donors_retire_and_leased_ones_stop_their_timers() {
         assert!(end(start(10)).is_disjoint(&first));
     });
 }
+
+#[test]
+fn one_that_has_stopped_blocking_goes_back_to_the_worker() {
+    let runtime = runtime(1);
+    let body = || {
+        let own = green::on_own_thread(kernel_id);
+        green::yield_now();
+        while kernel_id() != own {
+            thread::sleep(std::time::Duration::from_millis(1));
+            green::yield_now();
+        }
+        while kernel_id() == own && green::isolation() == Isolation::Switch {
+            green::yield_now();
+        }
+    };
+    finish(&runtime, async { green::spawn_isolated(body).await }).unwrap();
+}
+
+#[test]
+fn the_floating_point_environment_moves_with_it_and_reaches_nobody_else() {
+    unsafe extern "C" {
+        safe fn fegetround() -> libc::c_int;
+        fn fesetround(mode: libc::c_int) -> libc::c_int;
+        safe fn feraiseexcept(flags: libc::c_int) -> libc::c_int;
+        safe fn fetestexcept(flags: libc::c_int) -> libc::c_int;
+    }
+    const X86: bool = cfg!(target_arch = "x86_64");
+    const UPWARD: libc::c_int = if X86 { 0x800 } else { 0x40_0000 };
+    const OVERFLOW: libc::c_int = if X86 { 8 } else { 4 };
+
+    /// The mode and a flag as C reports them, and whether arithmetic rounds up.
+    fn environment() -> (libc::c_int, libc::c_int, bool) {
+        let sum = std::hint::black_box(1.0_f64) + std::hint::black_box(1e-30);
+        (fegetround(), fetestexcept(OVERFLOW), sum > 1.0)
+    }
+
+    if is_emulated() || !X86 && !cfg!(target_arch = "aarch64") {
+        return;
+    }
+    for isolation in [Isolation::Switch, Isolation::OsThread] {
+        let runtime = runtime(2);
+        let _entered = runtime.enter();
+        let builder = || green::Builder::new().isolation(isolation);
+        let tour = builder().spawn_isolated(|| {
+            // SAFETY: the only arithmetic from here on is meant to show the mode.
+            unsafe { fesetround(UPWARD) };
+            feraiseexcept(OVERFLOW);
+            for worker in [0, 1, 0, 1] {
+                visit(worker);
+                assert_eq!(environment(), (UPWARD, OVERFLOW, true));
+                let neighbour = task::spawn_pinned(|| async { environment() });
+                assert_eq!(green::wait(neighbour).unwrap(), (0, 0, false));
+                assert_eq!(green::on_own_thread(environment), (UPWARD, OVERFLOW, true));
+            }
+        });
+        finish(&runtime, tour.unwrap()).unwrap();
+        let successor = builder().spawn_isolated(|| green::on_own_thread(environment));
+        assert_eq!(finish(&runtime, successor.unwrap()).unwrap(), (0, 0, false));
+    }
+}
+
+#[test]
+fn no_worker_keeps_a_signal_stack_that_a_green_thread_has_installed() {
+    fn exchange(new: Option<&libc::stack_t>) -> (usize, usize) {
+        // SAFETY: zeroes are a valid `stack_t`, and the new one's memory is never freed.
+        unsafe {
+            let mut old: libc::stack_t = mem::zeroed();
+            libc::sigaltstack(
+                new.map_or(std::ptr::null(), std::ptr::from_ref),
+                &raw mut old,
+            );
+            (old.ss_sp.addr(), old.ss_size)
+        }
+    }
+
+    if green::isolation() != Isolation::Switch {
+        return;
+    }
+    let runtime = runtime(1);
+    let _entered = runtime.enter();
+    let library = green::spawn_isolated(|| {
+        assert!(green::on_own_thread(|| exchange(None)).1 >= 256 << 10);
+        green::yield_now();
+        visit(0);
+        let memory = vec![0_u8; 1 << 20].leak();
+        let (ss_sp, ss_size) = (memory.as_mut_ptr().cast(), memory.len());
+        exchange(Some(&libc::stack_t {
+            ss_sp,
+            ss_size,
+            ss_flags: 0,
+        }))
+    });
+    let before = finish(&runtime, library).unwrap();
+    assert!(before.1 >= 256 << 10);
+    eventually(|| {
+        finish(&runtime, task::spawn_pinned(|| async { exchange(None) })).unwrap() == before
+    });
+}
+
+#[test]
+fn every_stack_has_a_guard_that_is_wider_than_glibcs_largest_alloca() {
+    /// The size of the first run of pages below the caller that the kernel cannot read.
+    fn guard_size() -> usize {
+        let (reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
+        writer.set_nonblocking(true).unwrap();
+        let is_readable = |page: &usize| {
+            let (socket, page) = (std::os::fd::AsRawFd::as_raw_fd(&writer), *page as *const _);
+            // SAFETY: the kernel checks the address, and only reads.
+            unsafe {
+                libc::write(socket, page, 1) == 1
+                    && libc::read(
+                        std::os::fd::AsRawFd::as_raw_fd(&reader),
+                        [0_u8].as_mut_ptr().cast(),
+                        1,
+                    ) == 1
+            }
+        };
+        let pages = (0..(&raw const writer).addr() / 4096)
+            .rev()
+            .map(|page| page * 4096);
+        let guard = pages
+            .skip_while(is_readable)
+            .take_while(|page| !is_readable(page));
+        guard.take(64).count() * 4096
+    }
+
+    #[dunlin::coroutine]
+    async fn with_a_large_frame() -> usize {
+        let large = std::hint::black_box([0_u8; 256 << 10]);
+        task::yield_now().await;
+        guard_size() + usize::from(std::hint::black_box(&large)[0])
+    }
+
+    if is_emulated() {
+        return;
+    }
+    let runtime = runtime(1);
+    let sizes = finish(&runtime, async {
+        // Without a neighbour below, any guard would seem wide.
+        let _neighbours =
+            [(); 3].map(|()| green::spawn_isolated(|| green::wait(std::future::pending::<()>())));
+        let join = async { dunlin::parallel::join(guard_size, || ()).0 };
+        let tasks = [
+            green::spawn_isolated(guard_size),
+            dunlin::spawn(join),
+            dunlin::spawn(with_a_large_frame()),
+        ];
+        futures_util::future::try_join_all(tasks).await.unwrap()
+    });
+    assert!(sizes.iter().all(|&size| size > 64 << 10), "{sizes:?}");
+}

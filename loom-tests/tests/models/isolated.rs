@@ -6,9 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin::__loom::{Link, Parting};
+use dunlin::__loom::{IdleLocals, Link, Monitor, Parting};
 use dunlin::green;
-use dunlin_loom_tests::{Flag, Token, explore, explore_schedules, finish, parked, runtime, saw};
+use dunlin_loom_tests::{
+    Flag, Gate, OnDrop, Token, explore, explore_schedules, finish, parked, runtime, saw,
+};
 use loom::future::block_on;
 use loom::thread::{self, JoinHandle};
 
@@ -181,5 +183,101 @@ fn a_shutdown_ends_a_green_thread_and_its_donor_at_any_stage() {
         drop(current);
         drop(runtime);
         assert!(green.is_finished());
+    });
+}
+
+#[test]
+fn a_runners_thread_locals_are_borrowed_only_while_they_are_aside() {
+    explore(3, &["borrowed"], || {
+        let (idle, locals) = (Arc::new(IdleLocals::default()), Locals(Rc::default()));
+        let theirs = (idle.clone(), locals.clone());
+        let borrower = thread::spawn(move || {
+            let (idle, locals) = theirs;
+            idle.borrow(|| {
+                saw("borrowed");
+                locals.touch();
+            });
+        });
+        for _ in 0..2 {
+            locals.touch();
+            idle.while_aside(|| ());
+        }
+        locals.touch();
+        borrower.join().unwrap();
+    });
+}
+
+#[test]
+fn a_green_thread_that_is_spawned_during_the_shutdown_is_dropped_on_a_stack_of_its_own() {
+    explore_schedules(1, &["queued", "refused"], || {
+        let runtime = parked(|| runtime(1));
+        let (handle, spawner) = (runtime.handle().clone(), thread::current().id());
+        let captured = (
+            Token::default(),
+            OnDrop(move || {
+                assert!(green::is_current());
+                saw(if thread::current().id() == spawner {
+                    "refused"
+                } else {
+                    "queued"
+                });
+            }),
+        );
+        let shutdown = thread::spawn(|| drop(runtime));
+        let current = handle.enter();
+        // SAFETY: the closure lends nothing to a thread-local.
+        let green = unsafe { green::spawn(move || drop(captured)) };
+        drop(current);
+        shutdown.join().unwrap();
+        assert!(green.is_finished());
+    });
+}
+
+#[test]
+fn a_green_thread_ends_or_is_abandoned_whenever_its_last_wake_comes() {
+    explore_schedules(1, &["ended", "abandoned"], || {
+        let flag = Flag::default();
+        let (runtime, green) = parked(|| {
+            let (runtime, theirs) = (runtime(1), flag.clone());
+            let current = runtime.enter();
+            // What is abandoned stays, so this has nothing that loom would report as a leak.
+            let body = move || green::uninterruptible(|| green::wait(theirs.wait()));
+            // SAFETY: the closure uses no thread-local.
+            let green = unsafe { green::spawn_migrating(body) };
+            drop(current);
+            (runtime, green)
+        });
+        let (monitor, waker) = (Monitor(runtime.handle().clone()), flag.waker());
+        runtime.shutdown_background();
+        let wake = thread::spawn(move || {
+            flag.raise();
+            waker.wake();
+        });
+        monitor.oversee();
+        wake.join().unwrap();
+        saw(if block_on(green).is_ok() {
+            "ended"
+        } else {
+            "abandoned"
+        });
+    });
+}
+
+#[test]
+fn a_rescue_of_green_threads_loses_no_task_that_it_passes_over() {
+    explore_schedules(1, &[], || {
+        let (runtime, gate) = (parked(|| runtime(1)), Gate::default());
+        let theirs = gate.clone();
+        let parent = runtime.spawn(async move {
+            let children = [(); 2].map(|()| dunlin::spawn(async {}));
+            theirs.open();
+            for child in children {
+                child.await.unwrap();
+            }
+        });
+        gate.pass();
+        Monitor(runtime.handle().clone()).rescue_green_threads();
+        runtime.block_on(parent).unwrap();
+        finish(runtime);
     });
 }

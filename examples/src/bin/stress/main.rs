@@ -1,6 +1,7 @@
 //! Runs seeded random programs that mix everything dunlin does, and checks that every result
 //! arrives and every value drops once. A third of the time goes to tasks that block their threads,
-//! with checks of fairness, order and the number of threads.
+//! with checks of fairness, order and the number of threads. Each round also drops a runtime under
+//! green threads whose destructors wait.
 //!
 //! `cargo run --release --bin stress -- [SECONDS] [SEED] [FAULT]`
 //!
@@ -11,6 +12,7 @@ mod closures;
 mod ledger;
 mod perform;
 mod plan;
+mod shutdown;
 mod stalls;
 
 use std::error::Error;
@@ -65,6 +67,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut stalled_for = Duration::ZERO;
     loop {
         round(seed, &ledger, &fault)?;
+        shutdown::round(seed, &ledger)?;
         if seed == first_seed || stalled_for < start.elapsed() / 3 {
             let begun = Instant::now();
             stalls::round(seed, &ledger, &fault)?;

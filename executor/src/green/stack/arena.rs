@@ -26,8 +26,8 @@ use crate::frame::GUARD_SIZE;
 
 /// What [`Stack::trim`] leaves committed: enough for a shallow green thread to take no page fault.
 const TRIMMED_SIZE: usize = 8 << 10;
-/// About the size of the first chunk and of the largest, unless a single stack is larger.
-const CHUNK_SIZE: (usize, usize) = (2 << 20, 128 << 20);
+/// The most stack that the first chunk holds, and that any does, unless a single stack is larger.
+const CHUNK_SIZE: (usize, usize) = (8 << 20, 128 << 20);
 /// Bases are staggered by up to this many cache lines. At one offset in their pages, the live tops
 /// of all stacks would compete for the same few cache sets. The count is odd, so that a worker
 /// that gets every second stack still gets every offset.
@@ -216,7 +216,7 @@ fn slot_size(stack_size: usize) -> usize {
 /// Chunks grow with their number: a few stacks need little address space, and many need few mappings.
 fn slots_in_chunk(stack_size: usize, chunks: usize) -> usize {
     let most = if POOLED { u64::BITS as usize } else { 1 };
-    let fewest = CHUNK_SIZE.0 / slot_size(stack_size);
+    let fewest = (CHUNK_SIZE.0 / stack_size).min(most / 2);
     ((4 * chunks).max(fewest).min(CHUNK_SIZE.1 / stack_size)).clamp(1, most)
 }
 

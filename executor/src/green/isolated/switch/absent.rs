@@ -10,7 +10,7 @@ pub(super) fn is_available() -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::green) enum ThreadPointer {}
+pub(in crate::green) struct ThreadPointer(std::convert::Infallible);
 
 impl ThreadPointer {
     pub(super) fn current(self) -> Self {
@@ -18,7 +18,7 @@ impl ThreadPointer {
     }
 
     pub(super) fn address(self) -> usize {
-        match self {}
+        match self.0 {}
     }
 
     pub(super) unsafe fn from_address(_: usize) -> Self {
@@ -26,7 +26,7 @@ impl ThreadPointer {
     }
 
     pub(super) unsafe fn call<R>(self, _: impl FnOnce() -> R) -> R {
-        match self {}
+        match self.0 {}
     }
 }
 
