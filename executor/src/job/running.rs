@@ -69,7 +69,15 @@ impl LentJob {
     pub(crate) unsafe fn during(self, barrier: Barrier, call: impl FnOnce()) -> bool {
         let cell = self.0.expect("it was lent by a poll");
         // SAFETY: by the contract.
-        unsafe { Running::during(barrier, cell, |_| call()) }.1
+        unsafe {
+            Running::during(
+                barrier,
+                cell,
+                #[inline(always)]
+                |_| call(),
+            )
+        }
+        .1
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Vitals {
     computing_in: Tally,
     /// The last in which it emptied tokio's LIFO slot.
     flushed_in: Tally,
-    /// The last in which the monitor, which alone writes this, has seen it blocked.
+    /// The last poll in which the monitor, which alone writes this, has seen it blocked.
     blocked_in: Tally,
     /// How many parallel computations it has entered.
     pub(crate) computations: Tally,
@@ -45,7 +45,6 @@ impl Vitals {
         self.polls.get() + self.changes.get()
     }
 
-    #[inline]
     pub(crate) fn phase(&self) -> Phase {
         use Phase::*;
         [Asleep, Jobs, Tokio][usize::from(self.phase.load(Relaxed))]
@@ -59,7 +58,6 @@ impl Vitals {
 
     /// Tells one poll, or one drive of tokio, from the next. It is never zero, and a wait
     /// inside a poll does not change it.
-    #[inline]
     fn turn(&self) -> u64 {
         (self.polls.get() + 1) << 2 | self.phase() as u64
     }
@@ -80,15 +78,15 @@ impl Vitals {
     }
 
     pub(crate) fn note_if_blocked(&self, is_blocked: impl FnOnce() -> bool) {
-        let turn = self.turn();
+        let poll = self.polls.get();
         if is_blocked() {
-            self.blocked_in.set(turn);
+            self.blocked_in.set(poll);
         }
     }
 
     #[inline]
     pub(super) fn was_seen_blocked(&self) -> bool {
-        self.blocked_in.get() == self.turn()
+        self.blocked_in.get() == self.polls.get()
     }
 
     pub(super) fn note_background_poll(&self) {

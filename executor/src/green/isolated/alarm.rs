@@ -1,24 +1,29 @@
 //! When a sleeping green thread is due, for a thread that covers for tokio's timer.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
+use std::ptr;
 use std::task::Waker;
 
 use tokio::time::Instant;
 
-use crate::sync::{Arc, Mutex};
+use crate::sync::Mutex;
 
 /// One for each donor.
 #[derive(Default)]
 pub(super) struct AlarmClock(Mutex<Option<(Instant, Waker)>>);
 
 crate::thread_local! {
-    static DONORS: OnceCell<Arc<AlarmClock>> = const { OnceCell::new() };
+    /// It has no destructor, which would cost each donor an allocator's cache.
+    static DONORS: Cell<*const AlarmClock> = const { Cell::new(ptr::null()) };
 }
 
 impl AlarmClock {
-    /// For a donor that is starting.
-    pub(super) fn install(self: &Arc<Self>) {
-        DONORS.with(|own| _ = own.set(self.clone()));
+    /// For a donor: makes this its own while it is in `serve`, which must not unwind.
+    pub(super) fn during<R>(&self, serve: impl FnOnce() -> R) -> R {
+        DONORS.set(self);
+        let result = serve();
+        DONORS.set(ptr::null());
+        result
     }
 
     pub(super) fn take_if_due(&self, now: Instant) -> Option<Waker> {
@@ -44,6 +49,8 @@ impl Drop for Alarm {
 }
 
 fn replace(mut setting: Option<(Instant, Waker)>) {
-    _ = DONORS
-        .try_with(|own| (own.get()).map(|it| std::mem::swap(&mut *it.0.lock(), &mut setting)));
+    // SAFETY: it is set only during a borrow, in which the donor serves whoever uses its thread-locals.
+    if let Some(clock) = unsafe { DONORS.try_with(Cell::get).unwrap_or(ptr::null()).as_ref() } {
+        std::mem::swap(&mut *clock.0.lock(), &mut setting);
+    }
 }

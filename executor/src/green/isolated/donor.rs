@@ -27,7 +27,7 @@ pub(super) struct Donor {
     thread_pointer: OnceLock<ThreadPointer>,
     /// The last lessee's stack. It is kept here because a cache in each donor would hoard stacks.
     spare_stack: Mutex<Option<Stack>>,
-    pub(super) alarm: Arc<AlarmClock>,
+    pub(super) alarm: AlarmClock,
     spawns: Arc<Spawns>,
     runtime: runtime::Id,
 }
@@ -62,7 +62,7 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
         link: Link::leased(),
         thread_pointer: OnceLock::new(),
         spare_stack: Mutex::new(None),
-        alarm: Arc::default(),
+        alarm: AlarmClock::default(),
         spawns: pool.spawns.clone(),
         runtime: runtime.id(),
     });
@@ -71,7 +71,7 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
     let stack_size = runtime::default_stack_size().max(stack::SMALL_SIZE);
     runtime.spawn_thread_with_stack(None, stack_size, move || {
         let _room = room;
-        let parting = theirs.serve();
+        let parting = theirs.alarm.during(|| theirs.serve());
         drop(membership);
         match parting {
             Parting::Retired => Afterwards::Exit,
@@ -84,7 +84,6 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
 impl Donor {
     fn serve(&self) -> Parting {
         overflow::pass_over_this_thread();
-        self.alarm.install();
         let lender = Lender::prepare();
         if let Some(lender) = &lender {
             self.thread_pointer.get_or_init(|| lender.thread_pointer());

@@ -90,9 +90,17 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
         // SAFETY: by the contract.
         unsafe {
             let barrier = Barrier::assumed();
-            let mut resume = || self.resume(barrier, visit, waker);
-            let (woke_itself, destination) =
-                (visit.role).during(barrier, || visit.job.during(barrier, &mut resume));
+            let (woke_itself, destination) = (visit.role).during(
+                barrier,
+                #[inline(always)]
+                || {
+                    (visit.job).during(
+                        barrier,
+                        #[inline(always)]
+                        || self.resume(barrier, visit, waker),
+                    )
+                },
+            );
             self.destination = destination;
             woke_itself
         }
@@ -104,12 +112,12 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
             *self.entered = self.tokio.take().as_ref().map(Entered::new);
         }
         errno::set_errno(self.errno);
-        let threads = self.float_env.install();
+        let threads = self.float_env.enter();
         let poll = match visit.is_traced {
             false => (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled),
             true => self.resume_traced(barrier, visit, waker),
         };
-        self.float_env = threads.install();
+        self.float_env = threads.leave();
         self.errno = errno::errno();
         if let Poll::Ready(result) = poll {
             self.finish(result);

@@ -60,7 +60,9 @@ impl Balance {
 
     #[cold]
     pub(super) fn note_seen_blocked(&self, spawns: &Spawns) {
-        self.note_turn(spawns, Duration::MAX);
+        self.own.set(MOST);
+        // The others get only a few turns to show the same.
+        spawns.0[usize::from(self.spawn)].fetch_max(-LEAST, Relaxed);
     }
 
     pub(super) fn note_turn(&self, spawns: &Spawns, blocked: Duration) {
@@ -72,10 +74,11 @@ impl Balance {
 }
 
 /// Calls `turn`, and also returns for how long this thread was off its CPU, if it chose to be.
+/// That is unknown if page faults could explain it: they wait for whoever is starting threads.
 #[cfg(all(target_os = "linux", not(dunlin_loom)))]
-pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Duration) {
-    /// The CPU time, and the number of voluntary switches.
-    fn usage() -> (Duration, libc::c_long) {
+pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
+    /// The CPU time, and the numbers of voluntary switches and of minor faults.
+    fn usage() -> (Duration, libc::c_long, libc::c_long) {
         // SAFETY: the call fills in a local, for which zeroes are valid too.
         let usage = unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
@@ -83,17 +86,25 @@ pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Duration) {
             usage
         };
         let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
-        (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_nvcsw)
+        (
+            time(usage.ru_utime) + time(usage.ru_stime),
+            usage.ru_nvcsw,
+            usage.ru_minflt,
+        )
     }
 
     let (before, start) = (usage(), std::time::Instant::now());
     let result = turn();
     let (length, after) = (start.elapsed(), usage());
     let off_cpu = length.saturating_sub(after.0.saturating_sub(before.0));
-    (result, off_cpu * u32::from(after.1 != before.1))
+    let blocked = match after.1 - before.1 {
+        0 => Some(Duration::ZERO),
+        switches => (switches > after.2 - before.2).then_some(off_cpu),
+    };
+    (result, blocked)
 }
 
 #[cfg(not(all(target_os = "linux", not(dunlin_loom))))]
-pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Duration) {
-    (turn(), Duration::ZERO)
+pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
+    (turn(), None)
 }

@@ -242,7 +242,7 @@ where
                 let turn = || (*guest).take_turn(&visit, &waker);
                 let woke_itself = if is_timed {
                     let (woke_itself, blocked) = time_blocking(turn);
-                    (*guest).blocked = Some(blocked);
+                    (*guest).blocked = blocked;
                     woke_itself
                 } else {
                     turn()

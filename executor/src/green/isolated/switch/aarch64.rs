@@ -99,9 +99,15 @@ impl FloatEnv {
         Self { control, status }
     }
 
-    /// Returns the one that it replaces. Writing is slow, and they seldom differ.
+    /// Installs a green thread's, and returns the thread's.
     #[inline(always)]
-    pub(in crate::green::isolated) fn install(self) -> Self {
+    pub(in crate::green::isolated) fn enter(self) -> Self {
+        self.leave()
+    }
+
+    /// The reverse. Writing is slow, and they seldom differ.
+    #[inline(always)]
+    pub(in crate::green::isolated) fn leave(self) -> Self {
         let before = Self::current();
         // SAFETY: the values are from the same registers. Whichever code gave them other modes than
         // Rust's is the code that gets them back.

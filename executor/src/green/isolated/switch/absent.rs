@@ -79,7 +79,11 @@ impl FloatEnv {
         Self
     }
 
-    pub(super) fn install(self) -> Self {
+    pub(super) fn enter(self) -> Self {
+        self
+    }
+
+    pub(super) fn leave(self) -> Self {
         self
     }
 }

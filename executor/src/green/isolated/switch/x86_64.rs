@@ -87,61 +87,95 @@ pub(super) unsafe fn futex(
 /// What C's `fegetenv` saves: the modes and the exception flags of SSE and of the x87.
 #[derive(Clone, Copy)]
 pub(in crate::green::isolated) struct FloatEnv {
-    mxcsr: u32,
-    x87_control: u16,
-    x87_flags: u16,
+    sse: u32,
+    /// The control word, and above it the flags of the status word.
+    x87: u32,
 }
 
 impl FloatEnv {
-    const X87_FLAGS: u16 = 0x3f;
+    const SSE_MODES: u32 = 0xffc0;
+    const DEFAULT: Self = Self {
+        sse: 0x1f80,
+        x87: 0x037f,
+    };
 
+    /// Reading the x87 is a twentieth of a yield. Rust never uses it, and C gives both units the
+    /// same modes, so this takes it to be untouched if SSE's modes are.
     #[inline(always)]
     pub(in crate::green::isolated) fn current() -> Self {
-        let (mut mxcsr, mut x87_control) = (0u32, 0u16);
+        let sse = Self::read_sse();
+        let is_default = sse & Self::SSE_MODES == Self::DEFAULT.sse;
+        let x87 = if is_default {
+            Self::DEFAULT.x87
+        } else {
+            Self::read_x87()
+        };
+        Self { sse, x87 }
+    }
+
+    /// Installs a green thread's, and returns the thread's.
+    #[inline(always)]
+    pub(in crate::green::isolated) fn enter(self) -> Self {
+        self.replace(Self::current())
+    }
+
+    /// The reverse.
+    #[inline(always)]
+    pub(in crate::green::isolated) fn leave(self) -> Self {
+        self.replace(Self {
+            sse: Self::read_sse(),
+            x87: Self::read_x87(),
+        })
+    }
+
+    /// Writing is slow, and they seldom differ.
+    #[inline(always)]
+    fn replace(self, present: Self) -> Self {
+        if self.sse != present.sse {
+            // SAFETY: the value is from the same register. Whichever code gave it other modes than
+            // Rust's is the code that gets them back.
+            unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const self.sse, options(nostack)) };
+        }
+        if self.x87 != present.x87 {
+            Self::write_x87(self.x87);
+        }
+        present
+    }
+
+    #[inline(always)]
+    fn read_sse() -> u32 {
+        let mut sse = 0;
+        // SAFETY: it only copies a register to a local.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut sse, options(nostack, preserves_flags)) };
+        sse
+    }
+
+    #[inline(always)]
+    fn read_x87() -> u32 {
+        let mut control = 0_u16;
         let status: u16;
         // SAFETY: it only copies registers to locals.
         unsafe {
             asm!(
-                "stmxcsr [{}]",
                 "fnstcw [{}]",
                 "fnstsw ax",
-                in(reg) &raw mut mxcsr,
-                in(reg) &raw mut x87_control,
+                in(reg) &raw mut control,
                 lateout("ax") status,
                 options(nostack, preserves_flags),
             );
         }
-        Self {
-            mxcsr,
-            x87_control,
-            x87_flags: status & Self::X87_FLAGS,
-        }
-    }
-
-    /// Returns the one that it replaces. Writing is slow, and they seldom differ.
-    #[inline(always)]
-    pub(in crate::green::isolated) fn install(self) -> Self {
-        let before = Self::current();
-        if self.mxcsr != before.mxcsr {
-            // SAFETY: the value is from the same register. Whichever code gave it other modes than
-            // Rust's is the code that gets them back.
-            unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const self.mxcsr, options(nostack)) };
-        }
-        if (self.x87_control, self.x87_flags) != (before.x87_control, before.x87_flags) {
-            self.install_x87();
-        }
-        before
+        u32::from(status & 0x3f) << 16 | u32::from(control)
     }
 
     #[cold]
-    fn install_x87(self) {
+    fn write_x87(x87: u32) {
         // The control word and the status word are the first two of seven 32-bit fields.
         let mut env = [0u32; 7];
-        // SAFETY: as in `install`, and `env` is as large as what the instructions move.
+        // SAFETY: as in `replace`, and `env` is as large as what the instructions move.
         unsafe {
             asm!("fnstenv [{}]", in(reg) &raw mut env, options(nostack));
-            env[0] = self.x87_control.into();
-            env[1] = env[1] & !0x80ff | u32::from(self.x87_flags);
+            env[0] = x87 & 0xffff;
+            env[1] = env[1] & !0x80ff | x87 >> 16;
             asm!("fldenv [{}]", in(reg) &raw const env, options(nostack));
         }
     }
