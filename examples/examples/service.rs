@@ -144,7 +144,7 @@ async fn value_of(expression: &Value) -> Result<i64, String> {
 }
 
 /// flate2 knows only `std::io::Read`. On a green thread it streams from the request's body, and
-/// holds no OS thread while the client is slow.
+/// holds no worker while the client is slow.
 async fn gunzip(body: Body) -> Reply {
     let body = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let measuring =

@@ -10,9 +10,10 @@ use crate::tls::stack;
 
 /// A pool of workers, with tokio's I/O and timers.
 ///
-/// Dropping it stops all polling, cancels every task, and then stops tokio. The drop waits
-/// for that, and for polls and blocking jobs in progress, unless it happens on one of the runtime's
-/// own threads. To bound the wait, use [`shutdown_timeout`](Self::shutdown_timeout).
+/// Dropping it stops all polling, cancels every task and green thread, and then stops tokio. A green
+/// thread that cannot end is abandoned after two seconds. The drop waits for all that, and for polls
+/// and blocking jobs in progress, unless it happens on one of the runtime's own threads. To bound the
+/// wait, use [`shutdown_timeout`](Self::shutdown_timeout).
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
@@ -84,9 +85,8 @@ impl Runtime {
 
     /// Shuts down as a drop does, but waits no longer than `timeout`.
     ///
-    /// If a worker is still stuck in a poll by then, its task, the tasks that are pinned to it,
-    /// tokio and the sleeping threads all stay. The shutdown goes on in the background when that
-    /// poll returns.
+    /// The shutdown goes on in the background. If a worker is stuck in a poll, its task, the tasks
+    /// that are pinned to it and the sleeping threads all stay until that returns.
     ///
     /// The call marks each live task as cancelled before it returns, however short `timeout` is.
     ///
