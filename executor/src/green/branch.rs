@@ -11,7 +11,7 @@ use super::abandon::{Patience, is_shutdown};
 use super::fiber::Fiber;
 use super::park::Sleeper;
 use super::turn::{self, Tether};
-use super::{Builder, suspend};
+use super::{Builder, cancel, suspend};
 use crate::runtime;
 use crate::scheduler::{Suspender, Theft, current};
 use crate::sync::Arc;
@@ -20,11 +20,21 @@ use crate::tls::barrier;
 /// The closure itself runs on the stack of its strand.
 const STACK_SIZE: usize = 64 << 10;
 
-struct Green;
+struct Green {
+    /// That of the green thread that has begun the computation.
+    ignores_cancellation: bool,
+}
 
 /// `Some` in a green thread that may wait.
 pub(crate) fn suspender() -> Option<&'static dyn Suspender> {
-    may_wait().then_some(&Green)
+    may_wait().then(|| match suspend::ignores_cancellation() {
+        true => &Green {
+            ignores_cancellation: true,
+        } as _,
+        false => &Green {
+            ignores_cancellation: false,
+        } as _,
+    })
 }
 
 /// An unwind may wait anywhere: it blocks where it cannot suspend.
@@ -52,7 +62,12 @@ impl Suspender for Green {
             unsafe { std::mem::transmute::<&mut dyn FnMut(), &'static mut dyn FnMut()>(branch) };
         let label = Builder::new().into_label(STACK_SIZE);
         // Without a stack there is no theft, and the owner runs the closure.
-        let Ok(mut fiber) = Fiber::new(branch, label, Tether::ForLife) else {
+        let is_shielded = self.ignores_cancellation;
+        let body = move || match is_shielded {
+            true => cancel::uninterruptible(branch),
+            false => branch(),
+        };
+        let Ok(mut fiber) = Fiber::new(body, label, Tether::ForLife) else {
             return;
         };
         let sleeper = Arc::<Sleeper>::default();

@@ -5,9 +5,9 @@ use std::panic::Location;
 
 use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
-use super::stack;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
+use super::{late, stack};
 use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime::{self, Handle};
 
@@ -284,6 +284,7 @@ impl Builder {
             spawned_at: Location::caller(),
             stack_size: self.stack_size.unwrap_or(default_size),
             guardian: None,
+            is_too_late: false,
             priority: self.priority,
         }
     }
@@ -300,12 +301,13 @@ impl Default for Builder {
 pub(super) fn start<F, T, const MIGRATES: bool>(
     runtime: &Handle,
     f: F,
-    label: Label,
+    mut label: Label,
 ) -> io::Result<JoinHandle<T>>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
+    label.is_too_late = late::is_too_late(runtime.scheduler(), &label);
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     let priority = label.priority;
     let tether = if MIGRATES {

@@ -36,6 +36,8 @@ pub(super) struct Cancellation {
     unwinds: Cell<u8>,
     /// It has asked never to be resumed.
     pub(super) is_abandoned: Cell<bool>,
+    /// It has last suspended for a scoped child that will end or be abandoned by itself.
+    pub(super) awaits_child: Cell<bool>,
     /// It is a scoped child of code that cannot be cancelled, and obeys only its scope.
     pub(super) has_guardian: bool,
 }

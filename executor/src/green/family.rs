@@ -36,16 +36,15 @@ impl Family {
     /// Makes [`cancel`](Self::cancel) reach a child, even if that call has already been made.
     pub(super) fn register(&self, child: AbortHandle) {
         let mut state = self.0.lock();
-        if state.cancelled {
-            drop(state);
-            return child.abort();
-        }
         // A scope around an accept loop sees children without end. Sweeping only when half the
         // list may be stale keeps it short, at a constant cost for each.
         if state.children.len() > 2 * state.running + 16 {
             state.children.retain(|child| !child.is_finished());
         }
+        let late = state.cancelled.then(|| child.clone());
         state.children.push(child);
+        drop(state);
+        late.iter().for_each(AbortHandle::abort);
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
@@ -54,10 +53,16 @@ impl Family {
 
     pub(super) fn cancel(&self) {
         let mut state = self.0.lock();
-        state.cancelled = true;
-        let children = mem::take(&mut state.children);
-        drop(state);
-        children.iter().for_each(AbortHandle::abort);
+        if !mem::replace(&mut state.cancelled, true) {
+            let children = state.children.clone();
+            drop(state);
+            children.iter().for_each(AbortHandle::abort);
+        }
+    }
+
+    /// False while the scope is open if the children that keep it so have been abandoned.
+    pub(super) fn has_live_child(&self) -> bool {
+        self.0.lock().children.iter().any(|it| !it.is_finished())
     }
 
     /// Ready once no child runs. Only a child or the scope's body can admit another, so that lasts.

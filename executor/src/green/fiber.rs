@@ -11,11 +11,11 @@ use corosensei::CoroutineResult;
 use super::cancel::Cancellation;
 use super::stack::{Stack, pool};
 use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yielder};
-use super::{Builder, Isolation, cancel, overflow, park};
+use super::{Isolation, cancel, late, overflow};
 use crate::job::Running;
 use crate::runtime;
+use crate::tls::Barrier;
 use crate::tls::stack::{StackState, pinned};
-use crate::tls::{Barrier, barrier};
 
 type Coroutine<T> = corosensei::Coroutine<Order, (), Result<T>, Stack>;
 
@@ -67,14 +67,13 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     }
 
     #[inline]
-    fn on(stack: Stack, body: F, label: Label, tether: Tether) -> Self {
+    pub(super) fn on(stack: Stack, body: F, label: Label, tether: Tether) -> Self {
         let mut cancellation = Cancellation::default();
         cancellation.has_guardian = label.guardian.is_some();
         Self {
             stage: Stage::Unstarted(body, stack),
             control: Control {
                 cancellation,
-                may_be_abandoned: true,
                 label,
                 guard: 0..0,
                 tether: Cell::new(tether),
@@ -106,32 +105,24 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
 
     /// For a fiber that has not started, and whose job is cancelled: whether that needs no turn.
     ///
-    /// The closure's destructors may wait, so they get a turn on the fiber. If no runner is left to
-    /// give it one, they get this thread.
-    pub(super) fn try_discard(&mut self) -> bool {
+    /// The closure's destructors may wait, so they get a turn on the fiber, if a runner can give one.
+    pub(super) fn try_discard(&mut self) -> bool
+    where
+        F: Send,
+    {
         if !mem::needs_drop::<F>() {
             return true;
         }
         let is_refused = Running::with(|job| job.is_some_and(|it| it.route().is_refused()));
-        if is_refused {
-            self.discard_here();
+        let label = &self.control.label;
+        if !is_refused && !label.is_too_late {
+            return false;
         }
-        is_refused
-    }
-
-    /// No other work shares the thread meanwhile, so the closure needs no contract.
-    #[cold]
-    #[inline(never)]
-    fn discard_here(&mut self) {
         let Stage::Unstarted(body, stack) = mem::replace(&mut self.stage, Stage::Finished) else {
             unreachable!("it has not started");
         };
-        let (barrier, label) = (barrier(), Builder::new().into_label(stack.size()));
-        let body: Box<dyn FnOnce()> = Box::new(move || drop(body));
-        let mut fiber = Fiber::on(stack, body, label, Tether::ForLife);
-        fiber.control.may_be_abandoned = false;
-        let outcome = park::block_on(barrier, |cx| fiber.resume(barrier, cx.waker(), false));
-        outcome.unwrap_or_else(|panic| cancel::resume(panic));
+        late::drop_closure(Box::new(body), stack, &self.control.label);
+        true
     }
 
     /// Runs one turn. If the first is `cancelled`, it drops the closure instead of calling it.

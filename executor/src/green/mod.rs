@@ -34,6 +34,7 @@ mod cancel;
 mod family;
 mod fiber;
 pub(crate) mod isolated;
+mod late;
 mod overflow;
 mod park;
 mod scope;

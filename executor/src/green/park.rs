@@ -26,14 +26,16 @@ impl Wake for Sleeper {
 }
 
 impl Sleeper {
-    /// Returns at the next wake, or within a tick once tokio has stopped.
-    pub(super) fn sleep(&self) {
+    /// Returns true at the next wake, or false within a tick once tokio has stopped.
+    pub(super) fn sleep(&self) -> bool {
         let mut is_woken = self.is_woken.lock();
         while !*is_woken {
             is_woken = self.woken.wait(is_woken, Some(TICK));
-            *is_woken |= is_shutdown(|it| it.tokio.is_stopping());
+            if is_shutdown(|it| it.tokio.is_stopping()) {
+                break;
+            }
         }
-        *is_woken = false;
+        std::mem::take(&mut *is_woken)
     }
 }
 
@@ -44,5 +46,7 @@ pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> 
     let waker = Waker::from(Arc::clone(&sleeper));
     // Only the worker can refill tokio's budget, and the worker is what is being blocked.
     let poll = |cx: &mut Context<'_>| budget::unlimited(|| poll(cx));
-    current::wait_in_place(&mut Context::from_waker(&waker), poll, || sleeper.sleep())
+    current::wait_in_place(&mut Context::from_waker(&waker), poll, || {
+        _ = sleeper.sleep()
+    })
 }

@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::thread::{Result, panicking};
 use std::{fmt, future, io, mem};
 
+use super::abandon::is_shutdown;
 use super::builder::{self, Builder};
 use super::family::{Family, Membership};
 use super::isolated::{self, Isolation};
@@ -98,6 +99,9 @@ extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
         is_cancelled = cancelled;
         if cancelled || body_unwound {
             family.cancel();
+        }
+        if is_shutdown(|it| it.tokio.is_stopping()) && family.has_live_child() {
+            turn::with_running(|control| control.cancellation.awaits_child.set(true));
         }
         family.poll_finished(cx)
     });

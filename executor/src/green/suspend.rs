@@ -10,7 +10,6 @@ use std::task::{Context, Poll};
 use std::thread::panicking;
 use std::time::Duration;
 
-use super::abandon::is_shutdown;
 use super::turn::{self, Switch, Turn};
 use super::{cancel, park, timer};
 use crate::bridge::budget;
@@ -166,8 +165,7 @@ fn poll_or_abandon(
     match catch_unwind(AssertUnwindSafe(poll)) {
         Ok(poll) => poll.map(|()| turn.note_progress()).map(Ok),
         Err(panic) => {
-            let is_due = is_shutdown(|it| it.tokio.is_stopping() || is_unwinding && it.is_closed());
-            let Some(switch) = is_due.then(|| turn.abandon(barrier)).flatten() else {
+            let Some(switch) = turn.abandon_after_panic(barrier, is_unwinding) else {
                 resume_unwind(panic)
             };
             ignore_panic(|| drop(panic));

@@ -73,10 +73,7 @@ where
         if !has_started && self.0.try_discard() {
             return Poll::Ready(None);
         }
-        if has_started
-            && current::is_shutting_down()
-            && (!cancel::POSSIBLE || self.1.is_over(self.0.control()))
-        {
+        if has_started && current::is_shutting_down() && self.1.is_over(self.0.control()) {
             // The stack is leaked. A scoped child that is still running elsewhere may have borrowed
             // one of this worker's thread-locals through it.
             if self.0.tether() != Tether::Loose {

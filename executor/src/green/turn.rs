@@ -43,6 +43,8 @@ pub(super) struct Label {
     pub(super) priority: Option<crate::job::Priority>,
     /// The scope that alone may cancel it.
     pub(super) guardian: Option<Arc<Family>>,
+    /// Its closure is to be leaked: see `late`.
+    pub(super) is_too_late: bool,
 }
 
 /// What the scheduler has been told about where a green thread may resume.
@@ -68,8 +70,6 @@ pub(super) struct Control {
     pub(super) has_parked_state: bool,
     /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
     pub(super) has_contract: bool,
-    /// False if its thread has to go on with other things than a shutdown.
-    pub(super) may_be_abandoned: bool,
     pub(super) cancellation: Cancellation,
     pub(super) isolated: Option<IsolatedState>,
     pub(super) guard: Range<usize>,

@@ -65,8 +65,10 @@ pub(crate) fn start(
     let scheduler = scheduler.clone();
     (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
         monitor.run();
-        if !scheduler.is_driven_by_caller() {
-            scheduler.tokio.stop(None);
+        match scheduler.is_current_thread() {
+            // Whoever drives it does the rest.
+            true => scheduler.tokio.begin_stop(),
+            false => scheduler.tokio.stop(None),
         }
         Afterwards::Exit
     })

@@ -80,10 +80,10 @@ impl Watchdog {
                 Activity::Running {
                     step,
                     thread,
-                    follows_stall,
+                    is_urgent,
                     ..
                 } => {
-                    let limit = if follows_stall { MAY_BLOCK } else { BLOCKED };
+                    let limit = if is_urgent { MAY_BLOCK } else { BLOCKED };
                     if is_stuck(&serial.runner(thread).probe, &mut spell, limit) {
                         overtake(serial, step);
                     }

@@ -1,7 +1,7 @@
 //! Runs a function that blocks: on one of tokio's blocking threads, inside an ordinary cell, or in place.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -136,9 +136,20 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
     let can_step_out = can_step_out();
-    current::while_blocked(|| match can_step_out {
+    while_blocked(|| match can_step_out {
         true => bridge::block_in_place(block),
         false => budget::unlimited(block),
+    })
+}
+
+/// As `current::while_blocked`, for a call that may wait on tokio's timers, which panic once it has stopped.
+#[inline(never)]
+pub(super) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(|| current::while_blocked(block))).unwrap_or_else(|panic| {
+        let hook = |it: &Handle| Some(it.scheduler().green_hooks.get()?.after_panic);
+        let after_panic = context::try_current().as_deref().and_then(hook);
+        after_panic.into_iter().for_each(|hook| hook());
+        resume_unwind(panic)
     })
 }
 

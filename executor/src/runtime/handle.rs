@@ -9,7 +9,7 @@ use super::context::{self, EnterGuard, TryCurrentError};
 use super::start::Shared;
 use super::{Dump, Id, RuntimeFlavor, RuntimeMetrics, carrier};
 use crate::job::{JoinHandle, Origin, Priority, Task, Work, is_bulky};
-use crate::scheduler::{Scheduler, current};
+use crate::scheduler::Scheduler;
 use crate::sync::Arc;
 
 /// Spawns on a runtime from any thread. It is cheap to clone.
@@ -93,7 +93,7 @@ impl Handle {
         // Declared first, so that the future drops in the runtime's context even if it panics.
         let _current = self.enter();
         let (future, scheduler) = (pin!(future), self.scheduler());
-        current::while_blocked(|| {
+        super::blocking::while_blocked(|| {
             context::lend_to_block_on(self, || match scheduler.as_serial() {
                 Some(serial) => {
                     (scheduler.tokio).block_on(pin!(serial.block_on(future, may_drive)))

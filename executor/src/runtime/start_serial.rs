@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Builder, Handle};
+use super::{Builder, Handle, context};
 use crate::rescue::Watchdog;
 use crate::scheduler::threads::{Afterwards, Body};
 use crate::scheduler::{Participants, SerialConfig};
@@ -35,7 +35,8 @@ impl Threads {
         let (handle, watchdog) = (self.handle.clone(), self.watchdog.clone());
         let watch = move || {
             handle.scheduler().adopt_thread();
-            watchdog.run(handle.scheduler(), || handle.dump().to_string());
+            let dump = || handle.dump().to_string();
+            context::lend(&handle, || watchdog.run(handle.scheduler(), dump));
             Afterwards::Exit
         };
         // It may drop tokio's tasks, so it needs the stack of a thread that runs them.

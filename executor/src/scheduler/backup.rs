@@ -138,7 +138,11 @@ impl Scheduler {
         let is_vacant = |it: &&mut Cover| it.is_offered && !it.is_running;
         let mut covers = self.covers.lock();
         let mut vacant = covers.iter_mut().filter(is_vacant);
-        let Some(cover) = vacant.next().filter(|_| self.may_run_pinned_tasks()) else {
+        let is_only_driving = self.is_current_thread() && self.is_closed();
+        let Some(cover) = vacant
+            .next()
+            .filter(|_| !is_only_driving && self.may_run_pinned_tasks())
+        else {
             return Next::Done;
         };
         cover.is_running = true;

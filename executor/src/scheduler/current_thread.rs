@@ -116,45 +116,56 @@ impl Scheduler {
         // This may be a green thread, which a destructor must not carry off to another worker.
         let reason = &NoSuspending("while it shuts a runtime down");
         let left = || deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        let has_green_thread = || self.count_jobs(Kind::Green) > 0;
+        // First, because a task's destructor may wait for a green thread's.
+        let has_driver = has_green_thread() && self.start_driver();
         loop {
             stack::forbidding(reason, || self.cover_here());
-            if self.stage() == Stage::Drained {
-                break;
+            if self.stage() == Stage::Drained && !has_driver {
+                return self.tokio.stop(left());
             }
             // No other thread could drop such a task, whose wake may be on its way.
             let is_needed =
                 || self.pinned_caller.get() == ThreadToken::current().0 && self.has_pinned_task();
-            if (self.has_home(0) || self.count_jobs(Kind::Green) > 0)
-                && (left() == Some(Duration::ZERO) || !is_needed())
-            {
-                return self.leave_to_home();
+            let is_late = left() == Some(Duration::ZERO);
+            if (is_late || !is_needed()) && (has_driver || self.has_home(0) || has_green_thread()) {
+                return match has_driver || self.start_driver() {
+                    true => self.leave_to_home(),
+                    false => self.tokio.stop(left()),
+                };
             }
-            if left() == Some(Duration::ZERO) {
-                break;
+            if is_late {
+                return self.tokio.stop(left());
             }
             std::thread::sleep(RETRY);
         }
-        self.tokio.stop(left());
     }
 
-    /// The home unwinds the green threads, and one more thread serves their destructors' timers and
-    /// sockets. The monitor then ends the shutdown, as it does on the other flavour.
-    fn leave_to_home(self: &Arc<Self>) {
-        self.leave_tokio_threads();
-        self.alarm.ring();
-        let scheduler = self.clone();
+    /// Has one more thread serve the timers and sockets of green threads' destructors, until the
+    /// monitor ends the shutdown. Returns whether there were threads for that.
+    fn start_driver(self: &Arc<Self>) -> bool {
+        let tokio = self.tokio.clone();
         let drive = move || {
-            scheduler.tokio.drive_until_stop();
-            scheduler.tokio.stop(None);
+            tokio.drive_until_stop();
+            tokio.stop(None);
             Afterwards::Exit
         };
         let started = self.owner().and_then(|owner| {
             owner.clone().start_monitor()?;
             owner.start_thread(None, Box::new(drive))
         });
-        if started.is_err() {
-            self.tokio.stop(Some(Duration::ZERO));
-        }
+        started.is_ok()
+    }
+
+    /// The home unwinds the green threads, and backups cover for it, as on the other flavour.
+    fn leave_to_home(self: &Arc<Self>) {
+        let inbox = &self.workers[0].inbox;
+        let set_aside = inbox
+            .bound
+            .extract(|job| job.route().place() == Place::Anywhere);
+        inbox.backlog.edit(|jobs| jobs.extend(set_aside));
+        self.leave_tokio_threads();
+        self.alarm.ring();
     }
 }
 

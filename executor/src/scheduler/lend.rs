@@ -5,10 +5,12 @@
 #![allow(dead_code, reason = "only some features have such code")]
 
 use std::cell::Cell;
+use std::time::Duration;
 
-use super::IdleLocals;
 use super::role::Role;
 use super::runner::Runner;
+use super::{IdleLocals, Scheduler};
+use crate::bridge;
 use crate::tls::Barrier;
 
 /// What a scheduler needs from its isolated green threads.
@@ -16,12 +18,41 @@ pub(crate) struct GreenHooks {
     /// For one that runs in place: calls its argument, which must not unwind, inside the
     /// `block_in_place` of the thread that really runs it.
     pub(crate) block_in_place: fn(&IdleLocals, &mut dyn FnMut()),
-    /// Has one of tokio's threads lose its core, if one of them is running on it.
-    pub(crate) take_core: fn(&IdleLocals),
+    /// For another thread: calls its argument with the runner's thread-locals, if one runs in place.
+    /// That one has the runner's role, so the argument must take another before it calls anything.
+    pub(crate) as_runner: fn(&IdleLocals, &(dyn Fn() + Sync)),
+    /// For a `block_on` or a `block_in_place` that has panicked. It returns if the panic may go on.
+    pub(crate) after_panic: fn(),
     /// Undoes what they may have done to this thread. It makes a system call.
     pub(crate) restore_thread: fn(),
     /// Wakes those of the current runtime whose sleeps are over, as tokio would have.
     pub(crate) wake_sleepers: fn(),
+}
+
+impl Scheduler {
+    /// Hands on the cores of the threads on which isolated green threads are running.
+    pub(super) fn take_cores_from_green_threads(&self) {
+        // The core comes back unless another thread has taken it meanwhile, and tokio may have none.
+        let hand_over = || {
+            for pause in (0..10).map(|attempt| Duration::from_millis(1 << attempt)) {
+                bridge::block_in_place(|| std::thread::sleep(pause));
+                if !bridge::has_core() {
+                    break;
+                }
+            }
+        };
+        // tokio calls wakers there, which must not reach the worker that the green thread is using.
+        let as_helper = || Role::Helper(self.address()).during(hand_over);
+        for runner in self.workers.iter().map(|it| &it.runner) {
+            if let Some(hooks) = self
+                .green_hooks
+                .get()
+                .filter(|_| runner.vitals.core().is_some())
+            {
+                (hooks.as_runner)(&runner.idle_locals, &as_helper);
+            }
+        }
+    }
 }
 
 impl Runner {

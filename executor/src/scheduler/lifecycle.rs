@@ -310,10 +310,6 @@ impl Scheduler {
             self.lifecycle.changed.notify_all();
             return true;
         }
-        // That thread has tokio to itself, and may have tasks that no other can drop.
-        if self.is_driven_by_caller() {
-            return true;
-        }
         drop(state);
         let (tasks, green_threads) = (self.count_jobs(Kind::Task), self.count_jobs(Kind::Green));
         let (now, mut state) = (Instant::now(), self.lifecycle.state.lock());
@@ -350,7 +346,8 @@ impl Scheduler {
     }
 
     fn stop_tokio_beside_jobs(self: &Arc<Self>) {
-        if !self.is_serial() {
+        // On the current-thread flavour, the thread that drops the runtime does that.
+        if !self.is_serial() && !self.is_current_thread() {
             self.leave_tokio_threads();
         }
         self.tokio.begin_stop();
@@ -359,13 +356,7 @@ impl Scheduler {
         let this = self.clone();
         let stop = Box::new(move || {
             // tokio stops its drivers only once it has every core back.
-            for worker in this
-                .workers
-                .iter()
-                .filter(|it| it.runner.vitals.core().is_some())
-            {
-                (this.green_hooks.get()).inspect(|it| (it.take_core)(&worker.runner.idle_locals));
-            }
+            this.take_cores_from_green_threads();
             this.tokio.stop(None);
             Afterwards::Exit
         });
@@ -452,6 +443,9 @@ impl Scheduler {
             && state.working == 0
             && !self.has_more_jobs_than(state.leaked)
         {
+            if state.stage == Stage::Cancelling {
+                state.quiet_since = Some(Instant::now());
+            }
             state.stage = Stage::Drained;
             // No sooner: until now a thief may make a task of a branch, which scans must find.
             self.release_heaps();

@@ -48,7 +48,7 @@ pub(super) struct Inbox {
     /// Other workers may. These, and the next, need the home.
     pub(super) preferred: Queue,
     /// Nobody may.
-    bound: Queue,
+    pub(super) bound: Queue,
 }
 
 /// Whose turn it is. It is shared, so that the order is the same whoever takes the jobs.

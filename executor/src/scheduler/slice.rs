@@ -123,7 +123,8 @@ impl Scheduler {
                 runner.stop_polling();
             }
             // The shutdown resumes every worker once the polls in progress are over.
-            if self.stage() == Stage::Polling {
+            // On the current-thread flavour, this thread only drives tokio.
+            if self.stage() == Stage::Polling || self.is_current_thread() {
                 return false;
             }
         }

@@ -211,12 +211,12 @@ fn a_runners_thread_locals_are_borrowed_only_while_they_are_aside() {
 fn a_green_thread_that_is_spawned_during_the_shutdown_is_dropped_on_a_stack_of_its_own() {
     explore_schedules(1, &["queued", "refused"], || {
         let runtime = parked(|| runtime(1));
-        let (handle, spawner) = (runtime.handle().clone(), thread::current().id());
+        let handle = runtime.handle().clone();
         let captured = (
             Token::default(),
             OnDrop(move || {
                 assert!(green::is_current());
-                saw(if thread::current().id() == spawner {
+                saw(if dunlin::runtime::worker_index().is_none() {
                     "refused"
                 } else {
                     "queued"

@@ -1,9 +1,7 @@
-//! Takes tokio's core from a thread on which a turn blocks.
+//! Reaches the runner's thread-locals during a turn in place, to take tokio's core from its thread.
 //!
 //! tokio finds the core through the runner's thread-locals. With the donor's, its `block_in_place`
 //! would find none to give up.
-
-use std::time::Duration;
 
 use super::ThreadPointer;
 use crate::bridge;
@@ -35,20 +33,11 @@ pub(super) fn block_in_place_as_runner(locals: &IdleLocals, block: &mut dyn FnMu
     }
 }
 
-/// For any other thread, on behalf of a turn that blocks without saying so.
-pub(super) fn take_core(locals: &IdleLocals) {
-    locals.borrow(|address| {
-        // The core comes back unless another thread has taken it meanwhile, and tokio may have none.
-        let hand_over = || {
-            for pause in (0..10).map(|attempt| Duration::from_millis(1 << attempt)) {
-                bridge::block_in_place(|| std::thread::sleep(pause));
-                if !bridge::has_core() {
-                    break;
-                }
-            }
-        };
-        // SAFETY: the runner has put its thread-locals aside in mid-poll, where it could have made
-        // this call itself, and does not use them before this returns.
-        unsafe { ThreadPointer::from_address(address).call(|| ignore_panic(hand_over)) }
+/// For any other thread: calls `call` with the runner's thread-locals, if a turn runs in place.
+pub(super) fn as_runner(locals: &IdleLocals, call: &(dyn Fn() + Sync)) {
+    // SAFETY: the runner has put its thread-locals aside in mid-poll, where it could have made this
+    // call itself, and does not use them before this returns.
+    locals.borrow(|address| unsafe {
+        ThreadPointer::from_address(address).call(|| ignore_panic(call))
     });
 }

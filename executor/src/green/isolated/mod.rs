@@ -57,16 +57,17 @@ pub use self::own_thread::on_own_thread;
 pub(super) use self::switch::ThreadPointer;
 use self::work::Isolated;
 use super::fiber::Fiber;
-use super::overflow;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
+use super::{late, overflow};
 use crate::job::{JoinHandle, Origin};
 use crate::runtime::Handle;
 use crate::scheduler::GreenHooks;
 
 const HOOKS: GreenHooks = GreenHooks {
     block_in_place: cores::block_in_place_as_runner,
-    take_core: cores::take_core,
+    as_runner: cores::as_runner,
+    after_panic: super::abandon::after_blocking_call_panics,
     restore_thread: overflow::restore_this_thread,
     wake_sleepers: pool::wake_sleepers,
 };
@@ -75,7 +76,7 @@ const HOOKS: GreenHooks = GreenHooks {
 pub(super) fn start<F, T>(
     runtime: &Handle,
     f: F,
-    label: Label,
+    mut label: Label,
     choice: Option<Isolation>,
 ) -> io::Result<JoinHandle<T>>
 where
@@ -83,6 +84,7 @@ where
     T: Send + 'static,
 {
     let isolation = choice.map_or_else(mode::default_isolation, Ok)?;
+    label.is_too_late = late::is_too_late(runtime.scheduler(), &label);
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     Ok(match donor::lease(runtime, label.stack_size)? {
         Some((donor, stack)) => {

@@ -127,7 +127,7 @@ where
         let has_started = self.has_started.get();
         let is_over = |guest: &mut Guest<F, T>| self.patience.is_over(guest.fiber.control());
         // SAFETY: as above.
-        let is_abandoned = || !cancel::POSSIBLE || unsafe { self.with_guest(is_over) };
+        let is_abandoned = || unsafe { self.with_guest(is_over) };
         if result.is_some()
             || is_aborted && has_started && current::is_shutting_down() && is_abandoned()
         {

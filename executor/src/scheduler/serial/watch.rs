@@ -18,8 +18,8 @@ pub(crate) enum Activity {
         thread: usize,
         /// It has said that it blocks, or it is a green thread with no seed to keep to.
         may_block: bool,
-        /// Another has blocked without saying so, perhaps for the same lock.
-        follows_stall: bool,
+        /// There is no seed left to keep to: a poll has blocked without saying so, or the run is over.
+        is_urgent: bool,
     },
     /// As `Running`, but nobody could.
     Busy { step: u64 },
@@ -72,7 +72,7 @@ impl AsSerial<'_> {
                 false => Activity::Running {
                     step,
                     thread,
-                    follows_stall: state.members.iter().any(is_stalled),
+                    is_urgent: state.mode != Mode::Open || state.members.iter().any(is_stalled),
                     may_block: member.is_waiting || state.is_green_step && !self.config().is_seeded,
                 },
             }

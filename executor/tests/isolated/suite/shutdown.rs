@@ -482,3 +482,178 @@ fn a_destructors_sleep_obeys_a_paused_clock() {
         }
     });
 }
+
+#[test]
+fn whoever_waits_for_a_lock_gets_it_when_its_holder_has_flushed() {
+    abandoned(
+        0,
+        on_every_flavour(|runtime| {
+            let (lock, drops) = (Arc::new(Mutex::new(())), Drops::new());
+            let (token, held, wanted) = (drops.token(), lock.clone(), lock.clone());
+            start(&runtime, move |ready| {
+                let _held = held.lock();
+                let _guard = flushing(token);
+                ready();
+                wait_for_ever();
+            });
+            start(&runtime, move |ready| (ready(), drop(wanted.lock())));
+            let in_destructor = OnDrop(move || drop(lock.lock()));
+            runtime.spawn(async { (in_destructor, std::future::pending::<()>().await) });
+            drop(runtime);
+            assert_eq!(drops.count(), 1);
+        }),
+    );
+}
+
+#[test]
+fn a_closure_has_its_timer_though_the_runtime_has_never_run() {
+    abandoned(
+        0,
+        on_every_flavour(|runtime| {
+            let drops = Drops::new();
+            let guard = flushing(drops.token());
+            super::spawn(&runtime, || drop(guard));
+            drop(runtime);
+            assert_eq!(drops.count(), 1);
+        }),
+    );
+}
+
+#[test]
+fn closures_that_come_too_late_and_cannot_be_dropped_are_abandoned() {
+    abandoned(
+        4,
+        on_every_flavour(|runtime| {
+            fn spawn_with(captured: impl Send + 'static) {
+                builder().spawn_isolated(|| drop(captured)).unwrap();
+            }
+            let two_flushes = || [(); 2].map(|()| flushing(Drops::new().token()));
+            for _ in 0..2 {
+                give_to_tokio(&runtime, OnDrop(|| spawn_with(OnDrop(wait_for_ever))));
+            }
+            let handle = runtime.handle().clone();
+            drop(runtime);
+            let _entered = handle.enter();
+            spawn_with(two_flushes());
+            spawn_with(OnDrop(wait_for_ever));
+        }),
+    );
+}
+
+#[test]
+fn a_guard_that_restarts_its_green_thread_is_abandoned() {
+    struct Restart;
+
+    impl Drop for Restart {
+        fn drop(&mut self) {
+            let next = Restart;
+            builder()
+                .spawn_isolated(|| (next, wait_for_ever()).1)
+                .unwrap();
+        }
+    }
+
+    abandoned(
+        1,
+        on_every_flavour(|runtime| {
+            start(&runtime, |ready| (Restart, ready(), wait_for_ever()).1);
+        }),
+    );
+}
+
+#[test]
+fn long_calls_that_block_cost_neither_a_destructor_nor_a_parent_its_clean_up() {
+    abandoned(
+        0,
+        on_every_flavour(|runtime| {
+            let drops = Drops::new();
+            let token = drops.token();
+            start(&runtime, |ready| {
+                let _token = token;
+                let slow = || (thread::sleep(millis(3500)), green::yield_now()).1;
+                green::scope(|scope| {
+                    _ = scope.spawn(|| (OnDrop(slow), ready(), wait_for_ever()).1)
+                });
+            });
+            drop(runtime);
+            assert_eq!(drops.count(), 1);
+        }),
+    );
+}
+
+#[test]
+fn a_destructor_whose_block_on_loses_its_timer_is_abandoned() {
+    abandoned(
+        1,
+        on_every_flavour(|runtime| {
+            // Under a seed the clock is paused.
+            let endless = async || loop {
+                sleep(HOUR).await
+            };
+            let clean_up =
+                move || block_in_place(|| dunlin::runtime::Handle::current().block_on(endless()));
+            start(&runtime, move |ready| {
+                (OnDrop(clean_up), ready(), wait_for_ever()).1
+            });
+        }),
+    );
+}
+
+#[test]
+fn uninterruptible_covers_a_stolen_closure_and_its_children() {
+    extern "C" fn callback(ready: &&(dyn Fn() + Sync), steps: &Drops) {
+        let (stolen, is_stolen) = mpsc::channel();
+        let stays = move || is_stolen.recv_timeout(DEADLINE).unwrap();
+        let child = || {
+            ready();
+            green::sleep(millis(100));
+            drop(steps.token());
+        };
+        let goes = move || {
+            stolen.send(()).unwrap();
+            green::scope(|scope| _ = scope.spawn(child));
+        };
+        green::uninterruptible(|| dunlin::parallel::join(stays, goes));
+    }
+
+    crate::support::isolated(|| {
+        let (runtime, steps) = (crate::runtime(2), Drops::new());
+        let theirs = steps.clone();
+        start(&runtime, move |ready| callback(&ready, &theirs));
+        drop(runtime);
+        assert_eq!(steps.count(), 1);
+    });
+}
+
+#[test]
+fn a_waker_that_runs_as_tokio_stops_does_not_reach_the_worker_of_a_running_green_thread() {
+    struct Witness(mpsc::Sender<Option<usize>>);
+
+    impl std::task::Wake for Witness {
+        fn wake(self: Arc<Self>) {
+            _ = self.0.send(dunlin::runtime::worker_index());
+        }
+    }
+
+    crate::support::isolated(|| {
+        let (runtime, (report, reports)) = (crate::runtime(1), mpsc::channel());
+        let ((sender, receiver), (ready, is_ready)) = (mpsc::channel::<()>(), mpsc::channel());
+        let (go, goes) = oneshot::channel();
+        give_to_tokio(&runtime, sender);
+        start(&runtime, move |started| {
+            started();
+            green::wait(goes).unwrap();
+            ready.send(()).unwrap();
+            receiver.recv().unwrap_err();
+        });
+        runtime.spawn(async move {
+            let waker = Arc::new(Witness(report)).into();
+            let deferred = std::pin::pin!(tokio::task::yield_now());
+            _ = deferred.poll(&mut std::task::Context::from_waker(&waker));
+            go.send(()).unwrap();
+        });
+        is_ready.recv().unwrap();
+        drop(runtime);
+        assert_eq!(Vec::from_iter(reports.try_iter()), [None]);
+    });
+}
