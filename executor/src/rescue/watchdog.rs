@@ -89,6 +89,11 @@ impl Watchdog {
                     }
                     Some(TICK)
                 }
+                // A shutdown would stop tokio before that second is over.
+                Activity::Held { .. } if scheduler.is_closed() => {
+                    serial.release_clock();
+                    Some(TICK)
+                }
                 Activity::Held { .. } => {
                     if spell.since.elapsed() >= BLOCKED
                         && serial.release_clock()
