@@ -61,7 +61,8 @@ impl Cancellation {
 /// around a std lock that must not be poisoned. It covers the scoped children that `f` starts.
 /// Outside a green thread, it just calls `f`.
 ///
-/// A shutdown waits for `f` as it does for a destructor, and abandons the green thread if `f` cannot end.
+/// A shutdown waits for `f` as it does for a destructor, and abandons the green thread if no wait
+/// of any has ended for two seconds.
 ///
 /// ```
 /// use dunlin::green;

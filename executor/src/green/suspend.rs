@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use std::thread::panicking;
 use std::time::Duration;
 
-use super::turn::{self, Switch, Turn};
+use super::turn::{self, IsolatedState, Switch, Turn};
 use super::{cancel, park, timer};
 use crate::bridge::budget;
 use crate::job::ignore_panic;
@@ -216,6 +216,9 @@ fn requeue() -> Option<Switch> {
             },
         }
     };
+    if (turn.control.isolated.as_ref()).is_some_and(IsolatedState::try_yield_on_donor) {
+        return None;
+    }
     let switch = turn.prepare_switch(barrier);
     turn.waker.wake_by_ref();
     Some(switch)

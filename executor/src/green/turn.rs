@@ -20,6 +20,7 @@ use super::family::Family;
 use super::isolated::ThreadPointer;
 use super::{Isolation, backtrace};
 use crate::bridge::CarriedBudget;
+use crate::job::Running;
 use crate::sync::Arc;
 use crate::tls::{Barrier, barrier, stack};
 use crate::{runtime, scheduler};
@@ -83,6 +84,8 @@ pub(super) struct IsolatedState {
     /// It is inside `on_own_thread`.
     pub(super) wants_own_thread: Cell<bool>,
     pub(super) is_on_own_thread: Cell<bool>,
+    /// How many more yields need not end this turn, which no runner waits for.
+    free_yields: Cell<u8>,
     /// During a turn in place, that of the thread which runs it.
     pub(super) runner: Cell<Option<ThreadPointer>>,
 }
@@ -95,16 +98,35 @@ impl IsolatedState {
             budget: CarriedBudget::default(),
             wants_own_thread: Cell::new(isolation == Isolation::OsThread),
             is_on_own_thread: Cell::new(false),
+            free_yields: Cell::new(0),
             runner: Cell::new(None),
         }
     }
 
     /// Call it in the job's poll, with the runner's own thread-locals.
     #[inline(always)]
-    pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>) {
+    pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>, free_yields: u8) {
         self.budget.renew();
         self.is_on_own_thread.set(runner.is_none());
         self.runner.set(runner);
+        self.free_yields.set(free_yields);
+    }
+
+    /// Yields to other OS threads instead of ending the turn, if it may.
+    #[inline(always)]
+    pub(super) fn try_yield_on_donor(&self) -> bool {
+        #[cold]
+        fn yield_unless_wanted() -> bool {
+            let is_wanted = |it: Running<'_>| it.is_aborted() || it.route().is_background();
+            let may_stay = !Running::with(|job| job.is_none_or(is_wanted));
+            may_stay.then(std::thread::yield_now).is_some()
+        }
+
+        let left = self.free_yields.get();
+        left > 0 && {
+            self.free_yields.set(left - 1);
+            yield_unless_wanted()
+        }
     }
 }
 

@@ -157,6 +157,15 @@ impl<'a> Running<'a> {
         unsafe { self.0.set_route(route) }
     }
 
+    #[allow(
+        dead_code,
+        reason = "only some features have work that outlasts its poll"
+    )]
+    pub(crate) fn is_aborted(self) -> bool {
+        // SAFETY: running work is alive.
+        unsafe { self.0.state() }.is_aborted()
+    }
+
     /// Has it polled again.
     pub(crate) fn wake(self, barrier: Barrier) {
         Self::try_wake_itself(barrier, self.0);

@@ -118,6 +118,10 @@ impl State {
         }
     }
 
+    pub(super) fn is_aborted(&self) -> bool {
+        self.0.load(Relaxed) & ABORTED != 0
+    }
+
     /// Consumes the wakes that the coming poll will answer.
     #[inline]
     pub(super) fn start(&self) -> Start {

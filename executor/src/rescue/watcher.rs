@@ -32,7 +32,7 @@ pub(super) struct Trackers {
 }
 
 impl Trackers {
-    /// Tells a poll that it was seen blocked, which no stall would show if it is shorter than a tick.
+    /// Tells a turn in place that it was seen blocked, which no stall would show if it is shorter than a tick.
     fn note_brief_block(&mut self, now: Duration, runner: &RunnerShared) {
         let elapsed = now - self.cpu_time.0;
         if elapsed < TICK {
@@ -42,7 +42,9 @@ impl Trackers {
         let used = (self.cpu_time.1.zip(before)).and_then(|(now, before)| now.checked_sub(before));
         // Asking is slow, and a thread that has mostly computed is in good use anyway.
         if used.is_none_or(|used| used < elapsed / 2 || used > 2 * elapsed) {
-            (runner.vitals).note_if_blocked(|| runner.probe.is_runnable() == Some(false));
+            (runner.vitals).note_if_blocked(|| {
+                runner.idle_locals.seem_aside() && runner.probe.is_runnable() == Some(false)
+            });
         }
     }
 }

@@ -116,7 +116,7 @@ impl Scheduler {
         // This may be a green thread, which a destructor must not carry off to another worker.
         let reason = &NoSuspending("while it shuts a runtime down");
         let left = || deadline.map(|it| it.saturating_duration_since(Instant::now()));
-        let has_green_thread = || self.count_jobs(Kind::Green) > 0;
+        let has_green_thread = || self.count_jobs([Kind::Green]) != [0];
         // First, because a task's destructor may wait for a green thread's.
         let has_driver = has_green_thread() && self.start_driver();
         loop {

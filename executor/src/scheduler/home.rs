@@ -72,7 +72,7 @@ impl Scheduler {
             afterwards = worker.afterwards.get();
             let released = shared.handover.release_at_home(worker);
             if self.finish_release(index, released) == Released::Free {
-                if shared.has_job_for_any_thread() {
+                if shared.has_job_for_any_thread() || self.shared.len() > 0 {
                     self.resume(index);
                 }
                 self.advertise_closures();

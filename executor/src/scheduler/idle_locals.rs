@@ -24,6 +24,10 @@ impl IdleLocals {
         self.handle.store(handle, Release);
     }
 
+    pub(crate) fn seem_aside(&self) -> bool {
+        self.handle.load(Relaxed) != 0
+    }
+
     /// Call it with the other thread-locals still in place.
     #[inline(always)]
     pub(crate) fn take_back(&self) {
@@ -46,7 +50,7 @@ impl IdleLocals {
     pub(crate) fn borrow(&self, use_them: impl FnOnce(usize)) {
         let _borrower = self.borrower.lock();
         self.is_wanted.store(true, Relaxed);
-        if self.handle.load(Relaxed) != 0
+        if self.seem_aside()
             && heavy_fence::execute_unprepared()
             && let handle @ 1.. = self.handle.load(Acquire)
         {

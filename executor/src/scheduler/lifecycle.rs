@@ -48,6 +48,9 @@ struct State {
     fewest: usize,
     /// When the last progress was seen, or else when tokio stopped. `None` if there has been more.
     quiet_since: Option<Instant>,
+    /// When `oversee` may next visit every job, and whether it has last found a green thread.
+    next_visit: Option<Instant>,
+    has_green_threads: bool,
     is_awaited: bool,
 }
 
@@ -81,6 +84,8 @@ impl Lifecycle {
                 leaked: 0,
                 fewest: usize::MAX,
                 quiet_since: None,
+                next_visit: None,
+                has_green_threads: true,
                 is_awaited: true,
             }),
             changed: Condvar::default(),
@@ -310,15 +315,22 @@ impl Scheduler {
             self.lifecycle.changed.notify_all();
             return true;
         }
+        let (start, has_stopped) = (Instant::now(), state.stage > Stage::Cancelling);
+        if state.next_visit > Some(start) && !LOOM {
+            return state.is_awaited || !has_stopped || state.has_green_threads;
+        }
         drop(state);
-        let (tasks, green_threads) = (self.count_jobs(Kind::Task), self.count_jobs(Kind::Green));
-        let (now, mut state) = (Instant::now(), self.lifecycle.state.lock());
-        if state.stage != Stage::Cancelling {
-            let is_needed = state.is_awaited || green_threads > 0;
-            drop(state);
+        let [tasks, green_threads] = self.count_jobs([Kind::Task, Kind::Green]);
+        if has_stopped {
             // No timer is left to wake those that sleep, or that are due to be abandoned.
             self.abort_all();
-            return is_needed;
+        }
+        let (now, mut state) = (Instant::now(), self.lifecycle.state.lock());
+        // A visit holds up the runners as they free jobs.
+        state.next_visit = Some(now + ((now - start) * 10).min(PATIENCE / 2));
+        state.has_green_threads = green_threads > 0;
+        if state.stage != Stage::Cancelling {
+            return state.is_awaited || green_threads > 0;
         }
         if tasks + green_threads < state.fewest {
             (state.fewest, state.quiet_since) = (tasks + green_threads, None);
@@ -468,13 +480,15 @@ impl Scheduler {
         found.is_some()
     }
 
-    pub(super) fn count_jobs(&self, kind: Kind) -> usize {
-        let mut count = 0;
+    pub(super) fn count_jobs<const N: usize>(&self, kinds: [Kind; N]) -> [usize; N] {
+        let mut counts = [0; N];
         self.heaps.scan(|job| {
-            count += usize::from(job.seeming_route().is(kind));
+            let route = job.seeming_route();
+            (counts.iter_mut().zip(kinds))
+                .for_each(|(it, kind)| *it += usize::from(route.is(kind)));
             ControlFlow::<()>::Continue(())
         });
-        count
+        counts
     }
 
     pub(super) fn count_leak(&self) {

@@ -34,6 +34,8 @@ impl Scheduler {
                 let worker = self.workers[usize::from(worker)].handover.resume();
                 return match worker {
                     Some(worker) => self.run_worker(worker, slice, false),
+                    // A call for help may have been left to this slice, and nothing else would look.
+                    None if self.is_current_thread() && self.work_waits() => self.help(slice),
                     None => Next::Done,
                 };
             }

@@ -3,7 +3,7 @@
 //! A call that is shorter than a stall holds up its worker all the same. So each green thread keeps a
 //! balance: the time for which its turns have blocked, less what a hand-over costs for each. While
 //! that is positive they run on the donor, where blocking is measured. In place nothing is measured,
-//! and a turn earns a tick's worth when the monitor happens to see it blocked.
+//! and a turn earns the most when the monitor has twice happened to see one blocked.
 //!
 //! A crowd would take long to be seen one by one, and one that ends in its first turn would never
 //! gain by it. So those from one spawn also share a balance, which each follows until its own says
@@ -18,8 +18,14 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 // In microseconds.
 const HAND_OVER: i32 = 20;
-const MOST: i32 = 3000;
+const MOST: i32 = 1000;
 const LEAST: i32 = -4 * HAND_OVER;
+/// In place of a shared balance of zero.
+const SEEN_ONCE: i32 = -1;
+
+/// How many yields in a row such a green thread makes without leaving its donor. It holds no worker,
+/// and each hand-over would take time from the tasks.
+pub(super) const YIELDS_ON_DONOR: u8 = 15;
 
 /// The shared balances. Spawns that collide lose only speed.
 pub(super) struct Spawns([AtomicI32; 256]);
@@ -60,9 +66,16 @@ impl Balance {
 
     #[cold]
     pub(super) fn note_seen_blocked(&self, spawns: &Spawns) {
-        self.own.set(MOST);
-        // The others get only a few turns to show the same.
-        spawns.0[usize::from(self.spawn)].fetch_max(-LEAST, Relaxed);
+        let shared = &spawns.0[usize::from(self.spawn)];
+        // Any turn may wait for a page or for the allocator once.
+        if shared
+            .compare_exchange(0, SEEN_ONCE, Relaxed, Relaxed)
+            .is_err()
+        {
+            self.own.set(MOST);
+            // The others get only a few turns to show the same.
+            shared.fetch_max(-LEAST, Relaxed);
+        }
     }
 
     pub(super) fn note_turn(&self, spawns: &Spawns, blocked: Duration) {
@@ -74,9 +87,10 @@ impl Balance {
 }
 
 /// Calls `turn`, and also returns for how long this thread was off its CPU, if it chose to be.
-/// That is unknown if page faults could explain it: they wait for whoever is starting threads.
+/// For a first turn that is unknown if page faults could explain it: they wait for whoever is mapping
+/// stacks for the others.
 #[cfg(all(target_os = "linux", not(dunlin_loom)))]
-pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
+pub(super) fn time_blocking<R>(is_first: bool, turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
     /// The CPU time, and the numbers of voluntary switches and of minor faults.
     fn usage() -> (Duration, libc::c_long, libc::c_long) {
         // SAFETY: the call fills in a local, for which zeroes are valid too.
@@ -99,12 +113,12 @@ pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Option<Duration>
     let off_cpu = length.saturating_sub(after.0.saturating_sub(before.0));
     let blocked = match after.1 - before.1 {
         0 => Some(Duration::ZERO),
-        switches => (switches > after.2 - before.2).then_some(off_cpu),
+        switches => (!is_first || switches > after.2 - before.2).then_some(off_cpu),
     };
     (result, blocked)
 }
 
 #[cfg(not(all(target_os = "linux", not(dunlin_loom))))]
-pub(super) fn time_blocking<R>(turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
+pub(super) fn time_blocking<R>(_: bool, turn: impl FnOnce() -> R) -> (R, Option<Duration>) {
     (turn(), None)
 }

@@ -12,7 +12,7 @@ use tokio::runtime::Handle as TokioHandle;
 
 use super::donor::Lease;
 use super::guest::{Guest, Visit};
-use super::placement::{Balance, time_blocking};
+use super::placement::{Balance, YIELDS_ON_DONOR, time_blocking};
 use super::{Isolation, ThreadPointer};
 use crate::frame::trace::{self, Trace};
 use crate::green::abandon::Patience;
@@ -155,8 +155,8 @@ where
             is_traced: trace::is_capturing(barrier),
         };
         let (spawns, mut is_timed) = (self.donor.spawns(), false);
-        let goes_away =
-            !self.is_serial && (visit.role.is_backup() || self.balance.favours_donor(spawns));
+        let may_block = !self.is_serial && self.balance.favours_donor(spawns);
+        let goes_away = may_block || !self.is_serial && visit.role.is_backup();
         let prepare = |guest: &mut Guest<F, T>| {
             if !self.has_started.replace(true) {
                 guest.tokio = TokioHandle::try_current().ok();
@@ -164,7 +164,8 @@ where
             let state = guest.fiber.isolated_state();
             let stays = !goes_away && !state.wants_own_thread.get();
             let in_place = self.donor.thread_pointer().filter(|_| stays);
-            state.begin_turn(in_place.map(ThreadPointer::current));
+            let yields = if may_block { YIELDS_ON_DONOR } else { 0 };
+            state.begin_turn(in_place.map(ThreadPointer::current), yields);
             // Only if the balance has a say in where its turns run.
             is_timed = in_place.is_none()
                 && !self.is_serial
@@ -239,9 +240,10 @@ where
             // SAFETY: the job neither ends nor touches the guest until the donor is parked, and its
             // work is pinned. This is the donor's thread, and its own stack.
             let is_ready = unsafe { &*guest }.with_mut(|guest| unsafe {
+                let is_first = !(*guest).fiber.has_started();
                 let turn = || (*guest).take_turn(&visit, &waker);
                 let woke_itself = if is_timed {
-                    let (woke_itself, blocked) = time_blocking(turn);
+                    let (woke_itself, blocked) = time_blocking(is_first, turn);
                     (*guest).blocked = blocked;
                     woke_itself
                 } else {

@@ -239,3 +239,26 @@ fn timeouts_fail_as_those_of_stds_sockets_do_and_lose_nothing() {
     };
     finish(&runtime, spawn(&runtime, body)).unwrap().unwrap();
 }
+
+#[test]
+fn a_current_thread_runtime_loses_no_wake_that_comes_from_a_donor() {
+    isolated(|| {
+        for _ in 0..60 {
+            let runtime = Builder::new_current_thread().build().unwrap();
+            let lock = Arc::new(Mutex::new(()));
+            // More wake at once than the home polls in one visit.
+            let body = move |number| {
+                let _held = (number < 3).then(|| lock.lock());
+                thread::sleep(Duration::from_micros(200));
+                green::wait(dunlin::spawn(async {})).unwrap();
+                green::yield_now();
+            };
+            let start = |number| {
+                let body = body.clone();
+                spawn(&runtime, move || body(number))
+            };
+            // With no timer, which would revive the runtime.
+            runtime.block_on(join_all((0..100).map(start)));
+        }
+    });
+}
