@@ -167,7 +167,13 @@ impl TokioThreads {
                 Some(Some(call)) => call,
                 Some(None) => return,
                 None => {
-                    queue = calls.1.wait(queue, None);
+                    drop(queue);
+                    runtime.scheduler().before_park(&core);
+                    queue = calls.0.lock();
+                    while queue.is_empty() {
+                        queue = calls.1.wait(queue, None);
+                    }
+                    runtime.scheduler().after_park();
                     continue;
                 }
             };

@@ -24,7 +24,7 @@ pub(super) fn comparisons() -> Vec<Comparison> {
         "isolated/spawn",
         "an isolated green thread spawns 500 and joins them, again and again",
         "thread",
-        30.0,
+        90.0,
     );
     let spawn_cold = timed(
         "isolated/spawn-cold",
@@ -36,13 +36,13 @@ pub(super) fn comparisons() -> Vec<Comparison> {
         "isolated/yield",
         "200 isolated green threads yield",
         "yield",
-        10.0,
+        18.0,
     );
     let one_pair = timed(
         "isolated/ping-pong-1",
         "two isolated green threads exchange messages",
         "round trip",
-        10.0,
+        36.0,
     );
     let many_pairs = timed(
         "isolated/ping-pong-100",

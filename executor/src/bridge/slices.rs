@@ -26,7 +26,7 @@ use crate::sync::{Arc, Mutex};
 /// Test: `the_lifo_slot_is_off_after_three_polls_from_it`.
 const MAX_LIFO_POLLS: u8 = 3;
 /// The most idle tasks that a core keeps.
-const MAX_IDLE: usize = 4;
+const MAX_IDLE: usize = 8;
 
 /// What a slice is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -69,6 +69,8 @@ impl Family {
     pub(super) fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.lock();
         if state.running == 0 {
+            let _dropped_after_the_lock = mem::take(&mut state.children);
+            drop(state);
             return Poll::Ready(());
         }
         state.parent = Some(cx.waker().clone());

@@ -88,6 +88,7 @@ fn set_up_cores(builder: &mut TokioBuilder, shared: &Arc<Shared>) {
     builder.on_thread_unpark(hook(|shared| {
         let cores = &shared.scheduler.tokio.cores;
         if let Some(core) = cores.current() {
+            shared.scheduler.after_park();
             cores.wake_up(core);
             call(&shared.settings.on_thread_unpark);
         }

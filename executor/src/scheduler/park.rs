@@ -157,7 +157,10 @@ impl Runner {
     /// Whether `notify` would wake anybody. Without a fence, this is only a hint.
     #[inline(always)]
     pub(super) fn wants_help(&self) -> bool {
-        self.scheduler.sleepers.lack_searcher() && !self.worker.has_called.load(Relaxed)
+        let sleepers = &self.scheduler.sleepers;
+        sleepers.lack_searcher()
+            && !self.worker.has_called.load(Relaxed)
+            && (sleepers.has_parked_thread(false) || self.shared.vitals.core().is_none())
     }
 
     /// As `Scheduler::notify`, for a job in this worker's queues. It writes nothing that is shared.

@@ -19,6 +19,10 @@
 //! as one sleeper, `FREE`, and to notify that is to call for help. Such a call wakes a thread only if
 //! one is parked. It is made once until it is answered, so the answer has the duties of a runner
 //! that stops searching.
+//!
+//! A call that a core makes waits in its own queue, which only a core that is out of work steals from.
+//! Such a core counts itself as parked, fences, and looks for jobs anyway. So for the jobs of a
+//! worker that it runs, a core calls only if another is parked. Calling always costs `io/echo-4` a sixth.
 
 use super::{RunnerShared, Scheduler};
 use crate::bridge::Call;
@@ -32,6 +36,7 @@ const SEARCHING: u64 = 1 << 32;
 
 pub(super) struct Sleepers {
     counts: AtomicU64,
+    parked_cores: AtomicU64,
     lists: Mutex<Lists>,
     max_searching: u64,
 }
@@ -48,6 +53,7 @@ impl Sleepers {
     pub(super) fn new(workers: usize) -> Self {
         Self {
             counts: AtomicU64::new(0),
+            parked_cores: AtomicU64::new(0),
             lists: Mutex::new(Lists {
                 asleep: Vec::with_capacity(workers),
                 notified: Vec::with_capacity(workers),
@@ -65,6 +71,20 @@ impl Sleepers {
     #[inline]
     pub(super) fn has_free(&self) -> bool {
         self.counts.load(Relaxed) & FREE != 0
+    }
+
+    /// Whether any thread sleeps, besides the caller's core if `own`. Without a fence, this is only a hint.
+    #[inline]
+    pub(super) fn has_parked_thread(&self, own: bool) -> bool {
+        self.parked_cores.load(Relaxed) > own.into()
+            || !self.counts.load(Relaxed).is_multiple_of(FREE)
+    }
+
+    pub(super) fn set_core_parked(&self, is_parked: bool) {
+        match is_parked {
+            true => self.parked_cores.fetch_add(1, Relaxed),
+            false => self.parked_cores.fetch_sub(1, Relaxed),
+        };
     }
 
     pub(super) fn set_free(&self, has_free: bool) {
@@ -143,6 +163,9 @@ impl Scheduler {
         if is_alone || !self.sleepers.has_free() || has_called.load(Relaxed) {
             return;
         }
+        if caller.is_some() && self.would_wake_nobody() {
+            return;
+        }
         // Some thread must be woken. Work that has needed a home will probably need it again.
         let may_call_home = !self.is_current_thread() && self.tokio.cores.current().is_none();
         let mut workers = self.workers.iter().filter(|_| may_call_home);
@@ -151,6 +174,12 @@ impl Scheduler {
             None if has_called.swap(true, Relaxed) => {}
             None => self.tokio.call(call),
         }
+    }
+
+    /// A core counts as parked while it delivers events, too.
+    fn would_wake_nobody(&self) -> bool {
+        (self.tokio.cores.current())
+            .is_some_and(|it| !self.sleepers.has_parked_thread(it.is_asleep()))
     }
 }
 
@@ -218,7 +247,10 @@ impl Scheduler {
             return;
         }
         if self.work_waits() {
-            self.notify();
+            let lacks_worker = self.shared.len() > 0 || self.has_stalled_worker();
+            if lacks_worker || !self.would_wake_nobody() {
+                self.notify();
+            }
         } else if self.background_waits() {
             self.notify_worker(|_| true);
         }

@@ -5,7 +5,7 @@
 //!
 //! 1. A free worker that has jobs has a `Call::Resume` on its way. Whoever gives it a job sees to
 //!    that, or else whoever releases it.
-//! 2. A job that any worker could take makes a call for help, unless one is on its way. A slice
+//! 2. A job that any worker could take makes a call for help, if that can reach a thread. A slice
 //!    withdraws its call, fences, and then looks for jobs. See `sleepers`.
 //! 3. Before one of tokio's threads parks, it looks for such a job too.
 //!
@@ -159,11 +159,27 @@ impl Scheduler {
 
     /// For a thread that is about to park in tokio.
     pub(crate) fn before_park(&self, core: &Core) {
-        if self.uses_tokio_threads() && !self.is_closed() && !self.is_current_thread() {
-            self.look_again();
+        core.busy.stop().into_iter().for_each(trim_frames);
+        if self.is_current_thread() {
+            return;
+        }
+        self.sleepers.set_core_parked(true);
+        fence(SeqCst);
+        // While polls are in progress at a shutdown, slices turn away from jobs.
+        if self.uses_tokio_threads() && (!self.is_closed() || self.stage() > Stage::Polling) {
+            match self.sleepers.has_free() && self.sleepers.lack_searcher() && self.work_waits() {
+                true => self.tokio.call_here(core, Call::Search),
+                false => self.look_again(),
+            }
             self.advertise_closures();
         }
-        core.busy.stop().into_iter().for_each(trim_frames);
+    }
+
+    /// Undoes `before_park`.
+    pub(crate) fn after_park(&self) {
+        if !self.is_current_thread() {
+            self.sleepers.set_core_parked(false);
+        }
     }
 
     /// The core that this thread has, if it is between slices or in one of tokio's tasks.

@@ -26,6 +26,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::bell::Bell;
+use crate::green::stack::trim_thread_stack;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -175,22 +176,26 @@ impl Link {
     /// Has `run` run each errand, until the donor has had no lease for between one and two
     /// `keep_alive`s, or is dismissed or abandoned.
     pub fn serve(&self, keep_alive: Duration, run: impl Fn(Errand) -> Option<Waker>) -> Parting {
-        self.hand_back(None);
+        // That wake runs deep, and most donors never use their stacks again.
+        self.hand_back(None, trim_thread_stack);
         loop {
             if let Some(parting) = self.park(keep_alive) {
                 return parting;
             }
             let errand = self.mailbox.lock().errand.take();
-            self.hand_back(errand.and_then(&run));
+            self.hand_back(errand.and_then(&run), || ());
         }
     }
 
-    fn hand_back(&self, errands_waker: Option<Waker>) {
+    fn hand_back(&self, errands_waker: Option<Waker>, after_wake: fn()) {
         let mut mailbox = self.mailbox.lock();
         mailbox.is_running = false;
         let lessees_waker = mailbox.waker.take();
         drop(mailbox);
-        (errands_waker.into_iter().chain(lessees_waker)).for_each(Waker::wake);
+        if errands_waker.is_some() || lessees_waker.is_some() {
+            (errands_waker.into_iter().chain(lessees_waker)).for_each(Waker::wake);
+            after_wake();
+        }
         // This is the end of rule 1.
         if self.state.fetch_and(!BUSY, Release) & AWAITED != 0 {
             self.lessees_bell.ring();

@@ -232,6 +232,30 @@ pub(super) unsafe fn discard(pages: Range<usize>) {
     }
 }
 
+#[cfg(all(target_os = "linux", not(dunlin_loom)))]
+#[inline(never)]
+pub(super) fn discard_below_caller() {
+    /// For the frame of `madvise`, which only makes the system call.
+    const MARGIN: usize = 128;
+
+    #[inline(never)]
+    fn below_caller() -> usize {
+        std::hint::black_box(crate::frame::stack_position())
+    }
+
+    let (page, len) = (whole_pages(1), whole_pages(8 << 10));
+    let end = (below_caller() - MARGIN) / page * page;
+    // SAFETY: nothing below the running frames is live, and every thread has `PTHREAD_STACK_MIN`,
+    // which is at least twice as much. A failure only leaves the memory committed.
+    unsafe {
+        libc::madvise(
+            ptr::without_provenance_mut(end - len),
+            len,
+            libc::MADV_DONTNEED,
+        )
+    };
+}
+
 fn first(pages: &Range<usize>) -> *mut c_void {
     ptr::with_exposed_provenance_mut(pages.start)
 }

@@ -58,6 +58,12 @@ pub(super) fn fresh(size: usize) -> io::Result<Stack> {
     Stack::new(size)
 }
 
+/// For a thread near the base of its own stack: gives back the pages just below the caller.
+pub(super) fn trim_thread_stack() {
+    #[cfg(all(target_os = "linux", not(dunlin_loom)))]
+    mapping::discard_below_caller();
+}
+
 /// The error for a stack that cannot be had because of `limit`.
 #[cold]
 fn exhausted(limit: &str, cause: io::Error) -> io::Error {

@@ -73,8 +73,7 @@ impl Worker {
         }
         let rounds = match runner.parker.is_searching() || self.has_stolen() {
             true => ROUNDS,
-            false if runner.is_home.get() => HASTY_ROUNDS,
-            // Whoever wants help has called for it, and tokio finds that call before it parks.
+            false if runner.is_home.get() || runner.scheduler.work_waits() => HASTY_ROUNDS,
             false => return None,
         };
         if !runner.try_start_search() {

@@ -83,9 +83,8 @@ impl Worker {
     fn expects_job(&self) -> bool {
         let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
         runner.worker.has_job_for_any_thread()
-            || scheduler.shared.len() > 0
             || scheduler.has_stalled_worker()
-            || self.has_stolen()
+            || scheduler.work_waits()
     }
 
     #[inline(always)]
