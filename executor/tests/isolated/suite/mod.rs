@@ -95,7 +95,8 @@ fn on_every_flavour(test: fn(Runtime)) -> String {
     fn build(builder: &mut Builder) -> Runtime {
         builder.build().unwrap()
     }
-    let flavours: [(&str, fn() -> Runtime); _] = [
+    type Make = fn() -> Runtime;
+    let flavours: [(&str, Make); FLAVOURS] = [
         ("one worker", || runtime(1)),
         ("two workers", || runtime(2)),
         ("shuffling", shuffling),
