@@ -14,6 +14,7 @@ use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yiel
 use super::{Isolation, cancel, late, overflow};
 use crate::job::Running;
 use crate::runtime;
+use crate::scheduler::current;
 use crate::tls::Barrier;
 use crate::tls::stack::{StackState, pinned};
 
@@ -115,7 +116,9 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         }
         let is_refused = Running::with(|job| job.is_some_and(|it| it.route().is_refused()));
         let label = &self.control.label;
-        if !is_refused && !label.is_too_late {
+        // Only a home runs the kinds that are not isolated, and a stuck one may be waiting for this.
+        let lacks_home = self.control.isolated.is_none() && current::is_backup();
+        if !is_refused && !lacks_home && !label.is_too_late {
             return false;
         }
         let Stage::Unstarted(body, stack) = mem::replace(&mut self.stage, Stage::Finished) else {

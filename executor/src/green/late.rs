@@ -1,4 +1,5 @@
-//! Drops the closure of a green thread that is spawned too late for a runner to do that.
+//! Drops the closure of a green thread when no runner can: it was spawned too late, or its home is
+//! stuck.
 
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -67,10 +68,7 @@ pub(super) fn drop_closure(closure: Box<dyn Send>, stack: Stack, label: &Label) 
     };
     shared.1.wait(None);
     let Some(outcome) = shared.0.lock().take() else {
-        return abandon::warn(
-            label,
-            "it was spawned after tokio stopped, and cannot drop its closure",
-        );
+        return abandon::warn(label, "it never started, and cannot drop its closure");
     };
     _ = thread.join();
     if let Err(panic) = outcome

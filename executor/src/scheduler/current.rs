@@ -32,6 +32,14 @@ pub(crate) fn is_shutting_down() -> bool {
     on_runner(|runner| runner.scheduler.is_closed()) == Some(true)
 }
 
+/// Whether this thread covers for a worker that has stalled.
+pub(crate) fn is_backup() -> bool {
+    Role::with(|role| match role {
+        Role::Serial(thread) => thread.is_backup(),
+        _ => matches!(role, Role::Backup(_)),
+    })
+}
+
 /// Whether this thread is driving the tokio of a serial scheduler. `None` if it runs no jobs.
 pub(crate) fn is_driving_tokio() -> Option<bool> {
     Role::with(|role| match role {

@@ -166,3 +166,19 @@ fn the_smallest_stack_has_room_to_be_cancelled() {
         assert!(finish(&runtime, small).unwrap_err().is_cancelled());
     });
 }
+
+#[test]
+fn a_shutdown_drops_an_unstarted_closure_that_the_only_home_is_waiting_for() {
+    isolated(|| {
+        let (runtime, (checkpoint, arrivals)) = (runtime(1), checkpoint());
+        staying(&runtime, move || {
+            let (sender, receiver) = mpsc::channel::<()>();
+            // SAFETY: the closure never suspends.
+            unsafe { green::spawn(|| drop(sender)) };
+            checkpoint.pass();
+            receiver.recv().unwrap_err();
+        });
+        arrivals.expect(1);
+        drop(runtime);
+    });
+}
