@@ -34,6 +34,7 @@ impl IdleLocals {
         self.handle.store(0, Relaxed);
         match LOOM {
             true => fence(SeqCst),
+            // loom cannot see this SeqCst: it keeps the compiler from moving the load above the store.
             false => std::sync::atomic::compiler_fence(SeqCst),
         }
         if self.is_wanted.load(Acquire) {

@@ -7,7 +7,7 @@
 //!
 //! A crowd would take long to be seen one by one, and one that ends in its first turn would never
 //! gain by it. So those from one spawn also share a balance, which each follows until its own says
-//! otherwise. The row `isolated/blocking` is a hundred times slower without all this.
+//! otherwise. The row `isolated/blocking` is some seventy times slower without all this.
 
 use std::cell::Cell;
 use std::panic::Location;
