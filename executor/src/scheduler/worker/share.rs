@@ -20,6 +20,8 @@ pub(super) struct Share {
     spawned: Cell<u32>,
     /// The count of polls before which this slice does not end.
     due: Cell<u64>,
+    /// Whether they had spawned any before this slice.
+    follows_spawns: Cell<bool>,
 }
 
 impl Share {
@@ -42,6 +44,7 @@ impl Worker {
     pub(super) fn begin_share(&self, now: Instant) {
         let (runner, share) = (&self.runner, &self.share);
         let spawned = share.take_spawned() as usize;
+        share.follows_spawns.set(spawned > 0);
         let has_waited = (share.yielded_at.take()).is_some_and(|then| now - then > SLICE);
         // As in tokio's own queue, no more than a ring's jobs come before the next look for I/O.
         let waiting = || CAPACITY.min(self.queue.ring.len() + runner.scheduler.shared.len());
@@ -53,6 +56,16 @@ impl Worker {
         share
             .due
             .set(runner.shared.vitals.polls.get() + polls as u64);
+    }
+
+    /// For a worker that has run dry in a slice: whether it should steal before tokio's turn.
+    ///
+    /// If it steals beside tasks that spawn, the p99 of `latency/children` is three times as long.
+    pub(super) fn may_steal_first(&self) -> bool {
+        let share = &self.share;
+        !share.follows_spawns.get()
+            && share.spawned.get() == 0
+            && self.runner.scheduler.work_waits()
     }
 
     pub(super) fn has_had_share(&self) -> bool {

@@ -73,7 +73,7 @@ impl Worker {
         }
         let rounds = match runner.parker.is_searching() || self.has_stolen() {
             true => ROUNDS,
-            false if runner.is_home.get() || runner.scheduler.work_waits() => HASTY_ROUNDS,
+            false if runner.is_home.get() || self.may_steal_first() => HASTY_ROUNDS,
             false => return None,
         };
         if !runner.try_start_search() {

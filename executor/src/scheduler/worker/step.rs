@@ -84,7 +84,8 @@ impl Worker {
         let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
         runner.worker.has_job_for_any_thread()
             || scheduler.has_stalled_worker()
-            || scheduler.work_waits()
+            || scheduler.shared.len() > 0
+            || self.may_steal_first()
     }
 
     #[inline(always)]
