@@ -239,7 +239,9 @@ fn a_blocking_job_without_a_thread_is_an_error_and_later_ones_run() {
             .build()
             .unwrap();
         let spawn = |n| dunlin::task::Builder::new().spawn_blocking_on(move || n, runtime.handle());
-        set_limit(libc::RLIMIT_AS as _, 3 << 30);
+        // Room for the heap, but not for one more stack.
+        let used = crate::support::limits::status_bytes("VmSize:");
+        set_limit(libc::RLIMIT_AS as _, (used + (1 << 30)) as _);
         let error = spawn(1).unwrap_err();
         assert!(error.to_string().contains("ulimit -u"), "{error}");
         set_limit(libc::RLIMIT_AS as _, libc::RLIM_INFINITY);
