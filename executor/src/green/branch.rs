@@ -61,12 +61,12 @@ impl Suspender for Green {
         let branch =
             unsafe { std::mem::transmute::<&mut dyn FnMut(), &'static mut dyn FnMut()>(branch) };
         let label = Builder::new().into_label(STACK_SIZE);
-        // Without a stack there is no theft, and the owner runs the closure.
         let is_shielded = self.ignores_cancellation;
         let body = move || match is_shielded {
             true => cancel::uninterruptible(branch),
             false => branch(),
         };
+        // Without a stack there is no theft, and the owner runs the closure.
         let Ok(mut fiber) = Fiber::new(body, label, Tether::ForLife) else {
             return;
         };

@@ -6,36 +6,30 @@ use std::time::Duration;
 use super::abandon::is_shutdown;
 use crate::bridge::budget;
 use crate::scheduler::current;
-use crate::sync::{Arc, Condvar, Mutex};
+use crate::sync::{Arc, Signal};
 use crate::tls::Barrier;
 
 /// How often a blocked thread looks whether tokio has stopped. A shutdown can wake only jobs.
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-pub(super) struct Sleeper {
-    is_woken: Mutex<bool>,
-    woken: Condvar,
-}
+pub(super) struct Sleeper(Signal);
 
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
-        *self.is_woken.lock() = true;
-        self.woken.notify_one();
+        self.0.notify();
     }
 }
 
 impl Sleeper {
     /// Returns true at the next wake, or false within a tick once tokio has stopped.
     pub(super) fn sleep(&self) -> bool {
-        let mut is_woken = self.is_woken.lock();
-        while !*is_woken {
-            is_woken = self.woken.wait(is_woken, Some(TICK));
+        while !self.0.take(Some(TICK)) {
             if is_shutdown(|it| it.tokio.is_stopping()) {
-                break;
+                return false;
             }
         }
-        std::mem::take(&mut *is_woken)
+        true
     }
 }
 

@@ -229,10 +229,10 @@ impl Runner {
         let mut state = self.scheduler.lifecycle.state.lock();
         match state.stage {
             Stage::Polling => state.polling += 1,
-            Stage::Cancelling | Stage::Stopped => self.is_cancelling.set(true),
+            Stage::Cancelling | Stage::Stopped => {}
             Stage::Drained => return false,
         }
-        (self.shared.vitals.is_cancelling).set(self.is_cancelling.get().into());
+        self.set_cancelling(state.stage != Stage::Polling);
         state.working += 1;
         true
     }
@@ -256,8 +256,7 @@ impl Runner {
 
     pub(super) fn stop_polling(&self) {
         let lifecycle = &self.scheduler.lifecycle;
-        self.is_cancelling.set(true);
-        self.shared.vitals.is_cancelling.set(1);
+        self.set_cancelling(true);
         let mut state = lifecycle.state.lock();
         state.polling -= 1;
         if state.polling == 0 {

@@ -127,6 +127,12 @@ impl Runner {
         std::ptr::eq(&*self.scheduler, scheduler)
     }
 
+    /// Also shows that to the monitor. Polls read the runner's own copy.
+    pub(super) fn set_cancelling(&self, is_cancelling: bool) {
+        self.is_cancelling.set(is_cancelling);
+        self.shared.vitals.is_cancelling.set(is_cancelling.into());
+    }
+
     pub(super) fn is_backup(&self) -> bool {
         !Arc::ptr_eq(&self.shared, &self.worker.runner)
     }

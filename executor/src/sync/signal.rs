@@ -36,6 +36,11 @@ impl Signal {
 
     /// Blocks until notified. With a limit, it may also return for no reason.
     pub(crate) fn wait(&self, limit: Option<Duration>) {
+        self.take(limit);
+    }
+
+    /// As `wait`, and returns whether there was a notification.
+    pub(crate) fn take(&self, limit: Option<Duration>) -> bool {
         let mut state = self.state.lock();
         state.blocked += 1;
         while !state.notified {
@@ -45,7 +50,7 @@ impl Signal {
             }
         }
         state.blocked -= 1;
-        state.notified = false;
+        std::mem::take(&mut state.notified)
     }
 
     pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -125,8 +125,7 @@ impl Participant {
                         state.pass(owner, Some(me));
                     }
                 }
-                runner.is_cancelling.set(state.mode != Mode::Open);
-                (runner.shared.vitals.is_cancelling).set(runner.is_cancelling.get().into());
+                runner.set_cancelling(state.mode != Mode::Open);
                 let leave = (state.mode == Mode::Drained).then_some(Step::Leave);
                 let step = state.members[me].step.take();
                 if matches!(step, Some(Step::Park | Step::Nap)) {
