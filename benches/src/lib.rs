@@ -3,6 +3,7 @@
 //! Each area module lists its [`Comparison`]s. The `compare` binary runs them all and prints
 //! ratios; `cargo bench` runs the timed ones under criterion.
 
+mod beside_joins;
 mod burst;
 mod compile_time;
 mod fork;
@@ -36,6 +37,7 @@ pub fn comparisons() -> Vec<Comparison> {
         serial::comparisons,
         fork::comparisons,
         parallel::comparisons,
+        beside_joins::comparisons,
         frames::comparisons,
         compile_time::comparisons,
         green::comparisons,
