@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::panic::Location;
 
-use crate::bridge::{Call, Core, Next, RunSlice, Slice};
+use crate::bridge::{Call, Core, Next, Slice};
 #[cfg(feature = "green")]
 pub use crate::green::isolated::link::{Errand, Link, Parting};
 use crate::job::{
@@ -16,7 +16,7 @@ use crate::job::{
 };
 use crate::runtime::{Builder, Handle, Runtime};
 pub use crate::scheduler::parts::*;
-use crate::scheduler::{Duty, RunnerShared, Stage, StalledPolls};
+use crate::scheduler::{RunnerShared, Stage, StalledPolls, context};
 pub use crate::sync::atomic::explore_stale_loads;
 use crate::sync::{Arc, Condvar, Mutex};
 use crate::tls::barrier;
@@ -168,19 +168,19 @@ impl TokioThreads {
                 Some(None) => return,
                 None => {
                     drop(queue);
-                    runtime.scheduler().before_park(&core);
+                    runtime.0.before_park(&core);
                     queue = calls.0.lock();
                     while queue.is_empty() {
                         queue = calls.1.wait(queue, None);
                     }
-                    runtime.scheduler().after_park();
+                    runtime.0.after_park();
                     continue;
                 }
             };
             drop(queue);
-            while let Next::Continue(next) | Next::Yield(next) =
-                runtime.run(call, &Slice::modelled(&core))
-            {
+            while let Next::Continue(next) | Next::Yield(next) = context::lend(&runtime.0, || {
+                runtime.0.run_slice(call, &Slice::modelled(&core))
+            }) {
                 call = next;
             }
             queue = calls.0.lock();
@@ -193,7 +193,7 @@ impl TokioThreads {
         (self.calls.0.lock()).extend(self.threads.iter().map(|_| None));
         self.calls.1.notify_all();
         self.threads.into_iter().for_each(|it| it.join().unwrap());
-        assert_eq!(self.runtime.scheduler().stage(), Stage::Drained);
+        assert_eq!(self.runtime.0.stage(), Stage::Drained);
     }
 }
 
@@ -207,20 +207,20 @@ impl Monitor {
     }
 
     pub fn relieve(&self, worker: usize) {
-        self.0.scheduler().relieve(worker, self.runner(worker));
+        self.0.0.relieve(worker, self.runner(worker));
     }
 
     pub fn set_stalled(&self, worker: usize) {
-        self.0.scheduler().set_stalled(worker, true);
+        self.0.0.set_stalled(worker, true);
     }
 
     pub fn queue_offer(&self, worker: usize) {
-        self.0.scheduler().queue_offer(worker, self.runner(worker));
+        self.0.0.queue_offer(worker, self.runner(worker));
     }
 
     /// Waits until the home of `worker` is called, and starts its thread.
     pub fn start_home(&self, worker: usize) {
-        let scheduler = self.0.scheduler();
+        let scheduler = &self.0.0;
         while !scheduler.has_home(worker) {
             scheduler.alarm.doze(|| true);
             scheduler.start_homes().unwrap();
@@ -229,7 +229,7 @@ impl Monitor {
 
     /// One look at a shutdown, which under loom has no patience.
     pub fn oversee(&self) {
-        let scheduler = self.0.scheduler();
+        let scheduler = &self.0.0;
         if scheduler.is_closed() {
             scheduler.oversee(StalledPolls::default());
         }
@@ -238,40 +238,40 @@ impl Monitor {
     /// Polls the ready isolated green threads on this thread.
     pub fn rescue_green_threads(&self) {
         let _current = self.0.enter();
-        self.0.scheduler().rescue_green_threads(&Arc::default());
+        self.0.0.rescue_green_threads(&Arc::default());
     }
 
     /// Starts a thread that runs jobs in the place of `worker`.
     pub fn appoint(&self, worker: usize) -> Backup {
-        let (shared, duty) = (Arc::default(), Arc::new(Mutex::new(Some(Duty::Jobs))));
-        let theirs = (self.0.clone(), Arc::clone(&shared), duty.clone());
+        let (shared, is_wanted) = (Arc::default(), Arc::new(Mutex::new(true)));
+        let theirs = (self.0.clone(), Arc::clone(&shared), is_wanted.clone());
         let thread = loom::thread::spawn(move || {
-            let (handle, shared, duty) = theirs;
+            let (handle, shared, is_wanted) = theirs;
             let _current = handle.enter();
-            let _ = handle.scheduler().cover(worker, &shared, || *duty.lock());
+            let _ = handle.0.cover(worker, &shared, || *is_wanted.lock());
         });
         Backup {
             shared,
-            duty,
+            is_wanted,
             thread,
         }
     }
 
     fn runner(&self, worker: usize) -> &RunnerShared {
-        &self.0.scheduler().workers[worker].runner
+        &self.0.0.workers[worker].runner
     }
 }
 
 pub struct Backup {
     shared: Arc<RunnerShared>,
-    duty: Arc<Mutex<Option<Duty>>>,
+    is_wanted: Arc<Mutex<bool>>,
     thread: loom::thread::JoinHandle<()>,
 }
 
 impl Backup {
     /// Returns when the thread has ended.
     pub fn dismiss(self) {
-        *self.duty.lock() = None;
+        *self.is_wanted.lock() = false;
         self.shared.interrupt();
         self.thread.join().unwrap();
     }

@@ -52,6 +52,8 @@ extern crate self as dunlin;
 
 // Floor 1
 mod sync;
+#[cfg(feature = "runtime")]
+mod tuning;
 
 // Floor 2
 pub mod tls;
@@ -59,6 +61,7 @@ pub mod tls;
 // Floor 3
 mod attributes;
 pub mod frame;
+mod stacks;
 pub use attributes::coroutine;
 #[cfg(feature = "runtime")]
 pub use attributes::{main, test};
@@ -76,13 +79,21 @@ mod scheduler;
 
 // Floor 6
 #[cfg(feature = "runtime")]
+mod compute;
+#[cfg(feature = "runtime")]
 mod rescue;
+#[cfg(feature = "runtime")]
+mod serial;
 
 // Floor 7
 #[cfg(feature = "runtime")]
-pub mod runtime;
+mod observe;
 
 // Floor 8
+#[cfg(feature = "runtime")]
+pub mod runtime;
+
+// Floor 9
 #[cfg(all(dunlin_loom, feature = "runtime"))]
 #[doc(hidden)]
 pub mod __loom;

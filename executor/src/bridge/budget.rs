@@ -44,6 +44,10 @@ impl Budgets {
         BUDGETS.get_or_init(Self::take)
     }
 
+    pub(super) fn known() -> Option<&'static Self> {
+        BUDGETS.get()
+    }
+
     fn take() -> Self {
         let whole = Snapshot::take().expect("a new poll has a budget");
         cut_to(1);

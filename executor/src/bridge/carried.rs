@@ -3,13 +3,23 @@
 
 use std::cell::Cell;
 
-use super::budget::{self, Snapshot};
+use super::budget::{self, Budgets, Snapshot};
 
 /// What is left of the budget. It is spent until the first `renew`.
 #[derive(Default)]
 pub(crate) struct CarriedBudget(Cell<Option<Snapshot>>);
 
 impl CarriedBudget {
+    /// `None` until some thread has seen what a whole budget is.
+    pub(crate) fn whole() -> Option<Self> {
+        let (this, budgets) = (Self::default(), Budgets::known()?);
+        budget::unlimited(|| {
+            budgets.whole.restore();
+            this.renew();
+        });
+        Some(this)
+    }
+
     /// Copies the budget that this thread has now.
     #[inline]
     pub(crate) fn renew(&self) {

@@ -3,7 +3,6 @@
 //! tokio calls a worker's queues a *core*. One thread has it at a time, and `block_in_place` gives
 //! it to another. Only a thread that has a core can poll for I/O and timers.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Wake, Waker};
 
@@ -12,11 +11,6 @@ use tokio::runtime::RuntimeMetrics;
 use super::slices::{IdleTasks, defer};
 use super::spares::Spares;
 use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Probe, Tally, ThreadToken};
-
-crate::thread_local! {
-    /// The address of the `Cores`, and the index of the one that this thread has had last.
-    static ATTACHED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-}
 
 /// One core for each of dunlin's workers, and then the spares. There is none if tokio is the
 /// application's.
@@ -57,7 +51,7 @@ impl Cores {
                 ..Core::default()
             };
             core.worker.set((index % workers) as u64);
-            CachePadded(core)
+            CachePadded::new(core)
         };
         Self {
             all: (0..workers + spares).map(core).collect(),
@@ -68,10 +62,11 @@ impl Cores {
     }
 
     /// The core that this thread has, as far as is known.
-    #[inline]
+    ///
+    /// Never inlined, because it reads tokio's thread-local for a stack that may have moved.
+    #[inline(never)]
     pub(crate) fn current(&self) -> Option<&Core> {
-        let (cores, index) = ATTACHED.try_with(Cell::get).ok()?;
-        let core = self.all.get(index).filter(|_| cores == self.address())?;
+        let core = self.all.get(tokio::runtime::worker_index()?)?;
         (core.probe.token() == ThreadToken::current()).then_some(core)
     }
 
@@ -81,7 +76,6 @@ impl Cores {
     #[inline]
     pub(crate) fn attach(&self) -> Option<&Core> {
         let core = self.all.get(tokio::runtime::worker_index()?)?;
-        ATTACHED.set((self.address(), core.index));
         core.sightings.add(1);
         if core.is_asleep() {
             // It has only just started, and so has called no hook.
@@ -94,20 +88,6 @@ impl Cores {
         Some(core)
     }
 
-    /// Runs `call`, in which this thread may have a core that it does not have afterwards.
-    pub(super) fn visit<R>(call: impl FnOnce() -> R) -> R {
-        struct Restore((usize, usize));
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                ATTACHED.set(self.0);
-            }
-        }
-
-        let _restore = Restore(ATTACHED.get());
-        call()
-    }
-
     pub(crate) fn wake_up(&self, core: &Core) {
         core.busy.start();
         self.alarm.end_doze();
@@ -115,10 +95,6 @@ impl Cores {
 
     pub(crate) fn are_asleep(&self) -> bool {
         self.all.iter().all(|core| core.is_asleep())
-    }
-
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
     }
 }
 

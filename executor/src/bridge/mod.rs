@@ -30,7 +30,6 @@ pub(crate) use cores::{Core, Cores, has_core, is_in_task, is_on_core};
 pub(crate) use entered::Entered;
 #[cfg(dunlin_loom)]
 pub(crate) use runtime::ModelledCalls;
-pub(crate) use runtime::{Tokio, block_in_place};
-pub(crate) use slices::{Call, Next, RunSlice, Slice, defer};
+pub(crate) use runtime::{Tokio, block_in_place, try_block_in_place};
+pub(crate) use slices::{Call, Next, Slice, defer};
 pub(crate) use sources::has_sources;
-pub(crate) use spares::SPARES;

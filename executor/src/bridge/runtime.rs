@@ -3,24 +3,26 @@
 use std::future::poll_fn;
 use std::io;
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{OnceLock, PoisonError, RwLock, TryLockError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
+use scopeguard::{defer, guard};
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::Notify;
 
 use super::budget::{self, Budgets};
 use super::helpers::Helpers;
-use super::{Cores, Entered, RunSlice};
+use super::slices::RunSlice;
+use super::{Cores, Entered};
 use crate::job::ignore_panic;
 use crate::sync::{Arc, Mutex, Signal, Weak};
 
-type NewRunner = dyn Fn() -> Option<Box<dyn RunSlice>> + Send + Sync;
+type NewRunner = dyn Fn() -> Option<Box<RunSlice>> + Send + Sync;
 
 #[cfg(dunlin_loom)]
 pub(crate) type ModelledCalls = Arc<dyn Fn(super::Call) + Send + Sync>;
@@ -29,6 +31,8 @@ pub(crate) type ModelledCalls = Arc<dyn Fn(super::Call) + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Tokio {
     pub(crate) cores: Cores,
+    /// Those that it has started, for its cores and for blocking jobs.
+    threads: AtomicUsize,
     handle: OnceLock<Handle>,
     /// `None` if it is the application's, and once it has stopped.
     runtime: RwLock<Option<Runtime>>,
@@ -39,8 +43,7 @@ pub(crate) struct Tokio {
     /// Whether some thread runs a current-thread tokio in `drive`.
     has_driver: Mutex<bool>,
     driver_left: Notify,
-    /// Ends `drive_until_stop`.
-    stop: Signal,
+    stop: Notify,
     helpers: Helpers,
     slice_runner: OnceLock<(Weak<Self>, Box<NewRunner>)>,
     /// Takes the place of tokio's threads in a model.
@@ -61,7 +64,7 @@ impl Tokio {
         self.handle.get_or_init(|| handle);
     }
 
-    /// Each thread that `builder` starts must call `thread_starts` first.
+    /// Each thread that `builder` starts must call `thread_starts` first, and `thread_stops` last.
     pub(crate) fn start(&self, builder: &mut Builder) -> io::Result<()> {
         // tokio panics when the system refuses it a thread.
         let built = catch_unwind(AssertUnwindSafe(|| builder.enable_all().build()))
@@ -78,19 +81,30 @@ impl Tokio {
         Ok(())
     }
 
-    pub(crate) fn thread_starts() {
+    pub(crate) fn thread_starts(&self) {
+        self.threads.fetch_add(1, Relaxed);
         Budgets::learn(&Handle::current());
+    }
+
+    pub(crate) fn thread_stops(&self) {
+        self.threads.fetch_sub(1, Relaxed);
+    }
+
+    /// The threads for blocking jobs, busy or idle. Those of the application's tokio are unknown.
+    pub(crate) fn blocking_threads(&self) -> usize {
+        let for_cores = self.cores.all.len() * usize::from(self.cores.has_lifo);
+        self.threads.load(Relaxed).saturating_sub(for_cores)
     }
 
     /// Each task that runs slices keeps one result of `new_runner`.
     pub(crate) fn run_slices_with(
         self: &Arc<Self>,
-        new_runner: impl Fn() -> Option<Box<dyn RunSlice>> + Send + Sync + 'static,
+        new_runner: impl Fn() -> Option<Box<RunSlice>> + Send + Sync + 'static,
     ) {
         (self.slice_runner).get_or_init(|| (Arc::downgrade(self), Box::new(new_runner)));
     }
 
-    pub(super) fn slice_runner(&self) -> Option<(Arc<Self>, Box<dyn RunSlice>)> {
+    pub(super) fn slice_runner(&self) -> Option<(Arc<Self>, Box<RunSlice>)> {
         let (this, runner) = self.slice_runner.get()?;
         this.upgrade().zip(runner())
     }
@@ -139,15 +153,7 @@ impl Tokio {
     /// Has `waker` woken when tokio drops its tasks. Returns false if that has happened, or if
     /// tokio is the application's.
     pub(crate) fn wake_at_stop(&self, waker: &Waker) -> bool {
-        struct WakeOnDrop(Waker);
-
-        impl Drop for WakeOnDrop {
-            fn drop(&mut self) {
-                self.0.wake_by_ref();
-            }
-        }
-
-        let waker = WakeOnDrop(waker.clone());
+        let waker = guard(waker.clone(), Waker::wake);
         !self.is_borrowed.load(Relaxed)
             && self.spawn_helper(async move {
                 let _waker = waker;
@@ -160,7 +166,7 @@ impl Tokio {
     #[inline(always)]
     pub(crate) fn repeat<B>(&self, mut step: impl FnMut() -> ControlFlow<B>) -> B {
         let mut steps = || {
-            let whole = budget::Snapshot::take().expect("a new poll has a budget");
+            let whole = &Budgets::get().whole;
             loop {
                 if let ControlFlow::Break(reason) = step() {
                     return reason;
@@ -201,11 +207,19 @@ impl Tokio {
     pub(crate) fn begin_stop(&self) {
         self.is_stopping.store(true, Relaxed);
         self.want_spares(usize::MAX);
-        self.stop.notify();
+        self.stop.notify_waiters();
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.is_stopping.load(Relaxed)
+    }
+
+    /// Ready once `begin_stop` has been called.
+    pub(crate) async fn stopping(&self) {
+        let stop = self.stop.notified();
+        if !self.is_stopping() {
+            stop.await;
+        }
     }
 }
 
@@ -220,16 +234,6 @@ impl Tokio {
         mut future: Pin<&mut F>,
         on_drive: impl FnOnce(),
     ) -> F::Output {
-        struct Driving<'a>(&'a Tokio);
-
-        impl Drop for Driving<'_> {
-            fn drop(&mut self) {
-                self.0.cores.all.iter().for_each(|it| _ = it.busy.stop());
-                *self.0.has_driver.lock() = false;
-                self.0.driver_left.notify_waiters();
-            }
-        }
-
         let runtime = self.runtime.read().unwrap_or_else(PoisonError::into_inner);
         let Some(runtime) = &*runtime else {
             return self.block_on(future);
@@ -244,22 +248,23 @@ impl Tokio {
                 return output;
             }
         }
-        let _driving = Driving(self);
+        defer! {
+            for core in &self.cores.all {
+                core.busy.stop();
+                core.probe.detach();
+            }
+            *self.has_driver.lock() = false;
+            self.driver_left.notify_waiters();
+        }
         on_drive();
-        Cores::visit(|| {
-            runtime.block_on(async {
-                self.cores.attach();
-                future.await
-            })
+        runtime.block_on(async {
+            self.cores.attach();
+            future.await
         })
     }
 
     pub(crate) fn drive_until_stop(&self) {
-        let stopped = poll_fn(|cx| match self.is_stopping() {
-            true => Poll::Ready(()),
-            false => self.stop.poll(cx),
-        });
-        ignore_panic(|| self.drive(pin!(stopped), || ()));
+        ignore_panic(|| self.drive(pin!(self.stopping()), || ()));
     }
 
     /// Serves events and tokio's tasks until `signal` is notified. With no signal, it runs one batch
@@ -303,4 +308,15 @@ impl Drop for Tokio {
 /// Test: `block_in_place_inside_block_on_leaves_the_budget_off`.
 pub(crate) fn block_in_place<R>(call: impl FnOnce() -> R) -> R {
     budget::unlimited(|| tokio::task::block_in_place(call))
+}
+
+/// As `block_in_place`, but if tokio can get no thread for the core, this one keeps it and makes the call.
+#[inline(never)]
+pub(crate) fn try_block_in_place<R>(call: impl FnOnce() -> R) -> R {
+    let mut call = Some(call);
+    let attempt = || block_in_place(|| call.take().expect("it is called once")());
+    catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| match call {
+        Some(call) => budget::unlimited(call),
+        None => resume_unwind(panic),
+    })
 }

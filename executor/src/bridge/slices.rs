@@ -53,9 +53,7 @@ pub(crate) enum Next {
     Yield(Call),
 }
 
-pub(crate) trait RunSlice: Send + Sync {
-    fn run(&self, call: Call, slice: &Slice<'_>) -> Next;
-}
+pub(super) type RunSlice = dyn Fn(Call, &Slice<'_>) -> Next + Send + Sync;
 
 /// One poll of a task, on a core.
 pub(crate) struct Slice<'a> {
@@ -202,7 +200,7 @@ impl Tokio {
     fn poll_task(
         &self,
         task: &Arc<Task>,
-        runner: &dyn RunSlice,
+        runner: &RunSlice,
         deferred_on: &mut Option<usize>,
         cx: &Context<'_>,
     ) -> Poll<()> {
@@ -212,9 +210,9 @@ impl Tokio {
         };
         task.message.store(0, Relaxed);
         let cores: &Cores = &self.cores;
-        deferred_on
-            .take()
-            .map(|core| cores.all[core].deferred.fetch_sub(1, Relaxed));
+        if let Some(core) = deferred_on.take() {
+            cores.all[core].deferred.fetch_sub(1, Relaxed);
+        }
         let core = cores.attach().expect("tokio polls its tasks on its cores");
 
         // A task from the queue has a whole budget, and one from the slot has what the last has left.
@@ -233,7 +231,7 @@ impl Tokio {
         core.is_lifo_off.set(may_batch.into());
         let next = match call {
             Call::Nothing => Next::Done,
-            call => runner.run(call, &slice),
+            call => runner(call, &slice),
         };
         core.is_lifo_off.set(0);
 

@@ -13,11 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::{Core, Tokio, has_core};
 use crate::sync::{Arc, Condvar, Mutex, MutexGuard};
-
-pub(crate) const SPARES: usize = 4;
-
-/// The longest wait for the spares at the start, and for a task that one has in its queue.
-const PATIENCE: Duration = Duration::from_millis(100);
+use crate::tuning::LONG_COMPUTATION;
 
 #[derive(Default)]
 pub(super) struct Spares {
@@ -55,8 +51,8 @@ impl Spares {
     /// The wait is bounded, for a hook of the application's may be waiting for the build.
     fn await_start(&self, mut state: MutexGuard<'_, State>) {
         let start = Instant::now();
-        while !state.has_started && state.held < self.count && start.elapsed() < PATIENCE {
-            state = self.started.wait(state, Some(PATIENCE));
+        while !state.has_started && state.held < self.count && start.elapsed() < LONG_COMPUTATION {
+            state = self.started.wait(state, Some(LONG_COMPUTATION));
         }
         if !std::mem::replace(&mut state.has_started, true) {
             self.started.notify_all();
@@ -155,7 +151,7 @@ impl Tokio {
         let others_work = (cores.all[..spares.first].iter()).all(|it| !it.is_asleep());
         let mut doubt = (state.has_started && others_work).then(|| (parks(), Instant::now()));
         while state.held + state.wanted <= spares.count {
-            let left = doubt.map(|(_, since)| PATIENCE.saturating_sub(since.elapsed()));
+            let left = doubt.map(|(_, since)| LONG_COMPUTATION.saturating_sub(since.elapsed()));
             if left != Some(Duration::ZERO) {
                 state = spares.wanted.wait(state, left);
             } else if doubt.take().is_some_and(|(before, _)| before == parks()) {

@@ -14,7 +14,6 @@
 //!    changes threads inside a frame.
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
@@ -160,13 +159,6 @@ impl FramePtr {
     }
 }
 
-/// An address in the caller's frame on the native stack.
-#[inline(always)]
-pub(crate) fn stack_position() -> usize {
-    let local = MaybeUninit::<u8>::uninit();
-    local.as_ptr().addr()
-}
-
 /// A position on the native stack. The low bits are enough to measure short distances.
 #[derive(Clone, Copy)]
 pub(super) struct StackMark(u32);
@@ -178,7 +170,7 @@ impl StackMark {
 
     #[inline(always)]
     pub(super) fn here() -> Self {
-        Self(stack_position() as u32)
+        Self(crate::stacks::position() as u32)
     }
 
     /// Whether a poll that began at this mark may nest another. A mark from another stack looks

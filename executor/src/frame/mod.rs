@@ -21,7 +21,6 @@ mod body;
 mod chain;
 mod elide;
 mod exit;
-mod guarded;
 mod handle;
 mod header;
 mod layout;
@@ -34,11 +33,7 @@ mod side_stack;
 pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
-#[allow(unused_imports, reason = "only some features have stacks of their own")]
-pub(crate) use guarded::{GUARD_SIZE, guarded_stack};
 pub use handle::{Frame, LocalFrame};
-#[cfg(feature = "runtime")]
-pub(crate) use header::stack_position;
 pub use layout::FrameLayout;
 
 /// Whether freed memory is kept for reuse. The caches belong to one thread each, so loom has
@@ -50,6 +45,6 @@ const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
 pub(crate) fn trim_pool() {
     if POOLED {
         pool::trim();
-        side_stack::trim();
+        crate::stacks::pool::trim();
     }
 }

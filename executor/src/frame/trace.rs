@@ -90,15 +90,7 @@ pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Trace) {
         RECORDED.try_with(|recorded| recorded.replace(new)).ok()?
     }
 
-    struct Restore(Option<Trace>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            exchange(self.0.take());
-        }
-    }
-
-    let _outer = Restore(exchange(Some(Trace::default())));
+    let _outer = scopeguard::guard(exchange(Some(Trace::default())), |it| _ = exchange(it));
     let result = poll();
     let mut trace = exchange(None).unwrap_or_default();
     trace.chains.reverse();

@@ -11,13 +11,12 @@ use std::time::Instant;
 use super::cancel;
 use super::turn::{self, Control, Label, Switch, Turn};
 use crate::job::{current_id, ignore_panic};
-use crate::runtime;
-use crate::scheduler::{Scheduler, Stage};
+use crate::scheduler::{Scheduler, Stage, context};
 use crate::tls::{self, Barrier, stack};
 
 /// Asks about the current runtime, if there is one.
 pub(super) fn is_shutdown(ask: impl FnOnce(&Scheduler) -> bool) -> bool {
-    runtime::try_current().is_some_and(|it| ask(it.scheduler()))
+    context::scheduler().is_some_and(|it| ask(&it))
 }
 
 /// When a green thread was first found suspended after tokio had stopped.

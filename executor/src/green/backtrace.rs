@@ -1,7 +1,7 @@
 //! Walks a green thread's stack for a dump. It takes addresses only, and the dump names them.
 
-use super::stack::MIN_SIZE;
 use crate::frame::trace::{self, Stack};
+use crate::stacks::MIN_SIZE;
 
 /// The most frames that are walked, for that takes a worker's time.
 const DEEPEST: usize = 1000;

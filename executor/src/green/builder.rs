@@ -7,9 +7,11 @@ use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
-use super::{late, stack};
+use super::{late, size};
 use crate::job::{JoinHandle, Origin, Priority};
-use crate::runtime::{self, Handle};
+use crate::runtime;
+use crate::scheduler::Scheduler;
+use crate::sync::Arc;
 
 /// Starts a green thread that has thread-locals of its own, and takes them along when it moves.
 ///
@@ -222,7 +224,7 @@ impl Builder {
     {
         // The caller may be a green thread that has moved.
         crate::tls::barrier();
-        let (choice, label) = (self.isolation, self.into_label(stack::isolated_size()));
+        let (choice, label) = (self.isolation, self.into_label(size::isolated()));
         isolated::start(&runtime::current(), f, label, choice)
     }
 
@@ -272,7 +274,7 @@ impl Builder {
         T: Send + 'static,
     {
         crate::tls::barrier();
-        let label = self.into_label(stack::SMALL_SIZE);
+        let label = self.into_label(size::SMALL);
         start::<F, T, MIGRATES>(&runtime::current(), f, label)
     }
 
@@ -299,7 +301,7 @@ impl Default for Builder {
 /// Only for a green thread that the contract of an `unsafe` spawn covers.
 #[inline]
 pub(super) fn start<F, T, const MIGRATES: bool>(
-    runtime: &Handle,
+    scheduler: &Arc<Scheduler>,
     f: F,
     mut label: Label,
 ) -> io::Result<JoinHandle<T>>
@@ -307,7 +309,7 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    label.is_too_late = late::is_too_late(runtime.scheduler(), &label);
+    label.is_too_late = late::is_too_late(scheduler, &label);
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     let priority = label.priority;
     let tether = if MIGRATES {
@@ -316,5 +318,5 @@ where
         Tether::ForLife
     };
     let work = GreenThread::<F, T, MIGRATES>::new(Fiber::new(f, label, tether)?.with_contract());
-    Ok(runtime.scheduler().spawn_with(work, origin, priority))
+    Ok(scheduler.spawn_with(work, origin, priority))
 }

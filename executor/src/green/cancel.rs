@@ -10,8 +10,11 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::thread::Result;
 
+use scopeguard::defer;
+
 use super::turn::{self, Turn};
-use crate::runtime;
+use crate::compute::closures;
+use crate::scheduler::context;
 use crate::tls;
 
 struct Cancelled;
@@ -91,16 +94,9 @@ where
         turn::with_running(|it| (it.cancellation.depth).update(|it| it.wrapping_add_signed(by)));
     }
 
-    struct Restore;
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            deepen(-1);
-        }
-    }
-
     deepen(1);
-    let _restore = Restore;
+    closures::note_new_shield();
+    defer!(deepen(-1));
     f()
 }
 
@@ -116,8 +112,10 @@ impl Turn<'_> {
     /// Tells a shutdown that a wait of the clean-up has ended. One that goes on catching its
     /// cancellation could do that for ever.
     pub(super) fn note_progress(&self) {
-        if self.control.cancellation.unwinds.get() <= 1 {
-            runtime::try_current().inspect(|it| it.scheduler().note_progress());
+        if self.control.cancellation.unwinds.get() <= 1
+            && let Some(scheduler) = context::scheduler()
+        {
+            scheduler.note_progress();
         }
     }
 }

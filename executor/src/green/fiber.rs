@@ -9,12 +9,13 @@ use std::{io, mem, ptr};
 use corosensei::CoroutineResult;
 
 use super::cancel::Cancellation;
-use super::stack::{Stack, pool};
 use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yielder};
-use super::{Isolation, cancel, late, overflow};
+use super::{Isolation, branch, cancel, late, size};
+use crate::bridge::CarriedBudget;
+use crate::compute::closures;
 use crate::job::Running;
-use crate::runtime;
-use crate::scheduler::current;
+use crate::scheduler::{context, current};
+use crate::stacks::{Stack, overflow, pool};
 use crate::tls::Barrier;
 use crate::tls::stack::{StackState, pinned};
 
@@ -48,7 +49,7 @@ impl<F, T> Unpin for Fiber<F, T> {}
 impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     #[inline]
     pub(super) fn new(body: F, label: Label, tether: Tether) -> io::Result<Self> {
-        let stack = pool::take(label.stack_size)?;
+        let stack = pool::take(size::rounded(label.stack_size)?)?;
         Ok(Self::on(stack, body, label, tether))
     }
 
@@ -64,6 +65,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     pub(super) fn isolated(body: F, label: Label, stack: Stack, isolation: Isolation) -> Self {
         let mut fiber = Self::on(stack, body, label, Tether::Isolated);
         fiber.control.isolated = Some(IsolatedState::new(isolation));
+        fiber.control.budget = Some(CarriedBudget::default());
         fiber
     }
 
@@ -82,6 +84,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
                 has_parked_state: false,
                 has_contract: false,
                 isolated: None,
+                budget: None,
             },
             parked_state: StackState::new(),
         }
@@ -143,6 +146,18 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         }
     }
 
+    /// As `resume`, on a thread that has no budget. The fiber gets one, or waits that are always ready
+    /// would never let a cancellation in.
+    pub(super) fn resume_outside_poll(
+        &mut self,
+        barrier: Barrier,
+        waker: &Waker,
+        cancelled: bool,
+    ) -> Poll<Result<T>> {
+        self.control.budget = CarriedBudget::whole();
+        self.resume(barrier, waker, cancelled)
+    }
+
     /// Runs one turn, with thread-locals that nothing else uses between the fiber's turns.
     #[inline(always)]
     pub(super) fn resume_isolated(
@@ -172,6 +187,8 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         if !ISOLATED {
             pool::swap_for_warmest(&mut stack);
         }
+        overflow::CHECK_GREEN_THREAD.get_or_init(|| abort_if_guard);
+        closures::SUSPENDER.get_or_init(|| branch::suspender);
         self.control.guard = stack.begin_use();
 
         // corosensei carries only small closures across, so the new stack fetches this one.
@@ -205,7 +222,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             overflow::watch_this_thread(barrier);
             // Without a contract, no other work gets the thread, and so none could see a guard.
             if self.control.has_contract {
-                enter_depth = runtime::enter_depth(barrier);
+                enter_depth = context::enter_depth(barrier);
             }
             (self.parked_state).exchange(barrier, &mut self.control.has_parked_state);
         }
@@ -249,6 +266,21 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             }
         }
     }
+}
+
+fn abort_if_guard(address: usize) {
+    turn::with_running(|Control { guard, label, .. }| {
+        if guard.contains(&address) {
+            overflow::abort(format_args!(
+                "green thread '{:.200}' has overflowed its stack of {} bytes ({} KiB)\n\
+                 note: `green::Builder::stack_size` sets the size; it was spawned at {}",
+                label.name.as_deref().unwrap_or("<unnamed>"),
+                label.stack_size,
+                label.stack_size >> 10,
+                label.spawned_at,
+            ));
+        }
+    });
 }
 
 /// Drops a closure that will never run. Returns the payload of the cancellation, or of a panic.

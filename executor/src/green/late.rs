@@ -5,13 +5,12 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::fiber::Fiber;
-use super::park::Sleeper;
-use super::stack::Stack;
 use super::turn::{Label, Tether};
-use super::{Builder, abandon, cancel, is_current};
+use super::{Builder, abandon, cancel, is_current, park};
 use crate::job::Running;
 use crate::runtime::Handle;
 use crate::scheduler::{Scheduler, Stage};
+use crate::stacks::Stack;
 use crate::sync::{Arc, Mutex, Signal, thread};
 use crate::tls::barrier;
 
@@ -41,17 +40,17 @@ pub(super) fn drop_closure(closure: Box<dyn Send>, stack: Stack, label: &Label) 
     let shared = Arc::new((Mutex::new(None), Signal::default()));
     let (theirs, runtime) = (shared.clone(), Handle::current());
     let run = move || {
-        let (_current, sleeper) = (runtime.enter(), Arc::<Sleeper>::default());
+        let (_current, sleeper) = (runtime.enter(), Arc::<Signal>::default());
         let (waker, start) = (Waker::from(sleeper.clone()), Instant::now());
         let outcome = loop {
             if let Poll::Ready(outcome) = fiber.resume(barrier(), &waker, true) {
                 break outcome;
             }
             // Many may come in turn from tokio's tasks as those are dropped, so they share one deadline.
-            let is_woken = sleeper.sleep();
+            let is_woken = park::sleep(&sleeper);
             if fiber.control().cancellation.is_abandoned.get()
-                || !is_woken && runtime.scheduler().is_out_of_patience(None)
-                || runtime.scheduler().is_out_of_patience(Some(start))
+                || !is_woken && runtime.0.is_out_of_patience(None)
+                || runtime.0.is_out_of_patience(Some(start))
             {
                 theirs.1.notify();
                 loop {

@@ -35,17 +35,15 @@ mod family;
 mod fiber;
 pub(crate) mod isolated;
 mod late;
-mod overflow;
 mod park;
 mod scope;
-mod stack;
+mod size;
 mod suspend;
 mod thread;
 mod timer;
 mod turn;
 
 pub use blocking::Blocking;
-pub(crate) use branch::suspender;
 pub use builder::{Builder, spawn, spawn_isolated, spawn_migrating};
 pub use cancel::uninterruptible;
 pub use isolated::{Isolation, isolation, on_own_thread};

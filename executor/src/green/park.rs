@@ -1,46 +1,47 @@
 //! Blocks an OS thread on a future or a fiber, for a stack that may not switch away.
 
-use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
-use super::abandon::is_shutdown;
 use crate::bridge::budget;
-use crate::scheduler::current;
+use crate::scheduler::{context, current};
+use crate::serial::AsSerial;
 use crate::sync::{Arc, Signal};
 use crate::tls::Barrier;
+use crate::tuning::TICK;
 
-/// How often a blocked thread looks whether tokio has stopped. A shutdown can wake only jobs.
-const TICK: Duration = Duration::from_millis(10);
-
-#[derive(Default)]
-pub(super) struct Sleeper(Signal);
-
-impl Wake for Sleeper {
-    fn wake(self: Arc<Self>) {
-        self.0.notify();
-    }
-}
-
-impl Sleeper {
-    /// Returns true at the next wake, or false within a tick once tokio has stopped.
-    pub(super) fn sleep(&self) -> bool {
-        while !self.0.take(Some(TICK)) {
-            if is_shutdown(|it| it.tokio.is_stopping()) {
-                return false;
-            }
-        }
-        true
-    }
+/// Sleeps until `signal` is notified or tokio stops. No timer works after that, so it then sleeps for
+/// a tick at most. Returns whether it was notified.
+pub(super) fn sleep(signal: &Arc<Signal>) -> bool {
+    let scheduler = context::scheduler();
+    let mut stopping = pin!(scheduler.as_ref().map(|it| it.tokio.stopping()));
+    let waker = Waker::from(signal.clone());
+    let has_stopped = (stopping.as_mut().as_pin_mut())
+        .is_some_and(|it| it.poll(&mut Context::from_waker(&waker)).is_ready());
+    signal.take(has_stopped.then_some(TICK))
 }
 
 /// Polls until `poll` is ready, and sleeps in between.
 #[cold]
 pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
-    let sleeper = Arc::new(Sleeper::default());
-    let waker = Waker::from(Arc::clone(&sleeper));
-    // Only the worker can refill tokio's budget, and the worker is what is being blocked.
-    let poll = |cx: &mut Context<'_>| budget::unlimited(|| poll(cx));
-    current::wait_in_place(&mut Context::from_waker(&waker), poll, || {
-        _ = sleeper.sleep()
-    })
+    let (signal, scheduler) = (Arc::<Signal>::default(), context::scheduler());
+    let serial = scheduler.as_deref().and_then(AsSerial::of);
+    let (waker, hold) = (
+        Waker::from(signal.clone()),
+        serial.map(AsSerial::hold_clock).unwrap_or_default(),
+    );
+    loop {
+        // Only the worker can refill tokio's budget, and the worker is what is being blocked.
+        let polled = hold.poll(&mut Context::from_waker(&waker), |cx| {
+            budget::unlimited(|| poll(cx))
+        });
+        if let Poll::Ready(output) = polled {
+            return output;
+        }
+        // What the future waits for may be this worker's own timer, socket or task.
+        current::while_blocked(|| {
+            hold.await_wake();
+            sleep(&signal);
+        });
+    }
 }

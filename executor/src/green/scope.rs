@@ -12,9 +12,10 @@ use super::builder::{self, Builder};
 use super::family::{Family, Membership};
 use super::isolated::{self, Isolation};
 use super::turn;
-use super::{cancel, stack, suspend};
+use super::{cancel, size, suspend};
 use crate::job::JoinHandle;
-use crate::runtime::Handle;
+use crate::runtime;
+use crate::scheduler::Scheduler;
 use crate::sync::{Arc, Mutex};
 use crate::tls::stack::pinned;
 
@@ -58,7 +59,7 @@ where
         parent_ignores_cancellation: suspend::ignores_cancellation(),
         has_contract: has_contract(),
         isolation: isolated::running_isolation(),
-        runtime: pinned(Handle::current),
+        scheduler: pinned(|| runtime::current().into_owned()),
         family: Arc::default(),
         scope: PhantomData,
         env: PhantomData,
@@ -111,7 +112,7 @@ extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
 /// Spawns the children of a [`scope`]. The lifetimes are those of [`std::thread::Scope`].
 pub struct Scope<'scope, 'env: 'scope> {
     family: Arc<Family>,
-    runtime: Handle,
+    scheduler: Arc<Scheduler>,
     // As the scope began.
     parent_unwinds: bool,
     parent_ignores_cancellation: bool,
@@ -145,17 +146,17 @@ impl<'scope> Scope<'scope, '_> {
         let is_isolated =
             isolation.is_some() || !self.has_contract || self.parent_unwinds || pinned(panicking);
         let mut label = builder.into_label(match is_isolated {
-            true => pinned(stack::isolated_size),
-            false => stack::SMALL_SIZE,
+            true => pinned(size::isolated),
+            false => size::SMALL,
         });
         if self.parent_ignores_cancellation || suspend::ignores_cancellation() {
             label.guardian = Some(self.family.clone());
         }
-        let (runtime, body) = (&self.runtime, || child.run());
+        let (scheduler, body) = (&self.scheduler, || child.run());
         pinned(|| {
             let job = match is_isolated {
-                true => isolated::start(runtime, body, label, isolation),
-                false => builder::start::<_, _, false>(runtime, body, label),
+                true => isolated::start(scheduler, body, label, isolation),
+                false => builder::start::<_, _, false>(scheduler, body, label),
             }?;
             self.family.register(job.abort_handle());
             Ok(job)

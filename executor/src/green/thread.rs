@@ -59,7 +59,6 @@ where
         true => GreenKind::Migrating,
         false => GreenKind::Pinned,
     });
-    const NEEDS_WORKER: bool = true;
 
     #[inline]
     fn resume(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {

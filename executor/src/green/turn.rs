@@ -20,10 +20,11 @@ use super::family::Family;
 use super::isolated::ThreadPointer;
 use super::{Isolation, backtrace};
 use crate::bridge::CarriedBudget;
+use crate::compute::closures;
 use crate::job::Running;
-use crate::sync::Arc;
+use crate::scheduler::{self, context};
+use crate::sync::{Arc, cold_path};
 use crate::tls::{Barrier, barrier, stack};
-use crate::{runtime, scheduler};
 
 pub(super) type Yielder = corosensei::Yielder<Order, ()>;
 
@@ -72,6 +73,8 @@ pub(super) struct Control {
     /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
     pub(super) has_contract: bool,
     pub(super) cancellation: Cancellation,
+    /// `Some` if the thread-locals that it runs with have no poll's budget.
+    pub(super) budget: Option<CarriedBudget>,
     pub(super) isolated: Option<IsolatedState>,
     pub(super) guard: Range<usize>,
     pub(super) label: Label,
@@ -80,7 +83,6 @@ pub(super) struct Control {
 /// What an isolated green thread and its job tell each other.
 pub(super) struct IsolatedState {
     pub(super) isolation: Isolation,
-    pub(super) budget: CarriedBudget,
     /// It is inside `on_own_thread`.
     pub(super) wants_own_thread: Cell<bool>,
     pub(super) is_on_own_thread: Cell<bool>,
@@ -95,7 +97,6 @@ impl IsolatedState {
     pub(super) fn new(isolation: Isolation) -> Self {
         Self {
             isolation,
-            budget: CarriedBudget::default(),
             wants_own_thread: Cell::new(isolation == Isolation::OsThread),
             is_on_own_thread: Cell::new(false),
             free_yields: Cell::new(0),
@@ -103,10 +104,8 @@ impl IsolatedState {
         }
     }
 
-    /// Call it in the job's poll, with the runner's own thread-locals.
     #[inline(always)]
     pub(super) fn begin_turn(&self, runner: Option<ThreadPointer>, free_yields: u8) {
-        self.budget.renew();
         self.is_on_own_thread.set(runner.is_none());
         self.runner.set(runner);
         self.free_yields.set(free_yields);
@@ -169,9 +168,9 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) fn poll<T>(&self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
         let cx = &mut Context::from_waker(self.waker);
-        match &self.control.isolated {
+        match &self.control.budget {
             None => poll(cx),
-            Some(state) => state.budget.spend_on(|| poll(cx)).unwrap_or_else(|| {
+            Some(budget) => budget.spend_on(|| poll(cx)).unwrap_or_else(|| {
                 self.waker.wake_by_ref();
                 Poll::Pending
             }),
@@ -185,7 +184,7 @@ impl Turn<'_> {
         if let Some(reason) = stack::mobility(barrier).refusal() {
             refuse(reason.0);
         }
-        if runtime::enter_depth(barrier) > self.enter_depth {
+        if context::enter_depth(barrier) > self.enter_depth {
             refuse("while it holds a guard from `Handle::enter`");
         }
     }
@@ -207,19 +206,31 @@ impl Turn<'_> {
             _ => {}
         }
         // SAFETY: the green thread stored its yielder before it ran any code that can come here.
-        Switch(unsafe { NonNull::new_unchecked(self.control.yielder.get().cast_mut()) })
+        let yielder = unsafe { NonNull::new_unchecked(self.control.yielder.get().cast_mut()) };
+        let is_in_join = stack::is_in_join(barrier);
+        Switch {
+            yielder,
+            is_in_join,
+        }
     }
 }
 
 /// Leave to end the current turn. Use it at once, or not at all.
-pub(super) struct Switch(NonNull<Yielder>);
+pub(super) struct Switch {
+    yielder: NonNull<Yielder>,
+    is_in_join: bool,
+}
 
 impl Switch {
     /// Returns at the next turn, perhaps on another thread, and says whether that is to cancel.
     #[inline(always)]
     pub(super) fn suspend(self) -> bool {
         // SAFETY: the yielder lives at the base of the stack that this is running on.
-        let yielder = unsafe { self.0.as_ref() };
+        let yielder = unsafe { self.yielder.as_ref() };
+        if self.is_in_join {
+            cold_path();
+            return closures::while_suspended(|| obey(yielder, yielder.suspend(())));
+        }
         match yielder.suspend(()) {
             Order::Run => false,
             order => obey(yielder, order),

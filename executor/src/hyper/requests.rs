@@ -99,6 +99,6 @@ where
 {
     fn execute(&self, future: F) {
         let origin = Origin::serving("http stream", self.0, with_slot(RequestSlot::take));
-        runtime::spawn_future(future, origin, None);
+        runtime::spawn_future(None, future, origin, None);
     }
 }

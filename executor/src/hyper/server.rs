@@ -23,7 +23,7 @@ use super::stream::Gathering;
 use super::{App, Listener};
 use crate::bridge::budget;
 use crate::job::{Origin, RequestSlot, Task};
-use crate::runtime::Handle;
+use crate::runtime;
 use crate::sync::Arc;
 
 /// Serves `app` over HTTP/1 and HTTP/2, with upgrades, as `axum::serve` does.
@@ -200,7 +200,10 @@ async fn accept_all<L: Listener, Kind>(
     draining: watch::Receiver<()>,
     caller: &'static Location<'static>,
 ) -> Infallible {
-    let (runtime, protocols) = (Handle::current(), protocols(header_timeout, caller));
+    let (scheduler, protocols) = (
+        runtime::current().into_owned(),
+        protocols(header_timeout, caller),
+    );
     loop {
         let (stream, peer) = accept(&listener).await;
         let slot = RequestSlot::empty(L::describe(&peer).into());
@@ -209,7 +212,7 @@ async fn accept_all<L: Listener, Kind>(
                 let stream = Liveness::new(stream, header_timeout);
                 let future = connection(stream, service, protocols.clone(), draining.clone());
                 let origin = Origin::serving("http connection", caller, Some(slot));
-                runtime.spawn_work(Task { future }, origin);
+                scheduler.spawn(Task { future }, origin);
             }
             Err(error) => tracing::warn!("no service for a connection: {error}"),
         }

@@ -77,6 +77,12 @@ impl<T> JoinHandle<T> {
         }
     }
 
+    /// The result, if the work has ended.
+    pub(crate) fn try_take(&mut self) -> Option<Result<T, JoinError>> {
+        // SAFETY: once the work has ended, rule 3 gives the handle the outcome.
+        self.is_finished().then(|| unsafe { self.0.take_outcome() })
+    }
+
     #[inline]
     pub(crate) fn poll_for(
         &mut self,

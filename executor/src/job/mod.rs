@@ -71,8 +71,6 @@ pub(crate) trait Work: Send + 'static {
     const KIND: Kind;
     /// What it begins with.
     const ROUTE: Route = Route::new(Self::KIND);
-    /// Whether no backup can resume it, even while it is not pinned.
-    const NEEDS_WORKER: bool = false;
 
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output>;
 
@@ -102,11 +100,10 @@ pub(crate) enum GreenKind {
     Isolated,
 }
 
-/// Whether a future is boxed before it is spawned. An unoptimised build copies it to the stack at
-/// each call on the way to its cell. The box takes the place of the page that the cell would have
-/// had to itself, unless the output needs that too.
-pub(crate) const fn is_bulky<F: Future>() -> bool {
-    size_of::<F>() > heap::LARGEST && size_of::<F::Output>() <= heap::LARGEST / 2
+/// Whether work is boxed before it is spawned. An unoptimised build copies it to the stack at each
+/// call on the way to its cell. The box takes the place of the page that the cell would have had to itself.
+pub(crate) const fn is_bulky<W>() -> bool {
+    size_of::<W>() > heap::LARGEST
 }
 
 pin_project_lite::pin_project! {
@@ -128,5 +125,20 @@ where
     #[inline]
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         self.project().future.poll(cx)
+    }
+}
+
+/// A function that blocks, as work.
+pub(crate) struct Function<F>(pub(crate) Option<F>);
+
+impl<F> Unpin for Function<F> {}
+
+impl<F: FnOnce() -> R + Send + 'static, R: Send + 'static> Work for Function<F> {
+    type Output = R;
+
+    const KIND: Kind = Kind::Blocking;
+
+    fn resume(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<R> {
+        Poll::Ready(self.0.take().expect("blocking work runs once")())
     }
 }

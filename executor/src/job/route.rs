@@ -33,6 +33,7 @@ const PLACE: Field = field(16, 2);
 const SETTLED: Field = field(18, 1);
 const BACKGROUND: Field = field(19, 1);
 const REFUSED: Field = field(20, 1);
+const STOLEN: Field = field(21, 1);
 const KIND: Field = field(30, 2);
 
 // Work that never settles has another use for that bit.
@@ -88,6 +89,15 @@ impl Route {
 
     pub(crate) fn started(self) -> Self {
         self.set(STARTED, 1)
+    }
+
+    /// For blocking work: whether it is a closure of a join, on a compute thread.
+    pub(crate) fn is_stolen(self) -> bool {
+        self.get(STOLEN) != 0
+    }
+
+    pub(crate) fn stolen(self) -> Self {
+        self.set(STOLEN, 1)
     }
 
     #[inline]

@@ -34,16 +34,8 @@ pub(crate) fn current_id() -> Option<Id> {
 ///
 /// If the destructor suspends a green thread, it sees that thread's own id from then on.
 pub(super) fn drop_output<T>(id: Id, output: T) {
-    struct Restore(Option<Id>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            _ = CURRENT.try_with(|current| current.ended.set(self.0));
-        }
-    }
-
     let outer = CURRENT.try_with(|current| current.ended.replace(Some(id)));
-    let _restore = Restore(outer.unwrap_or(None));
+    scopeguard::defer!(_ = CURRENT.try_with(|current| current.ended.set(outer.unwrap_or(None))));
     drop(output);
 }
 

@@ -2,88 +2,77 @@
 
 use std::io;
 
-use super::Spawner;
 use super::watcher::Trackers;
-use crate::scheduler::{Duty, RunnerShared, Scheduler};
+use crate::scheduler::threads::Afterwards;
+use crate::scheduler::{RunnerShared, Scheduler};
 use crate::sync::{Arc, Mutex};
 
 /// The monitor's end of one backup. Its thread, if it has one, stays until this is dropped: a child
 /// process may have asked for a signal at its end.
 pub(super) struct Backup {
-    shared: Arc<BackupShared>,
-    tracker: Trackers,
-    pub(super) has_thread: bool,
-}
-
-struct BackupShared {
     scheduler: Arc<Scheduler>,
-    runner: Arc<RunnerShared>,
-    state: Mutex<State>,
+    pub(super) runner: Arc<RunnerShared>,
+    pub(super) trackers: Trackers,
+    /// The worker that it is to cover for.
+    pub(super) assignment: Option<usize>,
+    /// `None` if tokio's threads run it.
+    thread: Option<Arc<Mutex<Orders>>>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct State {
-    assignment: Option<(usize, Duty)>,
-    /// Its thread has got through the application's hook.
+#[derive(Default)]
+struct Orders {
+    assignment: Option<usize>,
+    /// The thread has got through the application's hook.
     has_started: bool,
     is_retired: bool,
 }
 
 impl Backup {
-    /// One for tokio's threads to run.
-    pub(super) fn new(scheduler: &Arc<Scheduler>) -> Self {
-        Self {
-            shared: Arc::new(BackupShared {
-                scheduler: scheduler.clone(),
-                runner: Arc::default(),
-                state: Mutex::default(),
-            }),
-            tracker: Trackers::default(),
-            has_thread: false,
+    pub(super) fn new(scheduler: &Arc<Scheduler>, has_thread: bool) -> io::Result<Self> {
+        let (runner, thread) = (
+            Arc::<RunnerShared>::default(),
+            has_thread.then(Arc::default),
+        );
+        if let Some(orders) = thread.clone() {
+            let runner = runner.clone();
+            scheduler.spawn_thread(None, move |scheduler| serve(scheduler, &runner, &orders))?;
         }
+        Ok(Self {
+            scheduler: scheduler.clone(),
+            runner,
+            trackers: Trackers::default(),
+            assignment: None,
+            thread,
+        })
     }
 
-    pub(super) fn with_thread(mut self, spawn: &Spawner) -> io::Result<Self> {
-        let shared = self.shared.clone();
-        spawn(Box::new(move || shared.run()))?;
-        self.has_thread = true;
-        Ok(self)
-    }
-
-    /// The worker that it is to cover for.
-    pub(super) fn assignment(&self) -> Option<(usize, Duty)> {
-        self.shared.state.lock().assignment
+    pub(super) fn has_thread(&self) -> bool {
+        self.thread.is_some()
     }
 
     /// The worker that it does cover for.
     pub(super) fn covering(&self) -> Option<usize> {
-        self.shared.scheduler.covered_by(&self.shared.runner)
+        self.scheduler.covered_by(&self.runner)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.assignment.is_none() && self.covering().is_none()
     }
 
     pub(super) fn is_starting(&self) -> bool {
-        self.has_thread && !self.shared.state.lock().has_started
+        (self.thread.as_ref()).is_some_and(|it| !it.lock().has_started)
     }
 
-    pub(super) fn parts(&mut self) -> (&RunnerShared, &mut Trackers) {
-        (&self.shared.runner, &mut self.tracker)
-    }
-
-    pub(super) fn wake(&self) {
-        self.shared.runner.signal.notify();
-    }
-
-    pub(super) fn assign(&self, assignment: Option<(usize, Duty)>) {
-        let BackupShared {
-            scheduler,
-            runner,
-            state,
-        } = &*self.shared;
-        if std::mem::replace(&mut state.lock().assignment, assignment) == assignment {
+    pub(super) fn assign(&mut self, worker: Option<usize>) {
+        if std::mem::replace(&mut self.assignment, worker) == worker {
             return;
         }
-        match self.has_thread {
-            true => runner.interrupt(),
-            false => scheduler.offer_cover(runner, assignment.map(|(worker, _)| worker)),
+        match &self.thread {
+            Some(orders) => {
+                orders.lock().assignment = worker;
+                self.runner.interrupt();
+            }
+            None => self.scheduler.offer_cover(&self.runner, worker),
         }
     }
 }
@@ -91,33 +80,28 @@ impl Backup {
 impl Drop for Backup {
     fn drop(&mut self) {
         self.assign(None);
-        self.shared.state.lock().is_retired = true;
-        self.shared.runner.interrupt();
+        if let Some(orders) = &self.thread {
+            orders.lock().is_retired = true;
+            self.runner.interrupt();
+        }
     }
 }
 
-impl BackupShared {
-    fn run(&self) {
-        while let Some(worker) = self.await_assignment() {
-            let duty = || match self.state.lock().assignment {
-                Some((assigned, duty)) if assigned == worker => Some(duty),
-                _ => None,
-            };
-            if self.scheduler.cover(worker, &self.runner, duty).is_break() {
-                break;
-            }
+fn serve(
+    scheduler: &Arc<Scheduler>,
+    runner: &Arc<RunnerShared>,
+    orders: &Mutex<Orders>,
+) -> Afterwards {
+    orders.lock().has_started = true;
+    while !orders.lock().is_retired {
+        let Some(worker) = orders.lock().assignment else {
+            runner.signal.wait(None);
+            continue;
+        };
+        let is_wanted = || orders.lock().assignment == Some(worker);
+        if scheduler.cover(worker, runner, is_wanted).is_break() {
+            break;
         }
     }
-
-    fn await_assignment(&self) -> Option<usize> {
-        loop {
-            let mut state = self.state.lock();
-            state.has_started = true;
-            if state.is_retired || state.assignment.is_some() {
-                return state.assignment.map(|(worker, _)| worker);
-            }
-            drop(state);
-            self.runner.signal.wait(None);
-        }
-    }
+    Afterwards::Exit
 }

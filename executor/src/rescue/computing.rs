@@ -4,12 +4,7 @@
 
 use std::time::Duration;
 
-use super::detect::TICK;
-
-/// The time between two samples while a computation may be about to need cover.
-pub(super) const GLANCE: Duration = Duration::from_micros(250);
-/// How long the cover outlasts a computation, so that a series of them needs only one handover.
-const LINGER: Duration = TICK.saturating_mul(2);
+use crate::tuning::{QUICK_TICK, TICK};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Sample {
@@ -47,9 +42,10 @@ impl ComputingTracker {
         let taken = |since, last_seen| State::Taken { since, last_seen };
         self.state = match self.state {
             State::Taken { since, .. } if computes => taken(since, now),
-            State::Taken { last_seen, .. } if now - last_seen < LINGER => self.state,
+            // So that a series of them needs only one hand-over: `parallel/ticker`.
+            State::Taken { last_seen, .. } if now - last_seen < 2 * TICK => self.state,
             _ if !computes => State::Free,
-            State::Begun(since) if is_same_poll && now - since >= GLANCE => taken(since, now),
+            State::Begun(since) if is_same_poll && now - since >= QUICK_TICK => taken(since, now),
             State::Begun(_) if is_same_poll => self.state,
             _ => State::Begun(now),
         };
@@ -59,7 +55,7 @@ impl ComputingTracker {
         }
     }
 
-    pub(super) fn needs_glance(&self) -> bool {
+    pub(super) fn needs_quick_tick(&self) -> bool {
         matches!(self.state, State::Begun(_))
     }
 }
@@ -83,17 +79,20 @@ mod tests {
     }
 
     #[test]
-    fn a_computation_takes_its_thread_after_a_glance() {
-        assert_eq!(taken(GLANCE, [(1, 1, true); 2]), [false, true]);
-        assert_eq!(taken(GLANCE / 2, [(1, 1, true); 3]), [false, false, true]);
+    fn a_computation_takes_its_thread_after_a_quick_tick() {
+        assert_eq!(taken(QUICK_TICK, [(1, 1, true); 2]), [false, true]);
+        assert_eq!(
+            taken(QUICK_TICK / 2, [(1, 1, true); 3]),
+            [false, false, true]
+        );
     }
 
     #[test]
     fn short_computations_take_it_only_within_one_poll() {
         let in_one_poll = [(1, 1, false), (1, 5, false), (1, 9, false)];
-        assert_eq!(taken(GLANCE, in_one_poll), [false, false, true]);
+        assert_eq!(taken(QUICK_TICK, in_one_poll), [false, false, true]);
         let in_many = [(1, 1, true), (2, 2, true), (3, 3, true)];
-        assert_eq!(taken(GLANCE, in_many), [false; 3]);
+        assert_eq!(taken(QUICK_TICK, in_many), [false; 3]);
     }
 
     #[test]

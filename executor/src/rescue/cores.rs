@@ -7,17 +7,13 @@
 
 use std::time::Duration;
 
-use super::detect::{Cause, Condition, STALL, Sample, StallTracker, SystemView, TICK};
-use super::plan::DEADLOCK;
-use super::report::{OpenStall, Reporter};
-use super::stall::{Culprit, Stall};
-use crate::scheduler::{Phase, Scheduler};
-
-/// A batch of tokio's tasks that is this long is reported even if it computes.
-const LONG_BATCH: Duration = Duration::from_millis(100);
+use super::detect::{Cause, Condition, Sample, StallTracker};
+use super::stall::{Culprit, OpenStall, Reporter};
+use crate::scheduler::Scheduler;
+use crate::tuning::{LONG_COMPUTATION, PATIENCE, STALL, TICK};
 
 /// What the monitor remembers of each core.
-pub(super) struct CoreWatcher(Vec<(BatchTracker, Option<OpenStall>)>);
+pub(super) struct CoreWatcher(Vec<(StallTracker, Option<OpenStall>)>);
 
 impl CoreWatcher {
     pub(super) fn new(cores: usize) -> Self {
@@ -38,29 +34,18 @@ impl CoreWatcher {
         let cores = scheduler.tokio.cores.all.iter().zip(&mut self.0);
         let conditions = cores.map(|(core, (tracker, reported))| {
             let in_slice = in_slices.iter().find(|it| it.0 == core.index);
-            let is_elsewhere = in_slice.is_some() || core.is_asleep();
-            let sample = Sample {
-                progress: core.progress(&metrics),
-                phase: if is_elsewhere {
-                    Phase::Asleep
-                } else {
-                    Phase::Tokio
-                },
-                is_waiting: false,
-            };
-            reporter.end_if_over(reported, sample.progress, now);
-            if tracker.is_stuck(now, sample, &core.probe) && reported.is_none() {
+            let (progress, thread) = (core.progress(&metrics), core.probe.thread());
+            let is_in_batch = in_slice.is_none() && !core.is_asleep();
+            let condition = tracker.observe(now, Sample::of(progress, is_in_batch), &thread);
+            reporter.end_if_over(reported, progress, now);
+            if is_worth_reporting(tracker) && reported.is_none() {
                 let worker = core.index % scheduler.workers.len();
                 scheduler.workers[worker].stalls.add(1);
-                let stall = Stall {
-                    worker,
-                    thread: core.probe.thread_id(),
-                    culprit: Culprit::TokioTask,
-                };
-                *reported = Some(reporter.begin(stall, sample.progress, tracker.batch.since()));
+                let stall = (worker, thread, Culprit::TokioTask);
+                *reported = Some(reporter.begin(stall, progress, tracker.since()));
             }
             core.is_stuck.set(reported.is_some().into());
-            in_slice.map_or(tracker.batch.condition(), |it| it.1)
+            in_slice.map_or(condition, |it| it.1)
         });
         conditions.collect()
     }
@@ -87,33 +72,21 @@ pub(super) fn spares_wanted(cores: &[Condition], workers: usize) -> usize {
     let is_none_left = regular.iter().all(|&core| is_stuck(core));
     let for_regular = count(regular, Duration::MAX).max(is_none_left.into());
     let wanted = if for_regular > 0 {
-        for_regular + count(spares, DEADLOCK)
+        for_regular + count(spares, PATIENCE)
     } else {
         0
     };
     wanted.min(spares.len())
 }
 
-#[derive(Default)]
-struct BatchTracker {
-    batch: StallTracker,
-    /// How long the batch had taken when it was last seen not to block.
-    unblocked: Duration,
-}
-
-impl BatchTracker {
-    fn is_stuck(&mut self, now: Duration, sample: Sample, system: &impl SystemView) -> bool {
-        let condition = self.batch.observe(now, sample, system);
-        let length = self.batch.length();
-        if !matches!(condition, Condition::Stalled(Cause::Blocked, _)) {
-            self.unblocked = length;
-        }
-        length - self.unblocked >= STALL || length >= LONG_BATCH
-    }
+/// A batch of tokio's tasks may be many short polls.
+fn is_worth_reporting(batch: &StallTracker) -> bool {
+    batch.blocked_for() >= STALL || batch.length() >= LONG_COMPUTATION
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::detect::SystemView;
     use super::*;
 
     /// A CPU clock, and whether the thread is runnable.
@@ -129,17 +102,12 @@ mod tests {
 
     /// One letter for each tick: a batch ends, or it computes, blocks or waits for a CPU.
     fn is_stuck_after(ticks: &str) -> bool {
-        let (mut tracker, mut progress, mut cpu) = (BatchTracker::default(), 0, Duration::ZERO);
+        let (mut tracker, mut progress, mut cpu) = (StallTracker::default(), 0, Duration::ZERO);
         let verdicts = (1..).zip(ticks.chars()).map(|(count, tick)| {
             progress += u64::from(tick == 'e');
             cpu += TICK * u32::from(tick == 'c');
-            let (phase, is_waiting) = (Phase::Tokio, false);
-            let sample = Sample {
-                progress,
-                phase,
-                is_waiting,
-            };
-            tracker.is_stuck(TICK * count, sample, &(cpu, tick != 'b'))
+            tracker.observe(TICK * count, Sample::awake(progress), &(cpu, tick != 'b'));
+            is_worth_reporting(&tracker)
         });
         verdicts.collect::<Vec<_>>().pop().unwrap()
     }

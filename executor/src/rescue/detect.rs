@@ -2,41 +2,50 @@
 
 use std::time::Duration;
 
-use crate::scheduler::Phase;
-use crate::sync::Probe;
-
-/// The time between two samples.
-pub(super) const TICK: Duration = Duration::from_millis(3);
-/// A poll this long is a stall even if it computes, and is reported.
-pub(super) const STALL: Duration = Duration::from_millis(9);
+use crate::sync::OsThread;
+use crate::tuning::{STALL, TICK};
 
 #[derive(Clone, Copy)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     pub(super) progress: u64,
-    pub(super) phase: Phase,
+    pub(super) is_awake: bool,
     /// It has announced that it blocks.
     pub(super) is_waiting: bool,
 }
 
+impl Sample {
+    pub(crate) fn awake(progress: u64) -> Self {
+        Self::of(progress, true)
+    }
+
+    pub(super) fn of(progress: u64, is_awake: bool) -> Self {
+        Self {
+            progress,
+            is_awake,
+            is_waiting: false,
+        }
+    }
+}
+
 /// What the system knows of a thread. Asking costs a system call.
-pub(super) trait SystemView {
+pub(crate) trait SystemView {
     fn cpu_time(&self) -> Option<Duration>;
     /// Whether it is on a CPU or waits for one.
     fn is_runnable(&self) -> Option<bool>;
 }
 
-impl SystemView for Probe {
+impl SystemView for OsThread {
     fn cpu_time(&self) -> Option<Duration> {
-        self.cpu_time()
+        Self::cpu_time(*self)
     }
 
     fn is_runnable(&self) -> Option<bool> {
-        self.is_runnable()
+        Self::is_runnable(*self)
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Condition {
+pub(crate) enum Condition {
     /// Ever since the last sample.
     #[default]
     Asleep,
@@ -48,7 +57,7 @@ pub(super) enum Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     /// Or the system does not say.
     Computing,
     Blocked,
@@ -67,7 +76,7 @@ impl Condition {
 }
 
 #[derive(Default)]
-pub(super) struct StallTracker {
+pub(crate) struct StallTracker {
     condition: Condition,
     progress: u64,
     /// When it was first seen at that progress, and when last.
@@ -75,18 +84,19 @@ pub(super) struct StallTracker {
     sampled_at: Duration,
     cpu_time: Option<Duration>,
     length: Duration,
+    /// The length when it was last seen not to block.
+    unblocked: Duration,
     is_reported: bool,
 }
 
 impl StallTracker {
-    pub(super) fn observe(
+    pub(crate) fn observe(
         &mut self,
         now: Duration,
         sample: Sample,
         system: &impl SystemView,
     ) -> Condition {
-        let has_moved = sample.progress != self.progress;
-        let is_awake = sample.phase != Phase::Asleep;
+        let (has_moved, is_awake) = (sample.progress != self.progress, sample.is_awake);
         if has_moved || !is_awake {
             *self = Self {
                 condition: match sample.is_waiting {
@@ -117,16 +127,22 @@ impl StallTracker {
         let used = (self.cpu_time.zip(before)).map(|(after, before)| after.saturating_sub(before));
         let is_runnable = match used {
             Some(used) if used >= elapsed / 2 => Some(true),
+            // Asking is slow, and it has not run since it was found blocked.
+            Some(Duration::ZERO) if self.blocked_for() > Duration::ZERO => Some(false),
             _ => system.is_runnable(),
         };
         // Covering for a thread that waits for a CPU would add one to a machine that has too many.
         self.length += used
             .filter(|_| is_runnable == Some(true))
             .unwrap_or(elapsed);
-        match is_runnable {
-            Some(false) => Condition::Stalled(Cause::Blocked, self.length),
-            _ if self.length >= STALL => Condition::Stalled(Cause::Computing, self.length),
-            _ => Condition::Slow,
+        if is_runnable == Some(false) {
+            return Condition::Stalled(Cause::Blocked, self.length);
+        }
+        self.unblocked = self.length;
+        if self.length >= STALL {
+            Condition::Stalled(Cause::Computing, self.length)
+        } else {
+            Condition::Slow
         }
     }
 
@@ -152,6 +168,11 @@ impl StallTracker {
     /// Of the poll so far, not counting its waits for a CPU.
     pub(super) fn length(&self) -> Duration {
         self.length
+    }
+
+    /// For how long each sample has found it blocked.
+    pub(crate) fn blocked_for(&self) -> Duration {
+        self.length - self.unblocked
     }
 
     /// True once for each stall that is long enough, and was not announced.

@@ -5,11 +5,11 @@
 use std::io;
 use std::time::Duration;
 
-use super::Spawner;
 use super::detect::{Cause, Sample, StallTracker};
-use super::plan::DEADLOCK;
-use crate::scheduler::{Phase, RunnerShared, Scheduler, Stage};
+use crate::scheduler::threads::Afterwards;
+use crate::scheduler::{RunnerShared, Scheduler, Stage};
 use crate::sync::Arc;
+use crate::tuning::PATIENCE;
 
 /// The thread starts at the first need, and stays until the drain.
 #[derive(Default)]
@@ -20,19 +20,20 @@ pub(super) struct GreenRescuer {
 
 impl GreenRescuer {
     /// Has it look for ready green threads once.
-    pub(super) fn call(&mut self, scheduler: &Arc<Scheduler>, spawn: &Spawner) -> io::Result<()> {
+    pub(super) fn call(&mut self, scheduler: &Arc<Scheduler>) -> io::Result<()> {
         if let Some(runner) = &self.runner {
             runner.signal.notify();
             return Ok(());
         }
-        let (scheduler, runner) = (scheduler.clone(), Arc::<RunnerShared>::default());
+        let runner = Arc::<RunnerShared>::default();
         let theirs = runner.clone();
-        spawn(Box::new(move || {
+        scheduler.spawn_thread(None, move |scheduler| {
             while scheduler.stage() != Stage::Drained {
                 scheduler.rescue_green_threads(&theirs);
                 theirs.signal.wait(None);
             }
-        }))?;
+            Afterwards::Exit
+        })?;
         self.runner = Some(runner);
         Ok(())
     }
@@ -44,19 +45,15 @@ impl GreenRescuer {
             return false;
         };
         let is_elsewhere = core.is_asleep() || worker.is_with_home() && !worker.is_stalled();
-        let sample = Sample {
-            progress: core.progress(&handle.metrics()) + worker.runner.vitals.progress(),
-            phase: if is_elsewhere {
-                Phase::Asleep
-            } else {
-                Phase::Tokio
-            },
-            is_waiting: false,
-        };
-        let stall = self.caller.observe(now, sample, &core.probe).stall();
+        let progress = core.progress(&handle.metrics()) + worker.runner.vitals.progress();
+        let sample = Sample::of(progress, !is_elsewhere);
+        let stall = self
+            .caller
+            .observe(now, sample, &core.probe.thread())
+            .stall();
         // The thread that drops the runtime shows nothing.
         scheduler.is_closed() && scheduler.is_driven_by_caller()
-            || stall.is_some_and(|(cause, length)| cause == Cause::Blocked || length >= DEADLOCK)
+            || stall.is_some_and(|(cause, length)| cause == Cause::Blocked || length >= PATIENCE)
     }
 }
 

@@ -8,19 +8,12 @@ mod backup;
 mod computing;
 mod cores;
 mod detect;
-mod fold;
 mod green;
 mod monitor;
 mod plan;
-mod report;
 mod stall;
-mod watchdog;
 mod watcher;
 
-use std::io;
-
-pub(crate) use monitor::start;
-pub(crate) use watchdog::Watchdog;
-
-/// Starts a thread on which the application's code may run.
-pub(crate) type Spawner = Box<dyn Fn(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send>;
+pub(crate) use detect::{Sample, StallTracker};
+pub(crate) use monitor::start_monitor;
+pub(crate) use stall::{Culprit, Report, Stall, Task};

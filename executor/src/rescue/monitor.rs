@@ -4,19 +4,17 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::Spawner;
 use super::backup::Backup;
-use super::computing::GLANCE;
 use super::cores::{self, CoreWatcher};
-use super::detect::{Condition, TICK};
+use super::detect::Condition;
 use super::green::GreenRescuer;
 use super::plan::{Observations, Order, Thread, Worker, plan};
-use super::report::{Report, Reporter, STACK_SIZE};
+use super::stall::{Report, Reporter};
 use super::watcher::{Trackers, Watcher};
-use crate::bridge::SPARES;
-use crate::scheduler::threads::Afterwards;
-use crate::scheduler::{Duty, Phase, Scheduler, Stage, StalledPolls};
+use crate::scheduler::threads::{Afterwards, HELPER_STACK_SIZE};
+use crate::scheduler::{Extension, Phase, Scheduler, Stage, StalledPolls};
 use crate::sync::Arc;
+use crate::tuning::{QUICK_TICK, SPARE_CORES, TICK};
 
 struct Monitor {
     watcher: Watcher,
@@ -25,8 +23,6 @@ struct Monitor {
     unattended: Vec<Option<u64>>,
     backups: Vec<Backup>,
     green_rescuer: GreenRescuer,
-    spawn: Spawner,
-    max_in_place: usize,
     core_watcher: CoreWatcher,
     /// How many of tokio's cores were not stuck at the last look.
     cores_left: usize,
@@ -36,18 +32,20 @@ struct Monitor {
     lacks_threads: bool,
 }
 
-/// Up to `max_in_place` backups may be in `block_in_place` uncounted.
-pub(crate) fn start(
+/// `report` must not block.
+pub(crate) fn start_monitor(
     scheduler: &Arc<Scheduler>,
-    max_in_place: usize,
-    spawn: Spawner,
+    report: impl FnMut(Report) + Send + 'static,
 ) -> io::Result<()> {
     let (workers, cores) = (scheduler.workers.len(), scheduler.tokio.cores.all.len());
     let monitor = Monitor {
         watcher: Watcher {
             scheduler: scheduler.clone(),
-            reporter: Reporter::default(),
-            needs_glance: false,
+            reporter: Reporter {
+                send: Box::new(report),
+                stalls: 0,
+            },
+            needs_quick_tick: false,
             in_slices: Vec::new(),
             stalled_polls: StalledPolls::default(),
         },
@@ -55,15 +53,13 @@ pub(crate) fn start(
         unattended: vec![None; workers],
         backups: Vec::new(),
         green_rescuer: GreenRescuer::default(),
-        spawn,
-        max_in_place,
         core_watcher: CoreWatcher::new(cores),
         cores_left: cores,
         sure_cores: cores,
         lacks_threads: false,
     };
     let scheduler = scheduler.clone();
-    (scheduler.threads.clone()).spawn("dunlin-monitor", STACK_SIZE, move || {
+    (scheduler.threads.clone()).spawn("dunlin-monitor", HELPER_STACK_SIZE, move || {
         monitor.run();
         match scheduler.is_current_thread() {
             // Whoever drives it does the rest.
@@ -82,15 +78,15 @@ impl Monitor {
             let now = start.elapsed();
             let is_tick = now >= next_tick;
             if is_tick {
-                scheduler.renew_closure_hints();
+                scheduler
+                    .extensions
+                    .iter()
+                    .for_each(|it| it.tick(&scheduler, now));
             }
-            let was_glancing = self.watcher.needs_glance;
-            self.watcher.needs_glance = scheduler.has_new_computation();
+            let was_quick = self.watcher.needs_quick_tick;
+            self.watcher.needs_quick_tick = scheduler.quick_ticks.take_request();
             let seen = self.observe(now);
             self.watch_cores(now, is_tick);
-            for (index, worker) in seen.workers.iter().enumerate() {
-                scheduler.ration_background(index, worker.thread.is_parallel(), is_tick);
-            }
             let plan = plan(&seen);
             if is_tick && scheduler.green_hooks.get().is_some() {
                 self.rescue_green_threads(now, plan.rescues_green_threads);
@@ -100,7 +96,6 @@ impl Monitor {
                 self.carry_out(worker, order, backup.is_some_and(Thread::is_stalled));
             }
             self.queue_offers(&seen);
-            self.wake_closure_thieves(&seen);
             let started = scheduler.start_homes();
             let lacks_home = started
                 .map_err(|error| self.note_start::<()>(Err(error)))
@@ -111,20 +106,20 @@ impl Monitor {
                 self.resume_unattended_workers();
             }
             let left = next_tick.saturating_sub(start.elapsed());
-            if self.watcher.needs_glance {
-                scheduler.alarm.nap(left.min(GLANCE));
+            if self.watcher.needs_quick_tick {
+                scheduler.alarm.nap(left.min(QUICK_TICK));
                 continue;
             }
-            scheduler.stop_watching_computations();
-            // What has ended a long doze, such as one tick of a timer, is mostly over by now.
+            scheduler.quick_ticks.turn_off();
+            // What has ended a long sleep, such as one tick of a timer, is mostly over by now:
+            // `scheduler/ticker-cpu`.
             let is_over = std::mem::take(&mut has_dozed_long) && seen.is_idle_now();
             let is_needed = lacks_home || scheduler.is_closed() && !seen.is_left_running;
-            if (plan.may_doze || is_over) && !is_needed && self.is_tokio_asleep() {
+            if (plan.may_doze || is_over) && !is_needed && self.is_unchanged(&seen) {
                 scheduler.alarm.doze(|| self.is_unchanged(&seen));
                 has_dozed_long = start.elapsed() >= now + TICK;
                 next_tick = Duration::ZERO;
-            } else if is_tick || was_glancing || seen.has_announced_wait() || scheduler.is_closed()
-            {
+            } else if is_tick || was_quick || seen.has_announced_wait() || scheduler.is_closed() {
                 scheduler.alarm.nap(left);
             } else {
                 // The wait that rang is over already, and a stream of those must not keep this busy.
@@ -138,7 +133,7 @@ impl Monitor {
     /// For every runner, also those that are no longer sampled.
     fn report_ends(&mut self, now: Duration) {
         let workers = self.watcher.scheduler.workers.iter().map(|it| &*it.runner);
-        let backups = self.backups.iter_mut().map(Backup::parts);
+        let backups = (self.backups.iter_mut()).map(|it| (&*it.runner, &mut it.trackers));
         for (runner, trackers) in workers.zip(&mut self.trackers).chain(backups) {
             let progress = runner.vitals.progress();
             (self.watcher.reporter).end_if_over(&mut trackers.reported, progress, now);
@@ -178,7 +173,7 @@ impl Monitor {
             false => self.cores_left == 0 && !scheduler.tokio.cores.all.is_empty(),
         };
         if lacks_runner || lacks_timers {
-            let called = self.green_rescuer.call(scheduler, &self.spawn);
+            let called = self.green_rescuer.call(scheduler);
             self.note_start(called);
         }
     }
@@ -200,9 +195,7 @@ impl Monitor {
     fn observe(&mut self, now: Duration) -> Observations {
         let scheduler = self.watcher.scheduler.clone();
         let mut seen = Observations {
-            max_in_place: self.max_in_place,
-            closures_wait: scheduler.advertise_closures(),
-            has_computation: scheduler.has_computation(),
+            max_in_place: scheduler.config.max_blocking_threads,
             ..Observations::default()
         };
         self.report_ends(now);
@@ -211,18 +204,19 @@ impl Monitor {
             seen.workers.push(Worker {
                 thread: self.watcher.watch(now, index, parts, true),
                 backup: None,
-                is_reserved: scheduler.is_reserved(index) && !scheduler.is_current_thread(),
-                is_lent: scheduler.is_lent(index),
             });
         }
         for backup in &mut self.backups {
             let covering = backup.covering();
             let thread = match covering {
-                Some(worker) => self.watcher.watch(now, worker, backup.parts(), false),
+                Some(worker) => {
+                    self.watcher
+                        .watch(now, worker, (&backup.runner, &mut backup.trackers), false)
+                }
                 None => Thread::STARTING,
             };
-            match (backup.assignment(), covering) {
-                (Some((worker, _)), _) => seen.workers[worker].backup = Some(thread),
+            match (backup.assignment, covering) {
+                (Some(worker), _) => seen.workers[worker].backup = Some(thread),
                 (None, Some(_)) => seen.dismissed.push(thread),
                 (None, None) => {}
             }
@@ -236,24 +230,18 @@ impl Monitor {
     }
 
     fn carry_out(&mut self, worker: usize, order: Order, is_backup_stalled: bool) {
-        let is_its = |it: &Backup| it.assignment().is_some_and(|(its, _)| its == worker);
-        let present = self.backups.iter().position(is_its);
-        let lacks_core = |duty| {
-            let is_served = duty == Duty::Jobs && self.has_core_to_spare(0);
-            present.is_some_and(|it| !self.backups[it].has_thread)
-                && !is_served
-                && !is_backup_stalled
+        let present = (self.backups.iter()).position(|it| it.assignment == Some(worker));
+        let lacks_core = present.is_some_and(|it| !self.backups[it].has_thread())
+            && !is_backup_stalled
+            && !self.has_core_to_spare(0);
+        let is_dismissed = match order {
+            Order::Dismiss => true,
+            Order::Keep => lacks_core && self.appoint(worker),
+            Order::Appoint => self.appoint(worker),
         };
-        let order = match order {
-            Order::Keep(duty) if lacks_core(duty) => Order::Appoint(duty),
-            order => order,
-        };
-        let assignment = match order {
-            Order::Appoint(duty) if self.appoint(worker, duty) => None,
-            Order::Appoint(Duty::Closures) | Order::Dismiss => None,
-            Order::Appoint(duty) | Order::Keep(duty) => Some((worker, duty)),
-        };
-        present.inspect(|&present| self.backups[present].assign(assignment));
+        if let Some(present) = present.filter(|_| is_dismissed) {
+            self.backups[present].assign(None);
+        }
     }
 
     /// Whether tokio would still have a core for sockets and timers, were `more` to get stuck.
@@ -262,45 +250,36 @@ impl Monitor {
         scheduler.is_driven_by_caller() || scheduler.uses_tokio_threads() && self.sure_cores > more
     }
 
-    fn appoint(&mut self, worker: usize, duty: Duty) -> bool {
-        let may_get_stuck = |it: &mut Backup| {
-            let is_offered = !it.has_thread && it.assignment().is_some();
-            usize::from(is_offered && it.parts().1.stall.condition().stall().is_none())
-        };
-        let offered: usize = self.backups.iter_mut().map(may_get_stuck).sum();
+    /// Returns whether there was a backup to be had.
+    fn appoint(&mut self, worker: usize) -> bool {
+        let scheduler = &self.watcher.scheduler;
+        let on_cores = || (self.backups.iter()).filter(|it| !it.has_thread() && !it.is_idle());
+        let may_get_stuck =
+            on_cores().filter(|it| it.assignment.is_some() && !it.trackers.is_stalled());
         // Samples come late. This bound leaves tokio one thread whatever they say.
-        let is_on_core =
-            |it: &&Backup| !it.has_thread && (it.assignment().is_some() || it.covering().is_some());
-        let has_room = self.backups.iter().filter(is_on_core).count() + 1
-            < SPARES.saturating_add(self.max_in_place);
+        let most = SPARE_CORES.saturating_add(scheduler.config.max_blocking_threads);
         let needs_thread =
-            duty == Duty::Closures || !has_room || !self.has_core_to_spare(offered + 1);
-        let is_idle = |it: &&Backup| {
-            it.has_thread == needs_thread && it.assignment().is_none() && it.covering().is_none()
-        };
-        let assignment = Some((worker, duty));
-        if let Some(idle) = (self.backups.iter().filter(is_idle)).min_by_key(|it| it.is_starting())
-        {
-            idle.assign(assignment);
+            on_cores().count() + 1 >= most || !self.has_core_to_spare(may_get_stuck.count() + 1);
+        let idle =
+            (self.backups.iter_mut()).filter(|it| it.has_thread() == needs_thread && it.is_idle());
+        if let Some(idle) = idle.min_by_key(|it| it.is_starting()) {
+            idle.assign(Some(worker));
             return true;
         }
-        let mut backup = Some(Backup::new(&self.watcher.scheduler));
-        if needs_thread {
-            let started = backup.map(|it| it.with_thread(&self.spawn));
-            backup = started.and_then(|it| self.note_start(it));
-        }
-        backup
-            .inspect(|it| it.assign(assignment))
-            .map(|it| self.backups.push(it))
-            .is_some()
+        let started = Backup::new(scheduler, needs_thread);
+        let Some(mut backup) = self.note_start(started) else {
+            return false;
+        };
+        backup.assign(Some(worker));
+        self.backups.push(backup);
+        true
     }
 
     /// A busy worker does not steal offers, nor does a backup, so those of a stalled thread are queued.
     fn queue_offers(&mut self, seen: &Observations) {
         let scheduler = &self.watcher.scheduler;
-        let runs_jobs = |it: &Backup| matches!(it.assignment(), Some((_, Duty::Jobs)));
         if seen.workers.iter().all(|it| it.thread.is_stalled())
-            && !self.backups.iter().any(runs_jobs)
+            && self.backups.iter().all(|it| it.assignment.is_none())
         {
             return;
         }
@@ -309,24 +288,9 @@ impl Monitor {
                 scheduler.queue_offer(index, &worker.runner);
             }
         }
-        for backup in &mut self.backups {
-            if let (Some(worker), (runner, tracker)) = (backup.covering(), backup.parts())
-                && tracker.stall.condition().stall().is_some()
-            {
-                scheduler.queue_offer(worker, runner);
-            }
-        }
-    }
-
-    /// Backups that steal closures are on no list of sleepers, so this looks often while one has work.
-    fn wake_closure_thieves(&mut self, seen: &Observations) {
-        for backup in &self.backups {
-            if let Some((worker, Duty::Closures)) = backup.assignment()
-                && !seen.workers[worker].is_lent
-                && seen.closures_wait
-            {
-                self.watcher.needs_glance = true;
-                backup.wake();
+        for backup in self.backups.iter().filter(|it| it.trackers.is_stalled()) {
+            if let Some(worker) = backup.covering() {
+                scheduler.queue_offer(worker, &backup.runner);
             }
         }
     }
@@ -337,7 +301,7 @@ impl Monitor {
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
         workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
             && self.is_tokio_asleep()
-            && scheduler.has_computation() == seen.has_computation
+            && (scheduler.is_closed() || !scheduler.extensions.iter().any(Extension::needs_ticks))
     }
 
     /// The threads of a tokio that has been stopped leave without parking, and so seem awake.
@@ -351,7 +315,7 @@ impl Monitor {
     fn note_start<T>(&mut self, started: io::Result<T>) -> Option<T> {
         let was_reported = std::mem::replace(&mut self.lacks_threads, started.is_err());
         let report =
-            |error| (!was_reported).then(|| self.watcher.reporter.send(Report::NoThread(error)));
+            |error| (!was_reported).then(|| (self.watcher.reporter.send)(Report::NoThread(error)));
         started.map_err(report).ok()
     }
 }

@@ -8,21 +8,11 @@
 //! 5. While jobs wait and no worker sleeps, a worker that stays in `block_in_place` leaves its CPU
 //!    to a backup.
 //! 6. A worker in a parallel computation gets a backup that runs jobs, whatever the CPUs do.
-//! 7. An idle worker that must stay free for its own jobs gets a backup that steals closures.
-//! 8. If all of these are stuck, they may be waiting for a lock that a ready green thread holds.
+//! 7. If all of these are stuck, they may be waiting for a lock that a ready green thread holds.
 
-use std::time::Duration;
-
-use super::detect::{Cause, Condition, TICK};
-use crate::scheduler::{Duty, Phase};
-
-/// How long every worker's CPU is taken before one more is used.
-const LONG_COMPUTATION: Duration = Duration::from_millis(100);
-/// After this, a poll is taken to wait for something that only more threads can bring.
-pub(super) const DEADLOCK: Duration = Duration::from_secs(1);
-/// Few, because glibc sets 64 MiB of address space aside for each thread.
-const MIN_PROMPT_BACKUPS: usize = 4;
-const MAX_BACKUPS_PER_WORKER: usize = 16;
+use super::detect::{Cause, Condition};
+use crate::scheduler::Phase;
+use crate::tuning::{LONG_COMPUTATION, MAX_BACKUPS_PER_WORKER, MIN_PROMPT_BACKUPS, PATIENCE, TICK};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Thread {
@@ -34,10 +24,6 @@ pub(super) struct Thread {
 pub(super) struct Worker {
     pub(super) thread: Thread,
     pub(super) backup: Option<Thread>,
-    /// It has jobs that no backup can run, and so steals no closure.
-    pub(super) is_reserved: bool,
-    /// A computation has its CPU.
-    pub(super) is_lent: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,9 +34,6 @@ pub(super) struct Observations {
     /// How many backups may be in `block_in_place` or a computation without counting toward the limits.
     pub(super) max_in_place: usize,
     pub(super) work_waits: bool,
-    /// Whether some thread is in a parallel computation, and whether a closure of one is on offer.
-    pub(super) has_computation: bool,
-    pub(super) closures_wait: bool,
     /// Nobody waits for the shutdown, and only polls are left of it.
     pub(super) is_left_running: bool,
 }
@@ -58,9 +41,9 @@ pub(super) struct Observations {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
     Dismiss,
-    Keep(Duty),
+    Keep,
     /// In place of the present backup, if there is one.
-    Appoint(Duty),
+    Appoint,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -83,7 +66,7 @@ pub(super) fn plan(seen: &Observations) -> Plan {
     Plan {
         rescues_green_threads: seen.threads().all(Thread::is_stalled)
             && seen.threads().any(may_wait)
-            && !orders.contains(&Order::Appoint(Duty::Jobs)),
+            && !orders.contains(&Order::Appoint),
         orders,
         may_doze: is_given_up || has_slept && seen.is_idle_now(),
     }
@@ -102,14 +85,14 @@ impl Thread {
         self.cause() == Some(Cause::Announced)
     }
 
-    pub(super) fn is_parallel(self) -> bool {
+    fn is_parallel(self) -> bool {
         self.cause() == Some(Cause::Parallel)
     }
 
     fn seems_deadlocked(self) -> bool {
         self.condition
             .stall()
-            .is_some_and(|(_, length)| length >= DEADLOCK)
+            .is_some_and(|(_, length)| length >= PATIENCE)
     }
 }
 
@@ -118,32 +101,21 @@ impl Observations {
         let (mut cpus, mut places) = (self.cpus_for_jobs(), self.places());
         let order = |worker: &Worker| {
             let order = match worker.backup {
-                _ if !worker.thread.is_stalled() => self.order_for_closures(worker, places > 0),
+                _ if !worker.thread.is_stalled() => Order::Dismiss,
                 _ if cpus == 0 && !worker.thread.is_parallel() => Order::Dismiss,
-                Some(backup) if !backup.is_stalled() => Order::Keep(Duty::Jobs),
-                _ if places > 0 => Order::Appoint(Duty::Jobs),
+                Some(backup) if !backup.is_stalled() => Order::Keep,
+                _ if places > 0 => Order::Appoint,
                 // It goes on when its poll returns, and until then it needs no CPU.
-                Some(_) => return Order::Keep(Duty::Jobs),
+                Some(_) => return Order::Keep,
                 None => Order::Dismiss,
             };
-            places -= usize::from(matches!(order, Order::Appoint(_)));
-            if worker.thread.is_stalled() && order != Order::Dismiss {
+            places -= usize::from(order == Order::Appoint);
+            if order != Order::Dismiss {
                 cpus = cpus.saturating_sub(1);
             }
             order
         };
         self.workers.iter().map(order).collect()
-    }
-
-    /// For a worker that needs no cover.
-    fn order_for_closures(&self, worker: &Worker, has_thread: bool) -> Order {
-        let is_idle = worker.thread.phase == Phase::Asleep && !worker.is_lent;
-        match worker.backup {
-            _ if !worker.is_reserved => Order::Dismiss,
-            Some(_) if self.has_computation || self.closures_wait => Order::Keep(Duty::Closures),
-            None if self.closures_wait && is_idle && has_thread => Order::Appoint(Duty::Closures),
-            _ => Order::Dismiss,
-        }
     }
 
     /// How many backups may run jobs.
@@ -164,7 +136,7 @@ impl Observations {
         match self.workers.len().checked_sub(computing) {
             Some(0) => (shortest >= LONG_COMPUTATION).into(),
             Some(left_over) => left_over,
-            None => (shortest >= DEADLOCK).into(),
+            None => (shortest >= PATIENCE).into(),
         }
     }
 
@@ -214,10 +186,7 @@ impl Observations {
         let is_idle = |it: &Worker| {
             it.thread.phase == Phase::Asleep && !it.thread.is_stalled() && it.backup.is_none()
         };
-        self.workers.iter().all(is_idle)
-            && self.dismissed.is_empty()
-            && !self.has_computation
-            && !self.closures_wait
+        self.workers.iter().all(is_idle) && self.dismissed.is_empty()
     }
 
     pub(super) fn has_announced_wait(&self) -> bool {

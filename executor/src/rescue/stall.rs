@@ -1,21 +1,30 @@
-//! One stall, as the log tells of it.
+//! What the monitor says about stalls, to whoever logs them.
 
-use std::fmt;
+use std::io;
 use std::panic::Location;
 use std::time::Duration;
 
 use crate::job::{Id, JobRef, Request};
+use crate::sync::OsThread;
 
-#[derive(Clone, Debug)]
-pub(super) struct Stall {
-    pub(super) worker: usize,
-    /// The system's number for the stuck thread.
-    pub(super) thread: Option<u64>,
-    pub(super) culprit: Culprit,
+pub(crate) enum Report {
+    Began(Stall),
+    Ended(Stall, Duration),
+    NoThread(io::Error),
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Culprit {
+pub(crate) struct Stall {
+    /// Tells this stall from the others.
+    pub(crate) number: u64,
+    pub(crate) worker: usize,
+    /// The system's number for the stuck thread.
+    pub(crate) thread: Option<u64>,
+    pub(crate) culprit: Culprit,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Culprit {
     Task(Task),
     TokioTask,
     /// A hook, a waker or a destructor, say.
@@ -24,15 +33,15 @@ pub(super) enum Culprit {
 
 /// A copy, so that no report keeps a task's cell.
 #[derive(Clone, Debug)]
-pub(super) struct Task {
-    pub(super) id: Id,
-    pub(super) name: Option<Box<str>>,
-    pub(super) line: &'static Location<'static>,
-    pub(super) request: Option<Request>,
+pub(crate) struct Task {
+    pub(crate) id: Id,
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) line: &'static Location<'static>,
+    pub(crate) request: Option<Request>,
 }
 
 impl Task {
-    pub(super) fn of(job: &JobRef) -> Self {
+    pub(crate) fn of(job: &JobRef) -> Self {
         let origin = job.origin();
         Self {
             id: job.id(),
@@ -43,80 +52,50 @@ impl Task {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum News {
-    Began,
-    Ended(Duration),
-    /// Stalls that were not told one by one, and the longest of them that has ended.
-    Repeated(u64, Option<Duration>),
+/// A stall that has been reported, and whose end has not.
+pub(super) struct OpenStall {
+    stall: Stall,
+    progress: u64,
+    since: Duration,
 }
 
-impl Stall {
-    pub(super) fn task(&self) -> Option<&Task> {
-        match &self.culprit {
-            Culprit::Task(task) => Some(task),
-            _ => None,
-        }
-    }
-
-    pub(super) fn log(&self, news: News) {
-        let task = self.task();
-        let request = task.and_then(|task| task.request.as_ref());
-        let (count, length) = match news {
-            News::Began => (None, None),
-            News::Ended(length) => (None, Some(length)),
-            News::Repeated(count, longest) => (Some(count), longest),
-        };
-        tracing::warn!(
-            worker = self.worker,
-            thread.id = self.thread,
-            task.id = task.map(|task| display(task.id)),
-            task.name = task.and_then(|task| task.name.as_deref()),
-            task.spawned_at = task.map(|task| display(task.line)),
-            http.request.method = request.map(|request| display(&request.method)),
-            url.path = request.map(|request| display(&request.path)),
-            client.address = request.map(|request| display(&request.peer)),
-            stall.count = count,
-            stall.ms = length.map(|length| length.as_millis() as u64),
-            "{}",
-            fmt::from_fn(|f| self.describe(news, f)),
-        );
-    }
-
-    fn describe(&self, news: News, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (worker, culprit) = (self.worker, &self.culprit);
-        match news {
-            News::Began => write!(f, "worker {worker} has stalled in {culprit}"),
-            News::Ended(length) => {
-                write!(f, "worker {worker} went on after {length:.0?} in {culprit}")
-            }
-            News::Repeated(count, longest) => {
-                let stalls = if count == 1 { "stall" } else { "stalls" };
-                write!(f, "{count} more {stalls}")?;
-                if let Some(longest) = longest {
-                    write!(f, " of up to {longest:.0?}")?;
-                }
-                write!(f, ", the last in {culprit}")
-            }
-        }
-    }
+pub(super) struct Reporter {
+    pub(super) send: Box<dyn FnMut(Report) + Send>,
+    pub(super) stalls: u64,
 }
 
-impl fmt::Display for Culprit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let task = match self {
-            Self::Task(task) => task,
-            Self::TokioTask => return f.write_str("a task from `tokio::spawn`"),
-            Self::Unknown => return f.write_str("code outside any task"),
+impl Reporter {
+    /// Reports a thread that has been at `progress` ever `since`.
+    pub(super) fn begin(
+        &mut self,
+        (worker, thread, culprit): (usize, OsThread, Culprit),
+        progress: u64,
+        since: Duration,
+    ) -> OpenStall {
+        self.stalls += 1;
+        let stall = Stall {
+            number: self.stalls,
+            worker,
+            thread: thread.id(),
+            culprit,
         };
-        write!(f, "task {} ", task.id)?;
-        if let Some(name) = &task.name {
-            write!(f, "{name:?} ")?;
+        (self.send)(Report::Began(stall.clone()));
+        OpenStall {
+            stall,
+            progress,
+            since,
         }
-        write!(f, "spawned at {}", task.line)?;
-        match &task.request {
-            Some(request) => write!(f, ", serving {request}"),
-            None => Ok(()),
+    }
+
+    /// Reports the end of a thread's stall, if it has one and has got further.
+    pub(super) fn end_if_over(
+        &mut self,
+        open: &mut Option<OpenStall>,
+        progress: u64,
+        now: Duration,
+    ) {
+        if let Some(over) = open.take_if(|open| open.progress != progress) {
+            (self.send)(Report::Ended(over.stall, now - over.since));
         }
     }
 }

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::computing::{self, ComputingTracker};
-use super::detect::{Cause, Condition, Sample, StallTracker, TICK};
+use super::detect::{Cause, Condition, Sample, StallTracker};
 use super::plan::Thread;
-use super::report::{OpenStall, Reporter};
-use super::stall::{Culprit, Stall, Task};
+use super::stall::{Culprit, OpenStall, Reporter, Task};
 use crate::scheduler::{Phase, RunnerShared, Scheduler, StalledPolls};
 use crate::sync::Arc;
+use crate::tuning::TICK;
 
 pub(super) struct Watcher {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) reporter: Reporter,
     /// Some runner may need cover for a computation before the next tick.
-    pub(super) needs_glance: bool,
+    pub(super) needs_quick_tick: bool,
     /// The cores that runners have been seen on in this look, and those runners' conditions.
     pub(super) in_slices: Vec<(usize, Condition)>,
     /// Those that have been seen in this look.
@@ -32,18 +32,24 @@ pub(super) struct Trackers {
 }
 
 impl Trackers {
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stall.condition().stall().is_some()
+    }
+
     /// Tells a turn in place that it was seen blocked, which no stall would show if it is shorter than a tick.
     fn note_brief_block(&mut self, now: Duration, runner: &RunnerShared) {
         let elapsed = now - self.cpu_time.0;
         if elapsed < TICK {
             return;
         }
-        let (_, before) = std::mem::replace(&mut self.cpu_time, (now, runner.probe.cpu_time()));
+        let (_, before) =
+            std::mem::replace(&mut self.cpu_time, (now, runner.probe.thread().cpu_time()));
         let used = (self.cpu_time.1.zip(before)).and_then(|(now, before)| now.checked_sub(before));
         // Asking is slow, and a thread that has mostly computed is in good use anyway.
         if used.is_none_or(|used| used < elapsed / 2 || used > 2 * elapsed) {
             (runner.vitals).note_if_blocked(|| {
-                runner.idle_locals.seem_aside() && runner.probe.is_runnable() == Some(false)
+                runner.idle_locals.seem_aside()
+                    && runner.probe.thread().is_runnable() == Some(false)
             });
         }
     }
@@ -59,12 +65,13 @@ impl Watcher {
         is_worker: bool,
     ) -> Thread {
         let (scheduler, vitals, probe) = (&self.scheduler, &runner.vitals, &runner.probe);
+        let (progress, phase, thread) = (vitals.progress(), vitals.phase(), probe.thread());
         let mut sample = Sample {
-            progress: vitals.progress(),
-            phase: vitals.phase(),
+            progress,
+            is_awake: phase != Phase::Asleep,
             is_waiting: vitals.is_waiting(),
         };
-        let core = vitals.core().filter(|_| sample.phase == Phase::Jobs);
+        let core = vitals.core().filter(|_| phase == Phase::Jobs);
         if core.is_some() && scheduler.is_current_thread() {
             // As on tokio, nothing takes over from the caller of `block_on`.
             if is_worker {
@@ -72,7 +79,7 @@ impl Watcher {
             }
             return Thread::STARTING;
         }
-        if sample.phase == Phase::Jobs && scheduler.green_hooks.get().is_some() {
+        if phase == Phase::Jobs && scheduler.green_hooks.get().is_some() {
             trackers.note_brief_block(now, runner);
         }
         let has_core =
@@ -82,14 +89,14 @@ impl Watcher {
             sample.is_waiting = true;
         }
         let computing = computing::Sample {
-            progress: sample.progress,
+            progress,
             begun: vitals.computations.get(),
             is_computing: vitals.is_computing(),
         };
-        let (tracker, phase) = (&mut trackers.stall, sample.phase);
+        let tracker = &mut trackers.stall;
         let condition = match trackers.computing.observe(now, computing) {
             Some(length) if !sample.is_waiting => tracker.observe_parallel(length),
-            _ => tracker.observe(now, sample, probe),
+            _ => tracker.observe(now, sample, &thread),
         };
         self.in_slices
             .extend(has_core.map(|core| (core, condition)));
@@ -100,7 +107,7 @@ impl Watcher {
             self.stalled_polls.all += 1;
             self.stalled_polls.in_place += usize::from(cause == Cause::Announced);
         }
-        self.needs_glance |= trackers.computing.needs_glance();
+        self.needs_quick_tick |= trackers.computing.needs_quick_tick();
         if is_worker {
             scheduler.set_stalled(worker, condition.stall().is_some());
         }
@@ -111,19 +118,15 @@ impl Watcher {
             scheduler.relieve(worker, runner);
         }
         let reported = &mut trackers.reported;
-        self.reporter.end_if_over(reported, sample.progress, now);
+        self.reporter.end_if_over(reported, progress, now);
         if tracker.take_report() && reported.is_none() {
             scheduler.workers[worker].stalls.add(1);
             let job = scheduler.heaps.find(&vitals.polled);
             let culprit = job.map_or(Culprit::Unknown, |job| Culprit::Task(Task::of(&job)));
             // Had the poll just returned, this would blame the next task, or the next request.
-            if vitals.progress() == sample.progress {
-                let stall = Stall {
-                    worker,
-                    thread: probe.thread_id(),
-                    culprit,
-                };
-                *reported = Some(self.reporter.begin(stall, sample.progress, tracker.since()));
+            if vitals.progress() == progress {
+                let stall = (worker, thread, culprit);
+                *reported = Some(self.reporter.begin(stall, progress, tracker.since()));
             }
         }
         Thread { condition, phase }

@@ -9,11 +9,12 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::runtime::Handle as TokioHandle;
 
-use super::{TryCurrentError, context};
+use super::TryCurrentError;
 use crate::job::{
     Allocator, Host, Job, JobRef, JoinHandle, Kind, Origin, PanicHook, Place, Ran, ReservedSlot,
     Route, Schedule, Task, Work, is_bulky,
 };
+use crate::scheduler::context;
 use crate::sync::{Arc, Condvar, Mutex};
 use crate::tls::stack::{self, NoSuspending};
 
@@ -198,7 +199,7 @@ fn spawn_local_in_place<F>(
 where
     F: Future<Output: 'static> + 'static,
 {
-    let hook = context::try_current().and_then(|it| it.0.settings.on_unjoined_panic.clone());
+    let hook = context::scheduler().and_then(|it| it.config.on_unjoined_panic.clone());
     // SAFETY: only the carrier runs the job, and tokio keeps a local task on its thread.
     let create = |origin| unsafe { reserve().fill_local(Local::new(future), origin) };
     let (carrier, handle) = Carrier::new(origin, hook, create);

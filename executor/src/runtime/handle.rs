@@ -5,11 +5,10 @@ use std::fmt;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::pin::pin;
 
-use super::context::{self, EnterGuard, TryCurrentError};
-use super::start::Shared;
-use super::{Dump, Id, RuntimeFlavor, RuntimeMetrics, carrier};
-use crate::job::{JoinHandle, Origin, Priority, Task, Work, is_bulky};
-use crate::scheduler::Scheduler;
+use super::{Dump, EnterGuard, Id, RuntimeFlavor, RuntimeMetrics, TryCurrentError, carrier};
+use crate::job::{JoinHandle, Origin, Priority, Task, is_bulky};
+use crate::scheduler::{Scheduler, context};
+use crate::serial::AsSerial;
 use crate::sync::Arc;
 
 /// Spawns on a runtime from any thread. It is cheap to clone.
@@ -25,7 +24,7 @@ use crate::sync::Arc;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Handle(pub(super) Arc<Shared>);
+pub struct Handle(pub(crate) Arc<Scheduler>);
 
 impl UnwindSafe for Handle {}
 impl RefUnwindSafe for Handle {}
@@ -38,13 +37,13 @@ impl Handle {
     /// If there is none.
     #[track_caller]
     pub fn current() -> Self {
-        context::current().into_owned()
+        Self(super::current().into_owned())
     }
 
     /// The runtime that is current on this thread, if there is one. A plain tokio runtime does not count.
     pub fn try_current() -> Result<Self, TryCurrentError> {
-        context::try_current()
-            .map(Cow::into_owned)
+        context::scheduler()
+            .map(|it| Self(it.into_owned()))
             .ok_or_else(TryCurrentError::new)
     }
 
@@ -77,7 +76,7 @@ impl Handle {
     /// wrap the call in `task::block_in_place`.
     #[track_caller]
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        self.block_on_as(!self.0.settings.is_current_thread, future)
+        self.block_on_as(!self.0.config.is_current_thread, future)
     }
 
     /// `may_drive` says whether the caller may run a current-thread or serial scheduler.
@@ -92,9 +91,9 @@ impl Handle {
         );
         // Declared first, so that the future drops in the runtime's context even if it panics.
         let _current = self.enter();
-        let (future, scheduler) = (pin!(future), self.scheduler());
+        let (future, scheduler) = (pin!(future), &self.0);
         super::blocking::while_blocked(|| {
-            context::lend_to_block_on(self, || match scheduler.as_serial() {
+            context::lend_to_block_on(scheduler, || match AsSerial::of(scheduler) {
                 Some(serial) => {
                     (scheduler.tokio).block_on(pin!(serial.block_on(future, may_drive)))
                 }
@@ -112,7 +111,12 @@ impl Handle {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        self.spawn_future(future, Origin::new(None, Location::caller()))
+        spawn_future(
+            Some(&self.0),
+            future,
+            Origin::new(None, Location::caller()),
+            None,
+        )
     }
 
     /// As `task::spawn_blocking`, on this runtime.
@@ -122,7 +126,8 @@ impl Handle {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        match self.spawn_function(function, Origin::new(None, Location::caller()), None) {
+        let origin = Origin::new(None, Location::caller());
+        match super::spawn_function(Some(&self.0), function, origin, None) {
             Ok(handle) => handle,
             Err(error) => panic!("{error}"),
         }
@@ -130,20 +135,21 @@ impl Handle {
 
     /// Whether the runtime has workers, or runs its tasks on the thread that calls `block_on`.
     pub fn runtime_flavor(&self) -> RuntimeFlavor {
-        match self.0.settings.is_current_thread {
-            true => RuntimeFlavor::CurrentThread,
-            false => RuntimeFlavor::MultiThread,
+        if self.0.config.is_current_thread {
+            RuntimeFlavor::CurrentThread
+        } else {
+            RuntimeFlavor::MultiThread
         }
     }
 
     /// Tells this runtime from every other.
     pub fn id(&self) -> Id {
-        self.0.id
+        Id(self.0.config.id)
     }
 
     /// What was given to [`Builder::name`](super::Builder::name).
     pub fn name(&self) -> Option<&str> {
-        self.0.settings.name.as_deref()
+        self.0.config.name.as_deref()
     }
 
     /// A snapshot of what the workers have done, and of what waits for them. Unlike tokio's result,
@@ -171,57 +177,13 @@ impl Handle {
     pub fn dump(&self) -> Dump {
         Dump::take(&self.0)
     }
-
-    #[inline(always)]
-    pub(crate) fn spawn_future<F>(&self, future: F, origin: Origin) -> JoinHandle<F::Output>
-    where
-        F: Future<Output: Send + 'static> + Send + 'static,
-    {
-        self.spawn_future_with(future, origin, None)
-    }
-
-    #[inline(always)]
-    pub(crate) fn spawn_future_with<F>(
-        &self,
-        future: F,
-        origin: Origin,
-        priority: Option<Priority>,
-    ) -> JoinHandle<F::Output>
-    where
-        F: Future<Output: Send + 'static> + Send + 'static,
-    {
-        let scheduler = self.scheduler();
-        if const { is_bulky::<F>() } {
-            let future = Box::pin(future);
-            scheduler.spawn_with(Task { future }, origin, priority)
-        } else {
-            scheduler.spawn_with(Task { future }, origin, priority)
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn spawn_work<W: Work<Output: Send>>(
-        &self,
-        work: W,
-        origin: Origin,
-    ) -> JoinHandle<W::Output> {
-        self.scheduler().spawn(work, origin)
-    }
-
-    pub(crate) fn worker_count(&self) -> usize {
-        self.scheduler().workers.len()
-    }
-
-    #[inline(always)]
-    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
-        &self.0.scheduler
-    }
 }
 
-/// Spawns on the current runtime, or else on the current tokio runtime.
+/// Spawns on `scheduler`, or else on the current runtime, or else on the current tokio runtime.
 #[inline(always)]
 #[track_caller]
 pub(crate) fn spawn_future<F>(
+    scheduler: Option<&Arc<Scheduler>>,
     future: F,
     origin: Origin,
     priority: Option<Priority>,
@@ -229,8 +191,15 @@ pub(crate) fn spawn_future<F>(
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    match context::try_current() {
-        Some(runtime) => runtime.spawn_future_with(future, origin, priority),
+    match scheduler
+        .map(Cow::Borrowed)
+        .or_else(|| context::scheduler())
+    {
+        Some(scheduler) if const { is_bulky::<F>() } => {
+            let future = Box::pin(future);
+            scheduler.spawn_with(Task { future }, origin, priority)
+        }
+        Some(scheduler) => scheduler.spawn_with(Task { future }, origin, priority),
         None if const { is_bulky::<F>() } => carrier::spawn(Box::pin(future), origin),
         None => carrier::spawn(future, origin),
     }
@@ -239,7 +208,7 @@ where
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle")
-            .field("workers", &self.worker_count())
+            .field("workers", &self.0.workers.len())
             .finish_non_exhaustive()
     }
 }

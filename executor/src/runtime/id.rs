@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Identifies a runtime or a `LocalSet`. No other in the process ever has the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Id(u64);
+pub struct Id(pub(super) u64);
 
 impl Id {
     pub(crate) fn next() -> Self {

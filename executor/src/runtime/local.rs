@@ -9,14 +9,16 @@ use std::{fmt, io};
 
 use tokio::task::{LocalEnterGuard, LocalSet};
 
-use super::{Builder, EnterGuard, Handle, Id, Runtime, RuntimeMetrics, carrier, context};
+use super::{Builder, EnterGuard, Handle, Runtime, RuntimeMetrics, carrier};
 use crate::job::{JoinHandle, Origin, ignore_panic, is_bulky};
+use crate::scheduler::{Scheduler, context};
+use crate::sync::Arc;
 use crate::tls::stack::{self, NoSuspending};
 
 crate::thread_local! {
     /// This thread's local runtimes, each with the set that takes what libraries give to tokio's
     /// `spawn_local`.
-    static RUNTIMES: RefCell<Vec<(Id, Rc<LocalSet>)>> = const { RefCell::new(Vec::new()) };
+    static RUNTIMES: RefCell<Vec<(u64, Rc<LocalSet>)>> = const { RefCell::new(Vec::new()) };
     /// How many of dunlin's `LocalSet`s this thread has.
     static SETS: Cell<usize> = const { Cell::new(0) };
 }
@@ -77,7 +79,7 @@ impl Builder {
         let (runtime, tasks) = (self.build()?, Rc::new(LocalSet::new()));
         // A thread-local that is used first is destroyed last, and the drop needs tokio's.
         drop(tasks.enter());
-        RUNTIMES.with_borrow_mut(|all| all.push((runtime.handle().id(), tasks.clone())));
+        RUNTIMES.with_borrow_mut(|all| all.push((runtime.handle().0.config.id, tasks.clone())));
         let registration = Registration {
             runtime: runtime.handle().clone(),
             tasks: Some(tasks),
@@ -109,9 +111,9 @@ impl LocalRuntime {
         F::Output: 'static,
     {
         let (_current, origin) = (self.enter(), Origin::new(None, Location::caller()));
-        match self.handle().scheduler().is_current_thread() {
+        match self.handle().0.is_current_thread() {
             // SAFETY: this is the runtime's thread.
-            true => unsafe { spawn_pinned_here(self.handle(), future, origin) },
+            true => unsafe { spawn_pinned_here(&self.handle().0, future, origin) },
             false => carrier::spawn_local(future, origin, Some(self.tasks())),
         }
     }
@@ -162,10 +164,10 @@ impl LocalRuntime {
 
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
-        let handle = self.runtime.handle();
-        match handle.scheduler().is_current_thread() {
+        let scheduler = &self.runtime.handle().0;
+        match scheduler.is_current_thread() {
             // It panics in a thread that has lost tokio's thread-local.
-            true => ignore_panic(|| self.registration.entered = enter(handle)),
+            true => ignore_panic(|| self.registration.entered = enter(scheduler)),
             // A serial runtime's local tasks are in the set, and its shutdown would wait for them.
             false => self.registration.end(),
         }
@@ -181,29 +183,33 @@ impl Drop for Registration {
 impl Registration {
     fn end(&mut self) {
         self.entered = None;
-        let (handle, tasks) = (&self.runtime, self.tasks.take());
-        _ = RUNTIMES.try_with(|all| all.borrow_mut().retain(|(id, _)| *id != handle.id()));
+        let (scheduler, tasks) = (&self.runtime.0, self.tasks.take());
+        _ = RUNTIMES.try_with(|all| {
+            all.borrow_mut()
+                .retain(|(id, _)| *id != scheduler.config.id)
+        });
         // Their destructors may spawn. Not `enter`, which panics in a thread that is exiting.
         let drop_tasks = || {
-            let _current = handle.scheduler().tokio.enter();
-            context::lend(handle, || drop(tasks));
+            let _current = scheduler.tokio.enter();
+            context::lend(scheduler, || drop(tasks));
         };
         let reason = &NoSuspending("while it shuts a runtime down");
         stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
     }
 }
 
-fn with_set<R>(handle: &Handle, use_set: impl FnOnce(&LocalSet) -> R) -> Option<R> {
-    let find = |all: &RefCell<Vec<(Id, Rc<LocalSet>)>>| {
-        (all.borrow().iter()).find_map(|(id, set)| (*id == handle.id()).then(|| set.clone()))
+fn with_set<R>(scheduler: &Scheduler, use_set: impl FnOnce(&LocalSet) -> R) -> Option<R> {
+    let find = |all: &RefCell<Vec<(u64, Rc<LocalSet>)>>| {
+        (all.borrow().iter())
+            .find_map(|(id, set)| (*id == scheduler.config.id).then(|| set.clone()))
     };
-    let set = (handle.0.settings.is_current_thread).then(|| RUNTIMES.try_with(find).ok()?)??;
+    let set = (scheduler.config.is_current_thread).then(|| RUNTIMES.try_with(find).ok()?)??;
     Some(use_set(&set))
 }
 
 /// On the thread of a `LocalRuntime`, lets tokio's `spawn_local` work.
-pub(super) fn enter(handle: &Handle) -> Option<LocalEnterGuard> {
-    with_set(handle, LocalSet::enter)
+pub(super) fn enter(scheduler: &Scheduler) -> Option<LocalEnterGuard> {
+    with_set(scheduler, LocalSet::enter)
 }
 
 /// Counts one of dunlin's `LocalSet`s. While there is any, only tokio knows which set is current.
@@ -234,24 +240,26 @@ pub(crate) fn spawn_local<F>(
 where
     F: Future<Output: 'static> + 'static,
 {
-    let is_local =
-        |it: &Handle| it.scheduler().is_current_thread() && with_set(it, |_| ()).is_some();
-    match context::try_current().filter(|it| set.is_none() && SETS.get() == 0 && is_local(it)) {
+    let is_local = |it: &Scheduler| it.is_current_thread() && with_set(it, |_| ()).is_some();
+    match context::scheduler().filter(|it| set.is_none() && SETS.get() == 0 && is_local(it)) {
         // SAFETY: it is among this thread's local runtimes.
-        Some(runtime) => unsafe { spawn_pinned_here(&runtime, future, origin) },
+        Some(scheduler) => unsafe { spawn_pinned_here(&scheduler, future, origin) },
         None => carrier::spawn_local(future, origin, set),
     }
 }
 
 /// # Safety
 ///
-/// `runtime` is that of a `LocalRuntime` that this thread has built, and is not serial.
+/// `scheduler` is that of a `LocalRuntime` that this thread has built, and is not serial.
 #[inline(always)]
-unsafe fn spawn_pinned_here<F>(runtime: &Handle, future: F, origin: Origin) -> JoinHandle<F::Output>
+unsafe fn spawn_pinned_here<F>(
+    scheduler: &Arc<Scheduler>,
+    future: F,
+    origin: Origin,
+) -> JoinHandle<F::Output>
 where
     F: Future<Output: 'static> + 'static,
 {
-    let scheduler = runtime.scheduler();
     // SAFETY: a `LocalRuntime` is not `Send`, and nothing else drives or drops its scheduler.
     unsafe {
         if const { is_bulky::<F>() } {

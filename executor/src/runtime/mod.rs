@@ -9,43 +9,31 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-mod affinity;
 mod blocking;
 mod builder;
 mod carrier;
-mod closing;
-mod context;
-mod dump;
+mod enter;
 mod environment;
-mod extension;
 mod handle;
 mod id;
 mod local;
-mod metrics;
 mod owner;
 mod seeds;
 mod start;
-mod start_serial;
-mod start_tokio;
+mod tokio_threads;
 
+pub use crate::observe::{Dump, RuntimeMetrics, WorkerMetrics};
 pub(crate) use blocking::{block_in_place, spawn_function};
 pub use builder::Builder;
-pub(crate) use closing::{hides_cancellation, is_about_to_be_dropped};
-#[cfg(feature = "green")]
-pub(crate) use context::enter_depth;
-pub use context::{EnterGuard, TryCurrentError};
-pub(crate) use context::{current, is_in_block_on, try_current};
-pub use dump::Dump;
+pub(crate) use enter::current;
+pub use enter::{EnterGuard, TryCurrentError};
 #[cfg(feature = "green")]
 pub(crate) use environment::stack_size as default_stack_size;
-#[cfg(feature = "green")]
-pub(crate) use extension::Extension;
 pub use handle::Handle;
 pub(crate) use handle::spawn_future;
 pub use id::Id;
 pub use local::{LocalOptions, LocalRuntime};
 pub(crate) use local::{SetCount, spawn_local};
-pub use metrics::{RuntimeMetrics, WorkerMetrics};
 pub use owner::Runtime;
 #[doc(hidden)]
 pub use seeds::{__first_seeds, __run_seeds};

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use super::{Builder, EnterGuard, Handle, RuntimeMetrics, context};
+use super::{Builder, EnterGuard, Handle, RuntimeMetrics};
 use crate::job::JoinHandle;
-use crate::scheduler::AsSerial;
+use crate::scheduler::context;
+use crate::serial::AsSerial;
 use crate::tls::stack;
 
 /// A pool of workers, with tokio's I/O and timers.
@@ -113,10 +114,11 @@ impl Runtime {
 
     /// Prints the seed and the last steps of a seeded run, once.
     pub(super) fn report_failure(&self) {
-        let serial = self.handle.scheduler().as_serial();
-        if let Some(history) = serial.and_then(AsSerial::take_history) {
+        if let Some(serial) = AsSerial::of(&self.handle.0)
+            && let Some(history) = serial.take_history()
+        {
             eprintln!("dunlin: this run failed with {history}");
-            if !self.handle.0.settings.starts_paused() {
+            if !serial.config().starts_paused {
                 eprintln!(
                     "dunlin: its timers ran in real time; for virtual time, see the feature `test-util`"
                 );
@@ -130,11 +132,10 @@ impl Drop for Runtime {
         if std::thread::panicking() {
             self.report_failure();
         }
-        self.handle.0.extension.close();
         // A current-thread runtime drops its tasks here, and their destructors may spawn.
-        let shut_down = || self.handle.scheduler().shut_down(self.timeout);
+        let shut_down = || self.handle.0.shut_down(self.timeout);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
-        stack::forbidding(reason, || context::lend(&self.handle, shut_down));
-        context::unregister_guest(&self.handle);
+        stack::forbidding(reason, || context::lend(&self.handle.0, shut_down));
+        context::set_host(&self.handle.0, None);
     }
 }

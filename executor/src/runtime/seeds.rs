@@ -22,7 +22,10 @@ pub fn __run_seeds<T: Termination>(
         let runtime = builder.seed(seed).build();
         let runtime = runtime.expect("failed to start the dunlin runtime");
         // It drops first, so that the report comes even if the shutdown hangs.
-        let _report = Report(&runtime, seed, test);
+        scopeguard::defer_on_unwind! {
+            runtime.report_failure();
+            print_replay_command(seed, test);
+        }
         let has_passed = body(&runtime).report() == ExitCode::SUCCESS;
         assert!(has_passed, "the run returned a failure");
     }
@@ -35,27 +38,17 @@ pub fn __first_seeds(count: u64) -> RangeInclusive<u64> {
     0..=count.checked_sub(1).expect("`seeds` cannot be 0")
 }
 
-struct Report<'a>(&'a Runtime, u64, Option<(Option<&'a str>, &'a str)>);
-
-impl Drop for Report<'_> {
-    fn drop(&mut self) {
-        let &mut Self(runtime, seed, test) = self;
-        if std::thread::panicking() {
-            runtime.report_failure();
-            let profile = if cfg!(debug_assertions) {
-                ""
-            } else {
-                " --release"
-            };
-            let command = test.map_or(format!("cargo run{profile}"), |(package, path)| {
-                let package = package.map(|it| format!(" -p {it}")).unwrap_or_default();
-                let name = path.split_once("::").map_or(path, |(_, name)| name);
-                format!("cargo test{profile}{package} -- --exact {name}")
-            });
-            eprintln!(
-                "dunlin: to replay it: {}={seed} {command}",
-                environment::SEED
-            );
-        }
-    }
+fn print_replay_command(seed: u64, test: Option<(Option<&str>, &str)>) {
+    let profile = if cfg!(debug_assertions) {
+        ""
+    } else {
+        " --release"
+    };
+    let command = test.map_or(format!("cargo run{profile}"), |(package, path)| {
+        let package = package.map(|it| format!(" -p {it}")).unwrap_or_default();
+        let name = path.split_once("::").map_or(path, |(_, name)| name);
+        format!("cargo test{profile}{package} -- --exact {name}")
+    });
+    let variable = environment::SEED;
+    eprintln!("dunlin: to replay it: {variable}={seed} {command}");
 }

@@ -1,82 +1,38 @@
-//! Puts a runtime together: the scheduler, tokio, the monitor and the threads.
+//! Puts a runtime together: the scheduler, tokio and the monitor.
 
 use std::io;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use super::affinity::Cpus;
-use super::builder::ThreadHook;
-use super::{Builder, Handle, Id, Runtime, context, extension, start_serial, start_tokio};
-use crate::bridge::{Call, Cores, Next, RunSlice, SPARES, Slice, Tokio};
-use crate::job::ignore_panic;
+use super::{Builder, Handle, Id, Runtime, tokio_threads};
+use crate::observe::{Dump, StallLog};
 use crate::rescue;
-use crate::scheduler::threads::{Afterwards, Body};
-use crate::scheduler::{Clock, Config, CountingClock, Owner, Scheduler, SystemClock};
-use crate::sync::{Alarm, Arc, LOOM, Mutex};
-
-/// What one reading of the scheduler's clock takes in a seeded run. It ends forks' time slices.
-const SEEDED_TICK: Duration = Duration::from_micros(20);
-
-pub(super) struct Shared {
-    pub(super) scheduler: Arc<Scheduler>,
-    pub(super) one_dump_at_a_time: Mutex<()>,
-    /// The threads that tokio has started, for its cores and for blocking jobs.
-    pub(super) tokio_threads: Arc<AtomicUsize>,
-    pub(super) extension: extension::Slot,
-    pub(super) id: Id,
-    pub(super) settings: Builder,
-    /// `Some` if the workers are pinned.
-    pub(super) cpus: Option<Cpus>,
-    has_monitor: Mutex<bool>,
-}
+use crate::scheduler::{Clock, Config, Cpus, Scheduler, context};
+use crate::serial::{self, AsSerial, Serial, SerialConfig};
+use crate::sync::{Arc, LOOM};
+use crate::tuning::{CLOCK_INTERVAL, SPARE_CORES};
 
 /// Never inlined, because it uses foreign thread-locals for a stack that may move.
 #[inline(never)]
 pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Result<Runtime> {
-    let is_pinned = settings.pin_workers && !settings.is_current_thread;
-    let cpus = is_pinned.then(Cpus::allowed).flatten();
-    let (config, alarm) = (
-        config(settings, workers, shuffle, &cpus),
-        Arc::<Alarm>::default(),
-    );
-    let cores = match config.in_order {
-        _ if LOOM || config.serial.is_some() || settings.tokio.is_some() => Cores::default(),
-        Some(_) => Cores::new(1, 0, alarm.clone()),
-        None => Cores::new(workers, SPARES, alarm.clone()),
-    };
-    let scheduler = Scheduler::new(config, Tokio::new(cores), alarm);
-    let handle = Handle(Arc::new(Shared {
-        scheduler: scheduler.clone(),
-        one_dump_at_a_time: Mutex::default(),
-        tokio_threads: Arc::default(),
-        extension: extension::Slot::default(),
-        id: Id::next(),
-        settings: settings.clone(),
-        cpus,
-        has_monitor: Mutex::new(false),
-    }));
-    scheduler.set_owner(Arc::downgrade(&handle.0) as _);
+    let scheduler = Scheduler::new(config(settings, workers, shuffle));
     #[cfg(dunlin_loom)]
     if let Some(calls) = &settings.modelled_calls {
         scheduler.tokio.modelled_calls.get_or_init(|| calls.clone());
     }
-    let link = Arc::downgrade(&handle.0);
-    scheduler
-        .tokio
-        .run_slices_with(move || Some(Box::new(Handle(link.upgrade()?))));
-
     // From here on, an error shuts down whatever has started.
-    let runtime = Runtime::owning(handle.clone());
-    if scheduler.is_serial() {
-        start_serial::open(&handle)?;
+    let runtime = Runtime::owning(Handle(scheduler.clone()));
+    if let Some(serial) = AsSerial::of(&scheduler) {
+        serial.open();
     }
     if !LOOM {
-        start_tokio::start(&handle)?;
+        tokio_threads::start(&scheduler, settings)?;
+    }
+    // Any other starts its monitor with its first green thread.
+    if !settings.is_current_thread || settings.seed.is_some() {
+        // tokio does not say if it could start only some of its threads. Then this fails too.
+        (scheduler.start_monitor()).inspect_err(|_| scheduler.tokio.stop(Some(Duration::ZERO)))?;
     }
     if !scheduler.is_serial() && !scheduler.is_current_thread() {
-        // tokio does not say if it could start only some of its threads. Then this fails too.
-        (handle.0.clone().start_monitor())
-            .inspect_err(|_| scheduler.tokio.stop(Some(Duration::ZERO)))?;
         if !scheduler.uses_tokio_threads() {
             scheduler.leave_tokio_threads();
             scheduler.start_homes()?;
@@ -84,128 +40,53 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         scheduler.tokio.hold_spares();
     }
     if let Some(host) = &settings.tokio {
-        context::register_guest(host, &handle);
+        context::set_host(&scheduler, Some(host));
     }
     Ok(runtime)
 }
 
-fn config(settings: &Builder, workers: usize, shuffle: bool, cpus: &Option<Cpus>) -> Config {
-    let clock: Arc<dyn Clock> = match settings.seed {
-        None => Arc::new(SystemClock::new()),
-        Some(_) => Arc::new(CountingClock::new(SEEDED_TICK)),
+fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
+    let (is_current_thread, seed) = (settings.is_current_thread, settings.seed.unwrap_or(0));
+    let serial = SerialConfig {
+        is_current_thread,
+        is_seeded: settings.seed.is_some(),
+        starts_paused: settings.starts_paused(),
+        event_interval: settings.tuning.in_order().event_interval,
     };
-    let serial = start_serial::config(settings);
-    let needs_homes = settings.tokio_pool || settings.tokio.is_some();
+    // loom has no tokio to drive a current-thread runtime.
+    let is_serial = serial.is_seeded || serial.starts_paused || is_current_thread && LOOM;
+    let has_cores = !LOOM && !is_serial && settings.tokio.is_none();
+    let needs_homes = settings.tokio_pool || settings.tokio.is_some() || shuffle && workers > 1;
     #[cfg(dunlin_loom)]
     let needs_homes = needs_homes || settings.modelled_calls.is_none();
-    let hook = |hook: &Option<ThreadHook>| -> ThreadHook {
-        let hook = hook.clone();
-        Arc::new(move || call(&hook))
-    };
-    let has_hooks = settings.on_thread_park.is_some() || settings.on_thread_unpark.is_some();
     Config {
+        id: Id::next().0,
+        name: settings.name.clone(),
+        is_current_thread,
+        workers,
+        spare_cores: has_cores.then_some(if is_current_thread { 0 } else { SPARE_CORES }),
+        max_blocking_threads: settings.max_blocking_threads,
         stack_size: settings.stack_size(),
         shuffle,
-        seed: settings.seed.unwrap_or(0),
-        serial,
-        in_order: (settings.is_current_thread && serial.is_none())
-            .then(|| settings.tuning.in_order()),
-        uses_tokio_threads: serial.is_none() && !needs_homes && !(shuffle && workers > 1),
+        // A seeded run's clock has only to end the time slices of forks.
+        clock: (settings.seed).map_or(Clock::System, |_| Clock::counting(CLOCK_INTERVAL / 2)),
+        seed,
+        dispatcher: is_serial.then(|| Box::new(Serial::new(serial, seed)) as _),
+        in_order: (is_current_thread && !is_serial).then(|| settings.tuning.in_order()),
+        uses_tokio_threads: !is_serial && !needs_homes,
         on_unjoined_panic: settings.on_unjoined_panic.clone(),
-        park_hooks: has_hooks.then(|| {
-            (
-                hook(&settings.on_thread_park),
-                hook(&settings.on_thread_unpark),
-            )
-        }),
-        pin_thread: cpus
-            .clone()
-            .map(|cpus| Arc::new(move |worker| cpus.follow(worker)) as _),
-        ..Config::plain(workers, clock)
+        hooks: settings.hooks.clone(),
+        cpus: (settings.pin_workers && !is_current_thread)
+            .then(Cpus::allowed)
+            .flatten(),
+        start_monitor,
     }
 }
 
-impl RunSlice for Handle {
-    fn run(&self, call: Call, slice: &Slice<'_>) -> Next {
-        context::lend(self, || self.scheduler().run_slice(call, slice))
+fn start_monitor(scheduler: &Arc<Scheduler>) -> io::Result<()> {
+    if scheduler.is_serial() {
+        return serial::start_watchdog(scheduler, |it| Dump::take(it).to_string());
     }
-}
-
-impl Owner for Shared {
-    fn start_thread(self: Arc<Self>, worker: Option<usize>, body: Body) -> io::Result<()> {
-        Handle(self).spawn_thread(worker, body)
-    }
-
-    fn start_monitor(self: Arc<Self>) -> io::Result<()> {
-        let mut has_monitor = self.has_monitor.lock();
-        if !*has_monitor && !LOOM {
-            let parent = Handle(self.clone());
-            let spawn = move |body: Box<dyn FnOnce() + Send>| {
-                parent.spawn_thread(None, || {
-                    body();
-                    Afterwards::Exit
-                })
-            };
-            rescue::start(
-                &self.scheduler,
-                self.settings.max_blocking_threads,
-                Box::new(spawn),
-            )?;
-            *has_monitor = true;
-        }
-        Ok(())
-    }
-}
-
-impl Handle {
-    /// Starts a thread that runs `body` between the application's hooks, as `worker` if it is given.
-    pub(super) fn spawn_thread(
-        &self,
-        worker: Option<usize>,
-        body: impl FnOnce() -> Afterwards + Send + 'static,
-    ) -> io::Result<()> {
-        self.spawn_thread_with_stack(worker, self.scheduler().stack_size(), body)
-    }
-
-    pub(crate) fn spawn_thread_with_stack(
-        &self,
-        worker: Option<usize>,
-        stack_size: usize,
-        body: impl FnOnce() -> Afterwards + Send + 'static,
-    ) -> io::Result<()> {
-        let (handle, settings) = (self.clone(), &self.0.settings);
-        let run = move || {
-            let (shared, scheduler) = (&handle.0, handle.scheduler());
-            let call_in_context = |hook| {
-                ignore_panic(|| {
-                    let _current = scheduler.tokio.enter();
-                    call(hook);
-                });
-            };
-            if let Some(cpus) = &shared.cpus {
-                worker.map_or_else(|| cpus.unpin(), |worker| cpus.pin_worker(worker));
-            }
-            scheduler.adopt_thread();
-            context::lend(&handle, || {
-                call_in_context(&shared.settings.on_thread_start);
-                let afterwards = body();
-                call_in_context(&shared.settings.on_thread_stop);
-                // Donors come and go, and an unjoined thread keeps its stack.
-                if !scheduler.is_closed() {
-                    scheduler.threads.reap();
-                }
-                afterwards
-            })
-        };
-        // The caller may be the monitor, which must outlive a panic of the application's.
-        let mut name = String::from("dunlin-worker");
-        ignore_panic(|| name = (settings.thread_name)());
-        (self.scheduler().threads).spawn(&name, stack_size, run)
-    }
-}
-
-pub(super) fn call(hook: &Option<ThreadHook>) {
-    if let Some(hook) = hook {
-        ignore_panic(&**hook);
-    }
+    let mut log = StallLog::default();
+    rescue::start_monitor(scheduler, move |report| log.send(report))
 }

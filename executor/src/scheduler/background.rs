@@ -3,22 +3,41 @@
 //! They have queues of their own at each worker, so other jobs never pass through this file. Until
 //! a runtime has its first, a spawn does not even ask whose child it is.
 
-use super::queues::{Branches, Inbox, in_turn};
-use super::role::Role;
-use super::runner::Runner;
-use super::{RunnerShared, Scheduler, Tally};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::queues::{Branches, Inbox, Reach, in_turn};
+use super::{Role, Runner, Scheduler, WorkerShared};
 use crate::job::{Job, JoinHandle, Origin, Place, Priority, Running, Work};
-use crate::sync::Arc;
+use crate::sync::{Arc, Tally};
+use crate::tuning::BACKGROUND_EVERY;
 
-/// While background jobs wait for a runner, they get one of this many polls.
-pub(super) const BACKGROUND_EVERY: u64 = 32;
-
+/// The polls that other jobs have had since a background job's, while one was waiting.
 #[derive(Default)]
-pub(super) struct Priorities {
-    /// Not zero once there has been a background job.
-    in_use: Tally,
-    /// Deals those from other threads out to the workers.
-    next_worker: Tally,
+pub(crate) struct BackgroundShare(Tally);
+
+impl BackgroundShare {
+    /// Takes a job of one kind or the other. `background` is told whether it is due, or only asked
+    /// because there is no other job.
+    pub(crate) fn choose<J>(
+        &self,
+        background_waits: bool,
+        other: impl FnOnce() -> Option<J>,
+        mut background: impl FnMut(bool) -> Option<J>,
+    ) -> Option<J> {
+        if !background_waits {
+            self.0.set(0);
+        }
+        let mut background = |is_due| background(is_due).inspect(|_| self.0.set(0));
+        let is_due = self.0.get() + 1 >= BACKGROUND_EVERY;
+        (is_due.then(|| background(true)).flatten())
+            .or_else(|| other().inspect(|_| self.0.add(background_waits.into())))
+            .or_else(|| background(false))
+    }
+
+    /// For a job that `choose` has not given.
+    pub(super) fn count_poll(&self) {
+        self.0.add(1);
+    }
 }
 
 /// One worker's ready background jobs.
@@ -26,68 +45,54 @@ pub(super) struct Priorities {
 pub(super) struct BackgroundQueues {
     pub(super) inbox: Inbox,
     pub(super) branches: Branches,
-    /// Rescuers reach only some queues, so they have a cursor of their own.
-    own_source: Tally,
-    rescued_source: Tally,
-    /// The polls that backups have given to other jobs since one of these.
-    pub(super) passed_over: Tally,
-    /// The worker whose background jobs those backups serve next.
-    pub(super) next_rescued: Tally,
+    pub(super) share: BackgroundShare,
+    /// The worker whose jobs are served next, by this one and its backups, while any is stalled.
+    next_worker: Tally,
     /// The worker's count of polls, plus one, when its only job yielded. Until its next poll,
     /// thieves leave that job, or two workers would toss it to and fro.
     kept_at: Tally,
-    /// One of the constants below.
-    ration: Tally,
-    /// How many backups may be in background computations with no loss of the ration, and for how
-    /// many ticks there have been more.
-    tolerated: Tally,
-    withheld: Tally,
+    /// One of the constants below. It is std's, because under loom nothing is throttled.
+    throttle: AtomicU8,
 }
 
-/// While a computation has a worker's CPU, its backup would take half of that if it ran these jobs
-/// whenever it is idle. So it gets them one at a time from the monitor.
-const UNRATIONED: u64 = 0;
-const RATION_GRANTED: u64 = 1;
-const RATION_SPENT: u64 = 2;
-/// About a second, after which a background computation may be waiting for a job that is queued.
-const MAX_TICKS_WITHHELD: u64 = 333;
+/// While a join has the worker's CPU, these jobs would take half of that. So the monitor lets them
+/// have one poll for each tick. Without that, `parallel/foreground` takes half as long again.
+const UNTHROTTLED: u8 = 0;
+const ONE_POLL: u8 = 1;
+const NO_POLL: u8 = 2;
 
 impl BackgroundQueues {
     pub(super) fn len(&self) -> usize {
-        self.inbox.len() + self.branches.len()
+        self.len_for(Reach::Home)
     }
 
-    /// How many any runner may take.
-    pub(super) fn free(&self) -> usize {
-        self.inbox.backlog.len() + self.branches.len()
+    #[inline]
+    pub(super) fn len_for(&self, reach: Reach) -> usize {
+        self.inbox.len_for(reach) + self.branches.len()
     }
 
-    /// Whether a worker that rescues could take one.
-    pub(super) fn has_movable(&self) -> bool {
-        self.free() + self.inbox.preferred.len() > 0
+    /// As `len_for`, but none while the throttle holds them back.
+    #[inline]
+    pub(super) fn ready(&self, reach: Reach) -> usize {
+        self.len_for(reach) * usize::from(self.throttle.load(Relaxed) != NO_POLL)
     }
 
-    pub(super) fn len_for(&self, is_home: bool) -> usize {
-        if is_home { self.len() } else { self.free() }
+    pub(super) fn is_throttled(&self) -> bool {
+        self.throttle.load(Relaxed) != UNTHROTTLED
     }
 
-    pub(super) fn pop(&self, is_home: bool) -> Option<Job> {
-        self.branches
-            .pop_beside(|| self.inbox.pop(&self.own_source, is_home))
-    }
-
-    /// As `WorkerShared::take_in_place`.
-    pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
-        let take = |source| match source {
-            0 => self.inbox.backlog.pop(),
-            _ => as_worker.then(|| self.inbox.preferred.pop())?,
-        };
-        self.branches
-            .pop_beside(|| in_turn(&self.rescued_source, 2, take))
+    pub(super) fn pop(&self, reach: Reach) -> Option<Job> {
+        if self.ready(reach) == 0 {
+            return None;
+        }
+        if self.is_throttled() {
+            _ = (self.throttle).compare_exchange(ONE_POLL, NO_POLL, Relaxed, Relaxed);
+        }
+        self.branches.pop_beside(|| self.inbox.pop(reach))
     }
 
     /// Takes a branch, or else the older half of the jobs: one to run now, and the rest for `thief`.
-    pub(super) fn steal_into(&self, thief: &Self) -> Option<(Job, usize)> {
+    fn steal_into(&self, thief: &Self) -> Option<(Job, usize)> {
         let half = self.inbox.backlog.take(|jobs| {
             let first = jobs.pop_front()?;
             Some((first, Vec::from_iter(jobs.drain(..jobs.len() / 2))))
@@ -100,43 +105,15 @@ impl BackgroundQueues {
         Some((first, count))
     }
 
-    /// Whether a backup that has nothing else to do may take one.
-    pub(super) fn has_job_for_idle_backup(&self) -> bool {
-        self.free() > 0 && self.ration.get() != RATION_SPENT
-    }
-
-    pub(super) fn spend_ration(&self) {
-        if self.ration.get() == RATION_GRANTED {
-            self.ration.set(RATION_SPENT);
-        }
-    }
-
-    /// For each tick, with the number of backups that are in background computations. Each job may
-    /// begin one more, which would take its share of the CPUs from the foreground.
-    fn earns_ration(&self, computations: u64) -> bool {
-        let is_earned =
-            computations <= self.tolerated.get() || self.withheld.advance() >= MAX_TICKS_WITHHELD;
-        if is_earned {
-            self.tolerated.set(computations);
-            self.withheld.set(0);
-        }
-        is_earned
-    }
-
     pub(super) fn is_kept(&self, polls: u64) -> bool {
         self.kept_at.get() == polls + 1 && self.len() == 1
-    }
-
-    /// Returns whether the job is the first in its queue.
-    pub(super) fn push(&self, job: Job, place: Place) -> bool {
-        self.inbox.push(job, place)
     }
 }
 
 impl Scheduler {
     #[inline(always)]
     pub(super) fn uses_priorities(&self) -> bool {
-        self.priorities.in_use.get() != 0
+        self.uses_priorities.get() != 0
     }
 
     /// The priority of the work of this runtime that the thread is running.
@@ -159,7 +136,7 @@ impl Scheduler {
     pub(crate) fn prioritise(&self, job: &mut Job, priority: Option<Priority>) {
         if priority.unwrap_or_else(|| self.inherited_priority()) == Priority::Background {
             if !self.uses_priorities() {
-                self.priorities.in_use.set(1);
+                self.uses_priorities.set(1);
             }
             job.set_route(job.route().with_priority(Priority::Background));
         }
@@ -173,9 +150,6 @@ impl Scheduler {
         origin: Origin,
         priority: Option<Priority>,
     ) -> JoinHandle<W::Output> {
-        if W::NEEDS_WORKER {
-            self.note_green_thread();
-        }
         let (job, handle) = self.create(work, origin);
         match priority.is_some() || self.uses_priorities() {
             true => self.submit_with(job, priority),
@@ -198,11 +172,14 @@ impl Scheduler {
         if let Some(worker) = own_worker {
             return self.queue_background(worker, job);
         }
-        let worker = self.priorities.next_worker.advance() as usize % self.workers.len();
+        let worker = self.next_background_worker.advance() as usize % self.workers.len();
         // Under the lock that `close` takes, so that the job is queued before that or not at all.
         let refused = self.shared.edit(|_| match self.refuses(&job) {
             true => Err(job),
-            false => Ok(self.workers[worker].background.push(job, Place::Anywhere)),
+            false => Ok(self.workers[worker]
+                .background
+                .inbox
+                .push(job, Place::Anywhere)),
         });
         match refused {
             Ok(is_first) => self.announce_background(worker, is_first, Place::Anywhere),
@@ -210,35 +187,18 @@ impl Scheduler {
         }
     }
 
-    /// For the monitor: rations the background jobs of `worker` while a computation has it, at one
-    /// for each tick at most.
-    pub(crate) fn ration_background(&self, worker: usize, is_computing: bool, is_tick: bool) {
-        if !self.uses_priorities() {
-            return;
-        }
+    /// For each of the monitor's ticks: says whether a join has the CPU that `worker` stands for.
+    pub(crate) fn throttle_background(&self, worker: usize, is_computing: bool) {
         let queues = &self.workers[worker].background;
-        let is_at_it = |it: &&Arc<RunnerShared>| {
-            let vitals = &it.vitals;
-            vitals.is_computing()
-                && vitals.priority() == Priority::Background
-                && !vitals.is_waiting()
-        };
-        let computations = || self.backups().iter().filter(is_at_it).count() as u64;
-        let ration = match queues.ration.get() {
-            _ if !is_computing => {
-                queues.tolerated.set(0);
-                queues.withheld.set(0);
-                UNRATIONED
-            }
-            _ if is_tick && queues.earns_ration(computations()) => RATION_GRANTED,
-            UNRATIONED => RATION_SPENT,
-            ration => ration,
-        };
-        if ration != queues.ration.get() {
-            queues.ration.set(ration);
-            if queues.has_job_for_idle_backup() {
-                self.notify();
-            }
+        let throttle = if is_computing { ONE_POLL } else { UNTHROTTLED };
+        if self.uses_priorities() && queues.throttle.swap(throttle, Relaxed) == NO_POLL {
+            let needs_home = queues.inbox.len_for_home() > 0;
+            let place = if needs_home {
+                Place::Pinned
+            } else {
+                Place::Anywhere
+            };
+            self.announce_background(worker, true, place);
         }
     }
 
@@ -252,7 +212,7 @@ impl Scheduler {
     #[inline(never)]
     pub(super) fn queue_background(&self, worker: usize, job: Job) {
         let place = self.inbox_place(&job);
-        let is_first = self.workers[worker].background.push(job, place);
+        let is_first = self.workers[worker].background.inbox.push(job, place);
         self.announce_background(worker, is_first, place);
     }
 
@@ -269,6 +229,56 @@ impl Scheduler {
 }
 
 impl Runner {
+    /// Takes a background job if one is due, or else the job that `take_other` gives, if any.
+    pub(super) fn take_by_priority(&self, take_other: impl FnOnce() -> Option<Job>) -> Option<Job> {
+        let (own, workers) = (&self.worker.background, &self.scheduler.workers);
+        let take = |index: usize| {
+            let reach = self.background_reach(&workers[index])?;
+            workers[index].background.pop(reach)
+        };
+        own.share
+            .choose(self.has_background_job(), take_other, |_| {
+                if self.scheduler.has_stalled_worker() {
+                    in_turn(&own.next_worker, workers.len(), take)
+                } else {
+                    take(self.index)
+                }
+            })
+    }
+
+    /// Whether any is this runner's to poll: its own worker's, or a stalled one's.
+    pub(super) fn has_background_job(&self) -> bool {
+        let scheduler = &self.scheduler;
+        let has_job = |worker: &Arc<WorkerShared>| {
+            (self.background_reach(worker)).is_some_and(|reach| worker.background.ready(reach) > 0)
+        };
+        scheduler.uses_priorities()
+            && (has_job(&self.worker)
+                || scheduler.has_stalled_worker() && scheduler.workers.iter().any(has_job))
+    }
+
+    fn background_reach(&self, worker: &Arc<WorkerShared>) -> Option<Reach> {
+        if !self.is_backup && Arc::ptr_eq(worker, &self.worker) {
+            Some(self.reach())
+        } else {
+            self.rescue_reach(worker)
+        }
+    }
+
+    /// Looks at each other worker once.
+    pub(super) fn steal_background(&self) -> Option<Job> {
+        let (own, workers) = (&self.worker.background, &self.scheduler.workers);
+        if !self.scheduler.uses_priorities() || own.is_throttled() {
+            return None;
+        }
+        let (job, count) = (self.index + 1..workers.len())
+            .chain(0..self.index)
+            .filter(|&victim| workers[victim].has_free_background_job())
+            .find_map(|victim| workers[victim].background.steal_into(own))?;
+        self.shared.vitals.steals.add(count as i64);
+        Some(job)
+    }
+
     /// Notes that the poll that has just been counted is that of a background job.
     #[cold]
     pub(super) fn begin_background_poll(&self) {
@@ -295,8 +305,8 @@ impl Runner {
             return self.scheduler.queue_background(worker, job);
         }
         queues.kept_at.set(self.shared.vitals.polls.get() + 1);
-        queues.push(job, place);
-        if queues.free() > 1 && self.wants_help() {
+        queues.inbox.push(job, place);
+        if queues.len_for(Reach::AnyRunner) > 1 && self.wants_help() {
             self.notify();
         }
     }

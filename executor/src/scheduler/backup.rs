@@ -6,27 +6,17 @@
 //!
 //! tokio's threads run a backup in slices, as they do a worker. Where they cannot, it gets a thread.
 
-use std::cell::Cell;
 use std::ops::ControlFlow;
 
-use super::background::BACKGROUND_EVERY;
 use super::clock::Pacer;
 use super::current_thread::Admission;
-use super::queues::in_turn;
-use super::role::Role;
-use super::runner::{MAX_POLLS_UNCHECKED, Pause, Runner};
-use super::{AsSerial, Phase, RunnerShared, Scheduler, Stage, WorkerShared};
+use super::queues::{Reach, in_turn};
+use super::runner::Pause;
+use super::{Phase, Role, Runner, RunnerShared, Scheduler, Stage, WorkerShared};
 use crate::bridge::{Call, Next, Slice, budget};
 use crate::job::{GreenKind, Job, Place};
 use crate::sync::Arc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Duty {
-    /// Run the jobs of stalled workers.
-    Jobs,
-    /// Steal the closures of parallel computations, in place of a worker that must stay free.
-    Closures,
-}
+use crate::tuning::MAX_POLLS_UNCHECKED;
 
 /// A backup that is covering for a worker.
 pub(super) struct Cover {
@@ -82,11 +72,6 @@ impl Scheduler {
     /// The backups that are covering for a worker.
     pub(crate) fn backups(&self) -> Vec<Arc<RunnerShared>> {
         (self.covers.lock().iter().map(|it| it.runner.clone())).collect()
-    }
-
-    /// As `backups`, for either kind of scheduler.
-    pub(crate) fn covering_threads(self: &Arc<Self>) -> Vec<Arc<RunnerShared>> {
-        (self.as_serial()).map_or_else(|| self.backups(), AsSerial::backups)
     }
 
     /// Has tokio's threads run the backup `runner` for `worker`, or no longer. Unless the worker
@@ -152,11 +137,11 @@ impl Scheduler {
             self.offer_to_tokio();
         }
 
-        let duty = || (self.edit_cover(&shared, worker, |it| it.is_offered)).then_some(Duty::Jobs);
+        let is_wanted = || self.edit_cover(&shared, worker, |it| it.is_offered);
         let pause = self.with_backup(worker, &shared, |backup| {
             backup.begin();
             backup.runner.begin_slice();
-            backup.runner.run_slice(slice, || backup.step(duty))
+            backup.runner.run_slice(slice, || backup.step(is_wanted))
         });
         let is_offered = self.edit_cover(&shared, worker, |cover| {
             cover.is_running = false;
@@ -180,16 +165,16 @@ impl Scheduler {
         }
     }
 
-    /// Covers for `worker` on this thread, until `duty` gives none. Whoever changes its answer must
+    /// Covers for `worker` on this thread, for as long as it `is_wanted`. Whoever changes its answer must
     /// interrupt `shared`. It breaks if the scheduler will never need a backup again.
     pub(crate) fn cover(
         self: &Arc<Self>,
         worker: usize,
         shared: &Arc<RunnerShared>,
-        duty: impl Fn() -> Option<Duty>,
+        is_wanted: impl Fn() -> bool,
     ) -> ControlFlow<()> {
         self.edit_cover(shared, worker, |it| it.is_running = true);
-        self.with_backup(worker, shared, |backup| backup.run(duty));
+        self.with_backup(worker, shared, |backup| backup.run(is_wanted));
         self.edit_cover(shared, worker, |it| it.is_running = false);
         match self.stage() {
             Stage::Drained => ControlFlow::Break(()),
@@ -205,7 +190,7 @@ impl Scheduler {
         let _current = self.tokio.enter();
         self.with_backup(0, &Arc::default(), |backup| {
             backup.runner.move_to_this_thread(None);
-            budget::unlimited(|| while backup.step(|| Some(Duty::Jobs)).is_continue() {});
+            budget::unlimited(|| while backup.step(|| true).is_continue() {});
         });
     }
 
@@ -244,7 +229,7 @@ impl Scheduler {
         let pacer = Pacer::new(runner.now(), MAX_POLLS_UNCHECKED);
         let backup = Backup { runner, pacer };
         backup.runner.join().then(|| {
-            let result = Role::Backup(&backup.runner).during(|| run(&backup));
+            let result = Role::Runner(&backup.runner).during(|| run(&backup));
             backup.runner.leave();
             result
         })
@@ -266,16 +251,22 @@ impl Backup {
         self.pacer.restart(self.runner.begin_allowances(), 1);
     }
 
-    fn run(&self, duty: impl Fn() -> Option<Duty>) {
+    fn run(&self, is_wanted: impl Fn() -> bool) {
         let runner = &self.runner;
         runner.move_to_this_thread(None);
         runner.wake_up(Phase::Jobs);
         loop {
             self.begin();
-            match (runner.run_steps(|| self.step(&duty)), duty()) {
-                (Pause::Close, _) => runner.close(),
-                (_, None) => break,
-                (Pause::Park, Some(duty)) if runner.rest(|| self.park(duty)).is_break() => break,
+            match runner.run_steps(|| self.step(&is_wanted)) {
+                Pause::Close => runner.close(),
+                _ if !is_wanted() => break,
+                Pause::Park
+                    if runner
+                        .rest(|| runner.park(|| runner.sleep(None)))
+                        .is_break() =>
+                {
+                    break;
+                }
                 _ => {}
             }
         }
@@ -283,13 +274,13 @@ impl Backup {
         runner.fall_asleep();
     }
 
-    fn step(&self, duty: impl Fn() -> Option<Duty>) -> ControlFlow<Pause> {
+    fn step(&self, is_wanted: impl Fn() -> bool) -> ControlFlow<Pause> {
         let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
         if self.pacer.step() || runner.shared.needs_maintenance() {
             runner.shared.begin_maintenance();
-            self.maintain(duty())?;
+            self.maintain(is_wanted())?;
         }
-        let Some(job) = self.take_by_priority() else {
+        let Some(job) = runner.take_by_priority(|| self.take()) else {
             return ControlFlow::Break(Pause::Park);
         };
         match scheduler.is_current_thread().then(|| runner.admit(&job)) {
@@ -314,13 +305,13 @@ impl Backup {
         }
     }
 
-    fn maintain(&self, duty: Option<Duty>) -> ControlFlow<Pause> {
+    fn maintain(&self, is_wanted: bool) -> ControlFlow<Pause> {
         let (runner, now) = (&self.runner, self.runner.now());
         self.pacer.adjust(now);
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }
-        if duty != Some(Duty::Jobs) {
+        if !is_wanted {
             return ControlFlow::Break(Pause::Park);
         }
         if runner.parker.is_slice_over(now) {
@@ -330,46 +321,11 @@ impl Backup {
         ControlFlow::Continue(())
     }
 
-    fn serves(&self, worker: &WorkerShared) -> bool {
-        let runner = &self.runner;
-        worker.is_stalled() || runner.scheduler.is_current_thread() && runner.is_cancelling.get()
-    }
-
-    fn take_by_priority(&self) -> Option<Job> {
-        if !self.runner.scheduler.uses_priorities() {
-            return self.take();
-        }
-        let passed_over = &self.runner.worker.background.passed_over;
-        let is_due = passed_over.advance() + 1 >= BACKGROUND_EVERY;
-        (is_due.then(|| self.take_background(true)).flatten())
-            .or_else(|| self.take())
-            .or_else(|| self.take_background(false))
-    }
-
-    /// A background job of a stalled worker.
-    fn take_background(&self, is_due: bool) -> Option<Job> {
-        let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
-        let (own, is_cancelling) = (&runner.worker.background, runner.is_cancelling.get());
-        own.passed_over.set(0);
-        in_turn(&own.next_rescued, workers.len(), |worker| {
-            let queues = &workers[worker].background;
-            let may_take = is_due || is_cancelling || queues.has_job_for_idle_backup();
-            let job = (may_take && self.serves(&workers[worker]))
-                .then(|| queues.take_in_place(is_cancelling))??;
-            queues.spend_ration();
-            Some(job)
-        })
-    }
-
     /// A job of a stalled worker or of the shared queue, or else one that any thief could take.
     fn take(&self) -> Option<Job> {
         let scheduler = &self.runner.scheduler;
         let take = |source: usize| match scheduler.workers.get(source) {
-            // Work that needs a worker to run on may need none to be cancelled.
-            Some(worker) if self.serves(worker) => {
-                worker.take_in_place(self.runner.is_cancelling.get())
-            }
-            Some(_) => None,
+            Some(worker) => worker.take_in_place(self.runner.rescue_reach(worker)?),
             None => scheduler.shared.pop(),
         };
         let steal = |worker: &Arc<WorkerShared>| {
@@ -386,25 +342,19 @@ impl Backup {
         )
         .or_else(|| scheduler.workers.iter().find_map(steal))
     }
+}
 
-    fn park(&self, duty: Duty) {
-        match duty {
-            Duty::Jobs => self.runner.park(|| self.runner.sleep(None)),
-            Duty::Closures => self.steal_closure_or_sleep(),
+impl Runner {
+    /// Which jobs of `worker` this runner may take in its place, if any.
+    pub(super) fn rescue_reach(&self, worker: &WorkerShared) -> Option<Reach> {
+        let is_cancelling = self.is_cancelling.get();
+        if !worker.is_stalled() && !(is_cancelling && self.scheduler.is_current_thread()) {
+            None
+        } else if self.is_backup && !is_cancelling {
+            Some(Reach::AnyRunner)
+        } else {
+            // Work that needs a worker to run on may need none to be cancelled.
+            Some(Reach::AnyWorker)
         }
-    }
-
-    /// The monitor wakes it while closures are on offer.
-    fn steal_closure_or_sleep(&self) {
-        let runner = &self.runner;
-        runner.end_search();
-        let Some(thief) = runner.search_for_closure() else {
-            return runner.sleep(None);
-        };
-        let thief = Cell::new(Some(thief));
-        runner.run_steps(|| {
-            let _ended = thief.take().map(|thief| runner.poll(thief));
-            ControlFlow::Break(Pause::Park)
-        });
     }
 }

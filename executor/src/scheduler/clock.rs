@@ -1,66 +1,45 @@
 //! The scheduler's time, and how a hot path keeps it without reading the clock at every step.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use crate::sync::{LOOM, Mutex};
+use crate::tuning::CLOCK_INTERVAL;
 
-pub(crate) trait Clock: Send + Sync {
-    fn now(&self) -> Instant;
+pub(crate) enum Clock {
+    System,
+    /// It moves only when it is read, and by this much, so that a run can be repeated.
+    Counting(Mutex<Instant>, Duration),
+}
+
+impl Clock {
+    pub(crate) fn counting(per_reading: Duration) -> Self {
+        Self::Counting(Mutex::new(Instant::now()), per_reading)
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        match self {
+            // loom replays each run, so there it stands still.
+            Self::System if LOOM => *START,
+            Self::System => Instant::now(),
+            Self::Counting(now, per_reading) => {
+                let mut now = now.lock();
+                *now += *per_reading;
+                *now
+            }
+        }
+    }
 
     /// Returns at `deadline`. It is for waits that are shorter than a system call.
-    fn spin_until(&self, deadline: Instant);
-}
-
-/// The system's clock. Under loom, which replays each run, it stands still.
-pub(crate) struct SystemClock(Instant);
-
-impl SystemClock {
-    pub(crate) fn new() -> Self {
-        Self(Instant::now())
-    }
-}
-
-impl Clock for SystemClock {
-    fn now(&self) -> Instant {
-        if LOOM { self.0 } else { Instant::now() }
-    }
-
-    fn spin_until(&self, deadline: Instant) {
-        while !LOOM && Instant::now() < deadline {
+    pub(crate) fn spin_until(&self, deadline: Instant) {
+        while !LOOM && self.now() < deadline {
             std::hint::spin_loop();
         }
     }
 }
 
-/// A clock that moves only when it is read, so that a run can be repeated.
-pub(crate) struct CountingClock {
-    now: Mutex<Instant>,
-    per_reading: Duration,
-}
-
-impl CountingClock {
-    pub(crate) fn new(per_reading: Duration) -> Self {
-        let now = Mutex::new(Instant::now());
-        Self { now, per_reading }
-    }
-}
-
-impl Clock for CountingClock {
-    fn now(&self) -> Instant {
-        let mut now = self.now.lock();
-        *now += self.per_reading;
-        *now
-    }
-
-    fn spin_until(&self, deadline: Instant) {
-        let mut now = self.now.lock();
-        *now = deadline.max(*now);
-    }
-}
-
-/// The aim for the time between two readings.
-const READING_GAP: Duration = Duration::from_micros(40);
 const SHORT_STRIDE: u32 = 2;
 
 /// Counts steps, and says when to read the clock: after many short steps, or after one long one.
@@ -95,7 +74,7 @@ impl Pacer {
     /// Fits the number of steps until the next reading to how long the last ones took.
     pub(super) fn adjust(&self, now: Instant) {
         let (stride, gap) = (self.stride.get(), now - self.last_reading.get());
-        let stride = match gap.as_nanos() / READING_GAP.as_nanos() {
+        let stride = match gap.as_nanos() / CLOCK_INTERVAL.as_nanos() {
             0 if self.is_early.get() => stride,
             0 => (stride * 2).min(self.max_stride),
             excess => (u128::from(stride) / excess).max(1) as u32,
@@ -127,13 +106,5 @@ impl Pacer {
     pub(super) fn expire(&self) {
         self.left.set(1);
         self.is_early.set(true);
-    }
-
-    /// Makes one of the next `steps` ask for a reading.
-    pub(super) fn expire_within(&self, steps: u32) {
-        if steps < self.left.get() {
-            self.left.set(steps);
-            self.is_early.set(true);
-        }
     }
 }

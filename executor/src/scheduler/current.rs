@@ -4,27 +4,31 @@
 use std::task::{Context, Poll};
 use std::thread::panicking;
 
-use super::lend::Proxy;
-use super::role::Role;
-use super::runner::Runner;
+use scopeguard::defer;
+
+use super::role::Proxy;
 use super::threads::Afterwards;
+use super::{Phase, Role, Runner};
 use crate::bridge;
 use crate::job::{Kind, Place, Running};
+use crate::sync::OsThread;
 use crate::tls::stack::{self, NoSuspending};
 
-/// The index of the worker that this thread is, or covers for.
+/// The index of the worker that this thread is, or stands for.
 pub(crate) fn worker_index() -> Option<usize> {
     Role::with(|role| match role {
-        Role::Serial(thread) => thread.worker_index(),
-        Role::Helper(_) => Some(Proxy::current()?.worker),
+        Role::Proxy(proxy) => Some(proxy.worker.into()),
         Role::Caller(_) => bridge::is_on_core().then_some(0),
-        _ => role.runner().map(|runner| runner.index),
+        _ => role.runner().filter(|it| it.polls_jobs).map(|it| it.index),
     })
 }
 
 /// The number of workers of the runtime that this thread runs jobs for.
 pub(crate) fn worker_count() -> Option<usize> {
-    on_runner(|runner| runner.scheduler.workers.len()).or_else(|| Some(Proxy::current()?.workers))
+    Role::with(|role| match role {
+        Role::Proxy(proxy) => Some(proxy.workers.into()),
+        _ => role.runner().map(|it| it.scheduler.workers.len()),
+    })
 }
 
 /// Whether this thread runs jobs for a runtime that is shutting down.
@@ -34,27 +38,25 @@ pub(crate) fn is_shutting_down() -> bool {
 
 /// Whether this thread covers for a worker that has stalled.
 pub(crate) fn is_backup() -> bool {
-    Role::with(|role| match role {
-        Role::Serial(thread) => thread.is_backup(),
-        _ => matches!(role, Role::Backup(_)),
-    })
+    on_runner(|runner| runner.is_backup) == Some(true)
 }
 
-/// Whether this thread is driving the tokio of a serial scheduler. `None` if it runs no jobs.
+/// Whether this runner is driving tokio between two polls. `None` on other threads.
 pub(crate) fn is_driving_tokio() -> Option<bool> {
-    Role::with(|role| match role {
-        Role::Serial(thread) => Some(thread.is_driving.get()),
-        _ => role.runner().map(|_| false),
-    })
+    on_runner(|it| it.scheduler.is_serial() && it.shared.vitals.phase() != Phase::Jobs)
 }
 
 /// Whether this thread runs the tasks of a current-thread runtime.
 pub(crate) fn is_sole_task_thread() -> bool {
     Role::with(|role| match role {
-        Role::Serial(thread) => thread.is_sole_task_thread(),
         Role::Caller(_) => true,
-        _ => role.runner().is_some_and(Runner::is_caller),
+        _ => role.runner().is_some_and(|it| it.is_caller.get()),
     })
+}
+
+/// The thread that executes the caller, which need not be the one whose thread-locals it has.
+pub(crate) fn os_thread() -> OsThread {
+    on_runner(|runner| runner.shared.probe.thread()).unwrap_or_else(OsThread::current)
 }
 
 fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
@@ -63,22 +65,15 @@ fn on_runner<R>(action: impl FnOnce(&Runner) -> R) -> Option<R> {
 
 /// The runner, if this thread is one that jobs can be pinned to.
 fn resident(role: Role<'_>) -> Option<&Runner> {
-    match role {
-        Role::Serial(thread) => (!thread.is_backup()).then_some(&thread.runner),
-        _ => role.active_runner().filter(|runner| {
-            let is_green = || Running::with(|job| job.is_some_and(|it| it.route().is(Kind::Green)));
-            runner.is_home.get() || runner.is_caller() && !is_green()
-        }),
-    }
+    let is_green = || Running::with(|job| job.is_some_and(|it| it.route().is(Kind::Green)));
+    (role.active_runner()).filter(|it| it.is_home.get() || it.is_caller.get() && !is_green())
 }
 
 fn with_workers_job<R>(action: impl FnOnce(&Runner, Running<'_>) -> R) -> Option<R> {
     Role::with(|role| {
         let runner = resident(role)?;
-        match role {
-            Role::Serial(thread) => thread.note_pin(),
-            _ if runner.is_caller() => runner.scheduler.note_pinned_task(),
-            _ => {}
+        if runner.is_caller.get() {
+            runner.scheduler.note_pinned_task();
         }
         Running::with(|running| Some(action(runner, running?)))
     })
@@ -158,7 +153,7 @@ pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
         Role::Worker(worker) if worker.runner.is_home.get() => None,
         _ if resident(role).is_some() => None,
         // Or it would take the job again, in the hope of cancelling it.
-        Role::Backup(runner) if runner.is_cancelling.get() => Some((Place::Once, runner.index)),
+        Role::Runner(runner) if runner.is_cancelling.get() => Some((Place::Once, runner.index)),
         _ => role
             .runner()
             .map(|runner| (Place::Preferably, runner.index)),
@@ -182,17 +177,18 @@ pub(crate) enum Immovable {
 
 /// Is ready on worker `target`, which must exist, and sends the running job there otherwise.
 pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), Immovable>> {
-    let (takes_jobs, is_there) = Role::with(|role| {
-        let is_there = resident(role).is_some_and(|runner| runner.index == target);
-        // To a caller that only polls its own future, the running job is another runtime's.
-        let is_caller = matches!(role, Role::Serial(thread) if thread.worker_index().is_none());
-        (role.active_runner().is_some() && !is_caller, is_there)
+    let (takes_jobs, is_there, proxy) = Role::with(|role| {
+        let proxy = match role {
+            Role::Proxy(proxy) if !proxy.is_blocked => Some(proxy),
+            _ => None,
+        };
+        let takes_jobs = role.active_runner().is_some_and(|it| it.polls_jobs);
+        let is_there = resident(role).is_some_and(|it| it.index == target);
+        (takes_jobs, is_there, proxy)
     });
     let moves = Running::with(|running| {
-        let is_green = running.is_some_and(|it| it.route().is(Kind::Green));
-        if !takes_jobs
-            && is_green
-            && let Some(proxy) = Proxy::current().filter(|proxy| !proxy.is_blocked)
+        if let Some(proxy) = proxy
+            && running.is_some_and(|it| it.route().is(Kind::Green))
         {
             return Ok(proxy.move_to(target));
         }
@@ -221,42 +217,7 @@ fn again(cx: &mut Context<'_>) -> Poll<()> {
 
 /// Keeps this worker's thread, and so its thread-locals, alive for as long as the process is.
 pub(crate) fn keep_thread_alive() {
-    Role::with(|role| match role {
-        Role::Worker(worker) => worker.afterwards.set(Afterwards::Linger),
-        Role::Serial(thread) => thread.afterwards.set(Afterwards::Linger),
-        _ => {}
-    });
-}
-
-/// Blocks for ever, and has the shutdown go on without this thread and its job.
-pub(crate) fn abandon_thread() -> ! {
-    on_runner(Runner::abandon);
-    loop {
-        crate::sync::thread::park();
-    }
-}
-
-/// Blocks in `sleep` until `poll` is ready. `sleep` returns once `cx` has been woken.
-pub(crate) fn wait_in_place<T>(
-    cx: &mut Context<'_>,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-    sleep: impl Fn(),
-) -> T {
-    let hold = on_runner(|runner| Some(runner.scheduler.as_serial()?.hold_clock())).flatten();
-    loop {
-        let polled = match &hold {
-            Some(hold) => hold.poll(cx, &mut poll),
-            None => poll(cx),
-        };
-        if let Poll::Ready(output) = polled {
-            return output;
-        }
-        // What the future waits for may be this worker's own timer, socket or task.
-        while_blocked(|| {
-            hold.as_ref().inspect(|hold| hold.await_wake());
-            sleep();
-        });
-    }
+    on_runner(|runner| runner.afterwards.set(Afterwards::Linger));
 }
 
 /// Runs `block`, during which this thread takes no jobs: what it spawns or wakes goes to the others,
@@ -267,27 +228,33 @@ pub(crate) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
 }
 
 fn announce_block<R>(block: impl FnOnce() -> R) -> R {
-    struct Announced<'a>(&'a Runner, bool);
-
-    impl Drop for Announced<'_> {
-        fn drop(&mut self) {
-            self.0.shared.vitals.set_waiting(self.1);
-        }
-    }
-
     Role::with(|role| {
         let Some(runner) = role.runner() else {
-            return Proxy::while_blocked(block);
+            let Role::Proxy(proxy) = role else {
+                return block();
+            };
+            let is_blocked = true;
+            return Role::Proxy(Proxy {
+                is_blocked,
+                ..proxy
+            })
+            .during(block);
         };
         let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
-        let _announced = Announced(runner, vitals.is_waiting());
+        let was_waiting = vitals.is_waiting();
         vitals.set_waiting(true);
-        if let Role::Serial(thread) = role {
-            return thread.while_blocked(block);
+        defer!(vitals.set_waiting(was_waiting));
+        let Some(dispatcher) = scheduler.dispatcher() else {
+            // An idle worker can take the jobs. Only the monitor can find a thread for sockets and timers.
+            scheduler.alarm.ring();
+            scheduler.relieve(runner.index, &runner.shared);
+            return Role::Blocked(runner).during(|| runner.give_up_core(block));
+        };
+        if was_waiting || runner.is_caller.get() {
+            return block();
         }
-        // An idle worker can take the jobs. Only the monitor can find a thread for sockets and timers.
-        scheduler.alarm.ring();
-        scheduler.relieve(runner.index, &runner.shared);
-        Role::Blocked(runner).during(|| runner.give_up_core(block))
+        dispatcher.begin_block(runner);
+        defer!(dispatcher.end_block(runner));
+        Role::Blocked(runner).during(block)
     })
 }

@@ -15,9 +15,7 @@ use super::{Scheduler, Stage};
 use crate::job::{Job, JoinHandle, Kind, Origin, Place, ReservedSlot, Work};
 use crate::sync::{Arc, ThreadToken};
 use crate::tls::stack::{self, NoSuspending};
-
-/// How long to wait for a thread that the system has refused, or for a wake that is on its way.
-const RETRY: Duration = Duration::from_millis(1);
+use crate::tuning::RETRY;
 
 impl Scheduler {
     #[inline(always)]
@@ -32,19 +30,27 @@ impl Scheduler {
 
     /// Runs `future`, and the tasks with it unless another thread does that.
     pub(crate) fn drive<F: Future>(self: &Arc<Self>, future: std::pin::Pin<&mut F>) -> F::Output {
-        let on_drive = || {
-            assert!(
-                self.may_run_pinned_tasks(),
-                "`block_on` cannot run this current-thread runtime here: it has tasks from \
-                 `spawn_pinned` that are pinned to the thread that last ran it"
-            );
-        };
+        let on_drive = || self.assert_may_run_pinned_tasks();
         Role::Caller(self.address()).during(|| self.tokio.drive(future, on_drive))
+    }
+
+    /// For a thread that is about to run the tasks.
+    pub(crate) fn assert_may_run_pinned_tasks(&self) {
+        assert!(
+            self.may_run_pinned_tasks(),
+            "`block_on` cannot run this current-thread runtime here: it has tasks from \
+             `spawn_pinned` that are pinned to the thread that last ran it"
+        );
+    }
+
+    /// Whether tasks have been pinned to this thread as the caller.
+    pub(crate) fn is_pinned_caller(&self) -> bool {
+        self.pinned_caller.get() == ThreadToken::current().0
     }
 
     /// False if tasks are pinned to another caller. No other thread may be running tasks.
     #[inline]
-    pub(super) fn may_run_pinned_tasks(&self) -> bool {
+    pub(crate) fn may_run_pinned_tasks(&self) -> bool {
         let caller = self.pinned_caller.get();
         caller == 0
             || caller == ThreadToken::current().0
@@ -93,8 +99,7 @@ impl Scheduler {
     pub(super) fn lend_to_home(self: &Arc<Self>) {
         let worker = &self.workers[0];
         self.call_home(0);
-        let started = (self.owner()).and_then(|it| it.start_monitor());
-        if let Err(error) = started.and_then(|()| self.start_homes()) {
+        if let Err(error) = self.start_monitor().and_then(|()| self.start_homes()) {
             if self.lacks_home.advance() == 0 {
                 tracing::error!("cannot run green threads for now: {error}");
             }
@@ -125,8 +130,7 @@ impl Scheduler {
                 return self.tokio.stop(left());
             }
             // No other thread could drop such a task, whose wake may be on its way.
-            let is_needed =
-                || self.pinned_caller.get() == ThreadToken::current().0 && self.has_pinned_task();
+            let is_needed = || self.is_pinned_caller() && self.has_pinned_task();
             let is_late = left() == Some(Duration::ZERO);
             if (is_late || !is_needed()) && (has_driver || self.has_home(0) || has_green_thread()) {
                 return match has_driver || self.start_driver() {
@@ -144,17 +148,12 @@ impl Scheduler {
     /// Has one more thread serve the timers and sockets of green threads' destructors, until the
     /// monitor ends the shutdown. Returns whether there were threads for that.
     fn start_driver(self: &Arc<Self>) -> bool {
-        let tokio = self.tokio.clone();
-        let drive = move || {
-            tokio.drive_until_stop();
-            tokio.stop(None);
+        let drive = |this: &Arc<Self>| {
+            this.tokio.drive_until_stop();
+            this.tokio.stop(None);
             Afterwards::Exit
         };
-        let started = self.owner().and_then(|owner| {
-            owner.clone().start_monitor()?;
-            owner.start_thread(None, Box::new(drive))
-        });
-        started.is_ok()
+        self.start_monitor().is_ok() && self.spawn_thread(None, drive).is_ok()
     }
 
     /// The home unwinds the green threads, and backups cover for it, as on the other flavour.
@@ -193,14 +192,13 @@ impl Runner {
     fn admit_slowly(&self, job: &Job) -> Admission {
         let (scheduler, route) = (&self.scheduler, job.route());
         let is_here = if route.is(Kind::Green) {
-            let is_covered = self.is_backup() && route.place() == Place::Anywhere;
+            let is_covered = self.is_backup && route.place() == Place::Anywhere;
             let is_dropping = self.is_cancelling.get() && scheduler.uses_tokio_threads();
             self.is_home.get() || !is_dropping && is_covered
         } else if self.is_home.get() && scheduler.uses_tokio_threads() {
             false
         } else if route.place() == Place::Pinned {
-            let is_its_thread = scheduler.pinned_caller.get() == ThreadToken::current().0;
-            return if is_its_thread {
+            return if scheduler.is_pinned_caller() {
                 Admission::Here
             } else {
                 Admission::Never
@@ -216,7 +214,7 @@ impl Runner {
     }
 
     #[cold]
-    pub(super) fn leak(&self, job: Job) {
+    pub(crate) fn leak(&self, job: Job) {
         self.scheduler.count_leak();
         job.leak_pinned();
     }

@@ -1,22 +1,19 @@
 //! What a fork needs from the runner that it is on.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::clock::Pacer;
 use super::offers::{Level, Offers, Seen};
 use super::role::Role;
 use super::runner::Runner;
 use super::{RunnerShared, Scheduler};
-use crate::frame::stack_position;
 use crate::job::{Job, Priority};
+use crate::stacks;
 use crate::sync::{Arc, cold_path};
 use crate::tls::{Barrier, stack};
+use crate::tuning::{FORK_SLICE, FORK_SLICE_PER_LEVEL};
 
-/// How long a computation keeps its runner before timers, I/O and other tasks get a turn.
-const SLICE: Duration = Duration::from_micros(250);
-/// Yielding unwinds every level of forks, and resuming winds them again, so depth earns more time.
-const SLICE_PER_LEVEL: Duration = Duration::from_micros(2);
 const MAX_BRANCHES_UNCHECKED: u32 = 512;
 
 /// Work that has not begun, and that another thread can take while its owner is busy.
@@ -36,18 +33,13 @@ pub(super) unsafe fn offer<R>(
     mut branch: &mut dyn Stealable,
     meanwhile: impl FnOnce() -> R,
 ) -> R {
-    struct Withdrawal<'a>(&'a Level<'a>);
-
-    impl Drop for Withdrawal<'_> {
-        #[inline(always)]
-        fn drop(&mut self) {
-            self.0.withdraw();
-        }
-    }
-
     // SAFETY: by the contract, and `branch` is not used again.
     unsafe { level.publish(&raw mut branch) };
-    let _withdrawal = Withdrawal(level);
+    let _withdrawal = scopeguard::guard(
+        level,
+        #[inline(always)]
+        |level| _ = level.withdraw(),
+    );
     meanwhile()
 }
 
@@ -81,7 +73,7 @@ impl RunnerShared {
 }
 
 /// A runner's own state for forks. A poll is identified by the runner's count of progress.
-pub(super) struct Forks {
+pub(crate) struct Forks {
     /// It counts branches that have ended: the way down a tree says nothing of its leaves.
     pacer: Pacer,
     slice_start: Cell<Option<Instant>>,
@@ -91,6 +83,8 @@ pub(super) struct Forks {
     deferred: Cell<(u64, usize)>,
     /// The part of the runner's stack in which forks may nest: its lowest address, and its length.
     room: Cell<(usize, usize)>,
+    /// For a dispatcher: how many forks run in place, before one has its branches become tasks.
+    pub(crate) before_theft: Cell<Option<u8>>,
 }
 
 impl Forks {
@@ -101,6 +95,7 @@ impl Forks {
             yielded_in: Cell::new(0),
             deferred: Cell::new((0, 0)),
             room: Cell::new((0, 0)),
+            before_theft: Cell::new(None),
         }
     }
 
@@ -108,14 +103,14 @@ impl Forks {
     #[inline]
     pub(super) fn move_to_this_stack(&self, stack_size: usize) {
         let length = stack_size / 4;
-        (self.room).set((stack_position().saturating_sub(length), length));
+        (self.room).set((stacks::position().saturating_sub(length), length));
     }
 }
 
 impl Runner {
     /// The next slice begins at its first fork, so that no other work can use it up.
     #[inline]
-    pub(super) fn restart_forks(&self) {
+    pub(crate) fn restart_forks(&self) {
         self.forks.slice_start.set(None);
         self.shared.offers.reminder.set(1);
     }
@@ -144,11 +139,10 @@ impl<'a> Forker<'a> {
 
     #[cold]
     fn off_worker(role: Role<'a>) -> Option<Self> {
-        match role {
-            Role::Backup(runner) => Some(Self(runner)),
-            Role::Serial(thread) if thread.forks_in_place() => Some(Self(&thread.runner)),
-            _ => None,
-        }
+        let runner = role.active_runner()?;
+        let left = runner.forks.before_theft.get();
+        (runner.forks.before_theft).set(left.and_then(|left| left.checked_sub(1)));
+        (left != Some(0)).then_some(Self(runner))
     }
 
     /// Runs `poll` on a stack that may not be the runner's own, and keeps it from suspending.
@@ -175,7 +169,8 @@ impl<'a> Forker<'a> {
             now
         });
         forks.slice_start.set(Some(start));
-        let is_over = now - start >= SLICE + SLICE_PER_LEVEL * runner.shared.offers.depth() as u32;
+        let is_over =
+            now - start >= FORK_SLICE + FORK_SLICE_PER_LEVEL * runner.shared.offers.depth() as u32;
         if is_over {
             forks.yielded_in.set(self.poll());
             runner.restart_forks();
@@ -203,7 +198,7 @@ impl<'a> Forker<'a> {
     #[inline(always)]
     pub(crate) fn opening(self) -> Result<Opening<'a>, Self> {
         let (lowest, length) = self.0.forks.room.get();
-        if stack_position().wrapping_sub(lowest) > length {
+        if stacks::position().wrapping_sub(lowest) > length {
             return Err(self);
         }
         let level = self.0.shared.offers.descend().ok_or(self)?;
@@ -214,8 +209,8 @@ impl<'a> Forker<'a> {
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
     pub(crate) fn defer(self, mut job: Job) {
         let runner = self.0;
-        if let Some(serial) = runner.scheduler.as_serial() {
-            return serial.submit(job);
+        if runner.scheduler.is_serial() {
+            return runner.scheduler.submit_from_outside(job);
         }
         let inner = match runner.forks.deferred.get() {
             (poll, count) if poll == self.poll() => count,
@@ -227,7 +222,7 @@ impl<'a> Forker<'a> {
             runner.shared.remind();
         }
         runner.worker.branches_for(&job).insert(job, inner);
-        match runner.is_backup() {
+        match runner.is_backup {
             false => runner.hint(),
             // A backup may be dismissed before it gets to the branch.
             true => runner.scheduler.notify(),

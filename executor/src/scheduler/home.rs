@@ -47,10 +47,8 @@ impl Scheduler {
             .iter()
             .enumerate()
             .try_for_each(|(index, worker)| {
-                worker.handover.start_home(|| {
-                    let (scheduler, owner) = (self.clone(), self.owner()?);
-                    owner.start_thread(Some(index), Box::new(move || scheduler.run_home(index)))
-                })
+                (worker.handover)
+                    .start_home(|| self.spawn_thread(Some(index), move |it| it.run_home(index)))
             })
     }
 
@@ -69,13 +67,12 @@ impl Scheduler {
                 Err(Retired) => return afterwards,
             };
             Role::Worker(&worker).during(|| worker.run_at_home());
-            afterwards = worker.afterwards.get();
+            afterwards = worker.runner.afterwards.get();
             let released = shared.handover.release_at_home(worker);
-            if self.finish_release(index, released) == Released::Free {
-                if shared.has_job_for_any_thread() || self.shared.len() > 0 {
-                    self.resume(index);
-                }
-                self.advertise_closures();
+            if self.finish_release(index, released) == Released::Free
+                && (shared.has_job_for_any_thread() || self.shared.len() > 0)
+            {
+                self.resume(index);
             }
             self.home_released.notify();
         }
@@ -105,6 +102,7 @@ impl Worker {
                         break;
                     }
                 }
+                Pause::Continue => {}
                 _ if !scheduler.uses_tokio_threads() => self.begin(None),
                 _ => break,
             }
@@ -121,16 +119,12 @@ impl Worker {
         let runner = &self.runner;
         self.run_dry();
         runner.park(|| {
-            runner.ask_for_closures();
-            let hooks = runner.scheduler.config.park_hooks.as_ref();
-            let call = |hook: &dyn Fn()| {
-                let _current = runner.scheduler.tokio.enter();
-                Role::Blocked(runner).during(hook);
-            };
-            let hooks = hooks.filter(|_| !runner.is_cancelling.get());
-            hooks.inspect(|(on_park, _)| call(&**on_park));
+            let (scheduler, is_open) = (&runner.scheduler, !runner.is_cancelling.get());
+            let call =
+                |hook| is_open.then(|| Role::Blocked(runner).during(|| scheduler.call_hook(hook)));
+            call(&scheduler.config.hooks.on_park);
             runner.sleep(None);
-            hooks.inspect(|(_, on_unpark)| call(&**on_unpark));
+            call(&scheduler.config.hooks.on_unpark);
         });
         self.begin(None);
     }

@@ -5,10 +5,9 @@
 //! executes a heavy fence for both. At least one sees the other, and a runner that does waits.
 #![allow(dead_code, reason = "only some features put them aside")]
 
-use super::heavy_fence;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use crate::sync::{LOOM, Mutex};
+use crate::sync::{LOOM, Mutex, heavy_fence};
 
 #[derive(Default)]
 pub(crate) struct IdleLocals {

@@ -4,12 +4,11 @@
 //! [`Role`] while user code runs must forbid suspensions, with `tls::stack::forbidding`.
 #![allow(dead_code, reason = "only some features have such code")]
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use super::role::Role;
 use super::runner::Runner;
-use super::{IdleLocals, Scheduler};
+use super::{IdleLocals, Scheduler, current};
 use crate::bridge;
 use crate::tls::Barrier;
 
@@ -42,7 +41,7 @@ impl Scheduler {
             }
         };
         // tokio calls wakers there, which must not reach the worker that the green thread is using.
-        let as_helper = || Role::Helper(self.address()).during(hand_over);
+        let as_helper = || Role::Outside.during(hand_over);
         for runner in self.workers.iter().map(|it| &it.runner) {
             if let Some(hooks) = self
                 .green_hooks
@@ -58,7 +57,7 @@ impl Scheduler {
 impl Runner {
     /// Call it before the thread sleeps or leaves the runner, and now and then in between.
     #[inline]
-    pub(super) fn restore_thread(&self) {
+    pub(crate) fn restore_thread(&self) {
         if self.has_lent_thread.get() {
             self.has_lent_thread.set(false);
             (self.scheduler.green_hooks.get()).inspect(|hooks| (hooks.restore_thread)());
@@ -68,29 +67,7 @@ impl Runner {
 
 /// What the borrower is told about where it runs.
 #[derive(Clone, Copy)]
-pub(crate) struct LentRole(Lent);
-
-#[derive(Clone, Copy)]
-enum Lent {
-    Role(Role<'static>),
-    Proxy(Proxy),
-}
-
-/// A thread that goes on with a job after its poll has returned. It can answer for the worker, but
-/// may touch nothing of it.
-#[derive(Clone, Copy)]
-pub(super) struct Proxy {
-    pub(super) worker: usize,
-    pub(super) workers: usize,
-    /// It is in a call that cannot suspend, so no poll would take the job anywhere.
-    pub(super) is_blocked: bool,
-    /// Where the job is to be polled next.
-    destination: Option<usize>,
-}
-
-crate::thread_local! {
-    static PROXY: Cell<Option<Proxy>> = const { Cell::new(None) };
-}
+pub(crate) struct LentRole(Role<'static>);
 
 impl LentRole {
     /// This thread's role, for code that it runs or waits for.
@@ -98,42 +75,34 @@ impl LentRole {
     pub(crate) fn this_thread(barrier: Barrier) -> Self {
         // SAFETY: only `during` uses the references, and its contract keeps them alive.
         let keep = |role: Role<'_>| unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(role) };
-        Self(Lent::Role(Role::with_plain(barrier, keep)))
+        Self(Role::with_plain(barrier, keep))
     }
 
     /// For code that runs beside this thread, which is in a poll.
     pub(crate) fn proxy() -> Self {
-        Self(Lent::Proxy(Proxy {
-            worker: super::current::worker_index().unwrap_or(0),
-            workers: super::current::worker_count().unwrap_or(1),
-            is_blocked: false,
-            destination: None,
-        }))
+        let (worker, workers) = (current::worker_index(), current::worker_count());
+        Self(Role::proxy(worker.unwrap_or(0), workers.unwrap_or(1)))
     }
 
     #[inline(always)]
     pub(crate) fn is_backup(&self) -> bool {
-        matches!(self.0, Lent::Role(Role::Backup(_)))
+        matches!(self.0, Role::Runner(runner) if runner.is_backup)
     }
 
     pub(crate) fn is_proxy(&self) -> bool {
-        matches!(self.0, Lent::Proxy(_))
+        matches!(self.0, Role::Proxy(_))
     }
 
     /// Whether this is the worker of a current-thread runtime, beside which nothing else runs.
     pub(crate) fn takes_turns(&self) -> bool {
-        matches!(self.0, Lent::Role(Role::Worker(worker)) if worker.runner.scheduler.is_current_thread())
+        matches!(self.0, Role::Worker(worker) if worker.runner.scheduler.is_current_thread())
     }
 
     /// For the lender: calls `turn`, which runs code with other thread-locals on its thread. Also
     /// returns whether that was seen to block.
     #[inline(always)]
     pub(crate) fn lend_thread<R>(&self, turn: impl FnOnce(&IdleLocals) -> R) -> (R, bool) {
-        let runner = match self.0 {
-            Lent::Role(role) => role.runner(),
-            Lent::Proxy(_) => None,
-        };
-        let runner = runner.expect("only runners resume green threads");
+        let runner = self.0.runner().expect("only runners resume green threads");
         runner.has_lent_thread.set(true);
         let result = turn(&runner.shared.idle_locals);
         (result, runner.shared.vitals.was_seen_blocked())
@@ -151,59 +120,11 @@ impl LentRole {
         barrier: Barrier,
         call: impl FnOnce() -> R,
     ) -> (R, Option<usize>) {
-        let (role, proxy) = match self.0 {
-            Lent::Role(role) => (role, None),
-            Lent::Proxy(proxy) => (Role::with_plain(barrier, Role::of_helper), Some(proxy)),
-        };
-        if proxy.is_some() {
-            PROXY.set(proxy);
-        }
-        let result = role.during_plain(barrier, call);
-        (result, proxy.and_then(|_| PROXY.take()?.destination))
-    }
-}
-
-impl Role<'_> {
-    fn of_helper(role: Role<'_>) -> Role<'static> {
-        match role {
-            Role::Helper(scheduler) => Role::Helper(scheduler),
-            _ => Role::Outside,
-        }
-    }
-}
-
-impl Proxy {
-    pub(super) fn current() -> Option<Self> {
-        PROXY.try_with(Cell::get).ok().flatten()
-    }
-
-    /// Runs `block`, during which this thread, if it is a proxy, takes no request to move.
-    pub(super) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
-        struct Restore(Proxy);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                PROXY.set(Some(self.0));
+        match self.0.during_plain(barrier, call) {
+            (result, Role::Proxy(it)) if it.destination != it.worker => {
+                (result, Some(it.destination.into()))
             }
+            (result, _) => (result, None),
         }
-
-        let _restore = Self::current().map(|proxy| {
-            PROXY.set(Some(Self {
-                is_blocked: true,
-                ..proxy
-            }));
-            Restore(proxy)
-        });
-        block()
-    }
-
-    /// Returns whether the job must be polled again to get to `target`.
-    pub(super) fn move_to(self, target: usize) -> bool {
-        let destination = Some(target).filter(|&target| target != self.worker);
-        PROXY.set(Some(Self {
-            destination,
-            ..self
-        }));
-        destination.is_some()
     }
 }

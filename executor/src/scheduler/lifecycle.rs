@@ -24,9 +24,7 @@ use crate::job::{Job, JobRef, Kind, Running};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Arc, Condvar, LOOM, Mutex};
-
-/// How long a shutdown goes without progress before it takes its next step.
-const PATIENCE: Duration = Duration::from_secs(if LOOM { 0 } else { 1 });
+use crate::tuning::PATIENCE;
 
 pub(super) struct Lifecycle {
     closed: AtomicBool,
@@ -100,9 +98,10 @@ impl Scheduler {
         let is_own_thread = self.owns_thread();
         let timeout = is_own_thread.then_some(Duration::ZERO).or(timeout);
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.extensions.close();
         self.close();
-        if let Some(serial) = self.as_serial() {
-            serial.shut_down(deadline, || self.cancel_jobs());
+        if let Some(dispatcher) = self.dispatcher() {
+            dispatcher.shut_down(self, deadline);
         } else {
             self.await_polls(timeout.map_or(Duration::MAX, |timeout| timeout / 2));
             self.cancel_jobs();
@@ -164,10 +163,8 @@ impl Scheduler {
 
     /// So that no poll sees another task dropped, unless it may be waiting for that.
     fn await_polls(&self, limit: Duration) {
-        // loom's waits never time out, so there this only says whether to wait.
-        let limit = limit.min(PATIENCE.max(Duration::from_millis(1)));
         let (lifecycle, clock) = (&self.lifecycle, &self.config.clock);
-        let (end, mut state) = (clock.now() + limit, lifecycle.state.lock());
+        let (end, mut state) = (clock.now() + limit.min(PATIENCE), lifecycle.state.lock());
         while state.polling > state.stalled
             && let left = end.saturating_duration_since(clock.now())
             && !left.is_zero()
@@ -178,7 +175,7 @@ impl Scheduler {
 
     /// Whether a new job from outside comes too late. A green thread needs a runner even to drop its
     /// closure, and another may be waiting for it.
-    pub(super) fn refuses(&self, job: &Job) -> bool {
+    pub(crate) fn refuses(&self, job: &Job) -> bool {
         let is_by_green = || Running::with(|it| it.is_some_and(|it| it.route().is(Kind::Green)));
         self.is_closed()
             && (!job.route().is(Kind::Green)
@@ -191,8 +188,8 @@ impl Scheduler {
 
     #[inline(never)]
     pub(super) fn submit_from_outside(self: &Arc<Self>, job: Job) {
-        if let Some(serial) = self.as_serial() {
-            return serial.submit(job);
+        if let Some(dispatcher) = self.dispatcher() {
+            return (dispatcher.submit(self, job)).map_or((), |job| self.refuse(job));
         }
         // Under the queue's lock, so that the job is queued before the close or not at all.
         let refused = self.shared.edit(|jobs| {
@@ -210,13 +207,14 @@ impl Scheduler {
 
     /// Cancels a job that came too late, as tokio does: within the spawn.
     #[cold]
+    #[inline(never)]
     pub(crate) fn refuse(self: &Arc<Self>, mut job: Job) {
         let _current = self.tokio.enter();
         job.set_route(job.route().refused());
         job.run_to_end(true);
         // A runner may have seen the job alive, and gone to sleep.
-        match self.as_serial() {
-            Some(serial) => serial.notify(),
+        match self.dispatcher() {
+            Some(dispatcher) => dispatcher.notify(self),
             None => _ = self.try_drain(),
         }
     }
@@ -273,7 +271,7 @@ impl Runner {
 // 2. Cancel.
 
 impl Scheduler {
-    fn cancel_jobs(&self) {
+    pub(crate) fn cancel_jobs(&self) {
         let mut state = self.lifecycle.state.lock();
         state.stage = Stage::Cancelling;
         state.working += 1;
@@ -337,7 +335,7 @@ impl Scheduler {
         // As on tokio, these need not wait long to see their sockets and timers fail.
         let only_waits_in_place =
             green_threads == 0 && tasks > state.leaked && tasks - state.leaked <= stalled.in_place;
-        if now - *state.quiet_since.get_or_insert(now) >= PATIENCE || only_waits_in_place {
+        if now - *state.quiet_since.get_or_insert(now) >= PATIENCE || LOOM || only_waits_in_place {
             (state.stage, state.quiet_since) = (Stage::Stopped, Some(now));
             drop(state);
             self.stop_tokio_beside_jobs();
@@ -362,16 +360,17 @@ impl Scheduler {
             self.leave_tokio_threads();
         }
         self.tokio.begin_stop();
-        self.as_serial().into_iter().for_each(|it| it.notify());
+        if let Some(dispatcher) = self.dispatcher() {
+            dispatcher.notify(self);
+        }
         // On a thread of its own, since it waits for blocking jobs.
-        let this = self.clone();
-        let stop = Box::new(move || {
+        let stop = |this: &Arc<Self>| {
             // tokio stops its drivers only once it has every core back.
             this.take_cores_from_green_threads();
             this.tokio.stop(None);
             Afterwards::Exit
-        });
-        if (self.owner().and_then(|it| it.start_thread(None, stop))).is_err() {
+        };
+        if self.spawn_thread(None, stop).is_err() {
             self.tokio.stop(Some(Duration::ZERO));
         }
     }
@@ -386,17 +385,8 @@ impl Scheduler {
     pub(crate) fn is_out_of_patience(&self, first_chance: Option<Instant>) -> bool {
         let state = self.lifecycle.state.lock();
         state.stage >= Stage::Stopped
-            && (state.quiet_since.max(first_chance)).is_some_and(|it| it.elapsed() >= PATIENCE)
-    }
-}
-
-impl Runner {
-    /// Has the shutdown go on without this runner, its thread, and the job that it polls.
-    #[allow(dead_code, reason = "only some features have green threads")]
-    pub(super) fn abandon(&self) {
-        self.scheduler.count_leak();
-        self.scheduler.threads.forget_this_thread();
-        self.leave();
+            && (state.quiet_since.max(first_chance))
+                .is_some_and(|it| LOOM || it.elapsed() >= PATIENCE)
     }
 }
 
@@ -448,7 +438,7 @@ impl Scheduler {
     /// Whether every job has ended. The first call to find that wakes the other threads.
     ///
     /// Blocking jobs do not count: they may be waiting for something that tokio's end will drop.
-    pub(super) fn try_drain(&self) -> bool {
+    pub(crate) fn try_drain(&self) -> bool {
         let mut state = self.lifecycle.state.lock();
         if matches!(state.stage, Stage::Cancelling | Stage::Stopped)
             && state.working == 0

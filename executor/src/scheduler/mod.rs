@@ -18,22 +18,25 @@
 //! One thread runs a worker at a time: see `handover`. Ordinarily that is one of tokio's, in a
 //! `slice`. Work that needs one thread for life has it go to its `home`.
 //!
-//! A scheduler that runs one poll at a time uses none of these: see `serial`.
+//! Higher floors call what is `pub(crate)` here, and plug in through `extension`.
 
+mod affinity;
 mod background;
 mod backup;
 mod clock;
+pub(crate) mod closing;
+pub(crate) mod computing;
+pub(crate) mod context;
 pub(crate) mod current;
 mod current_thread;
+mod extension;
 mod fork;
 mod handover;
-mod heavy_fence;
 mod home;
 mod idle_locals;
 mod lend;
 mod lifecycle;
-mod offers;
-mod parallel;
+pub(crate) mod offers;
 mod park;
 #[cfg(dunlin_loom)]
 pub(crate) mod parts;
@@ -44,7 +47,6 @@ mod queues;
 mod ring;
 mod role;
 mod runner;
-mod serial;
 mod sleepers;
 mod slice;
 pub(crate) mod threads;
@@ -54,103 +56,105 @@ mod worker;
 
 use std::io;
 use std::sync::OnceLock;
-use std::time::Duration;
 
-pub(crate) use backup::Duty;
-pub(crate) use clock::{Clock, CountingClock, SystemClock};
+pub(crate) use affinity::Cpus;
+pub(crate) use background::BackgroundShare;
+pub(crate) use clock::Clock;
+pub(crate) use extension::{Dispatcher, Extension, ExtensionSlot};
 pub(crate) use fork::{Forker, Opening, Stealable};
 pub(crate) use idle_locals::IdleLocals;
 #[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use lend::{GreenHooks, LentRole};
 pub(crate) use lifecycle::{Stage, StalledPolls};
-#[allow(unused_imports, reason = "only some features suspend")]
-pub(crate) use parallel::Theft;
-pub(crate) use parallel::{Branch, CurrentStrand, Lineage, Suspender, in_turn, join_on_new_strand};
 pub(crate) use queues::WorkerShared;
-pub(crate) use runner::RunnerShared;
-pub(crate) use serial::{Activity, AsSerial, Participants, SerialConfig, tokio_parks, tokio_wakes};
+pub(crate) use role::Role;
+pub(crate) use runner::{Runner, RunnerShared};
 pub(crate) use vitals::{Phase, Vitals};
 pub(crate) use worker::InOrder;
 
-use self::background::Priorities;
 use self::backup::Cover;
+use self::computing::QuickTicks;
+use self::extension::Extensions;
 use self::lifecycle::Lifecycle;
-use self::parallel::Computations;
 use self::queue::Queue;
 use self::ring::Producer;
-use self::serial::Serial;
 use self::sleepers::Sleepers;
-use self::threads::{Body, Threads};
+use self::threads::{ThreadHooks, Threads};
 use self::traces::Traces;
 use self::worker::Worker;
-use crate::bridge::Tokio;
+use crate::bridge::{Cores, Tokio};
 use crate::job::{Allocator, Heaps, Host, PanicHook};
 use crate::sync::atomic::AtomicBool;
-use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Mutex, Signal, Tally, Weak};
+use crate::sync::{Alarm, Arc, CachePadded, Mutex, Signal, Tally};
 
-type Hook = Arc<dyn Fn() + Send + Sync>;
-
-/// What a scheduler needs from the runtime around it.
-pub(crate) trait Owner: Send + Sync {
-    /// Starts a thread that calls `body`, as the home of `worker` if that is given.
-    fn start_thread(self: Arc<Self>, worker: Option<usize>, body: Body) -> io::Result<()>;
-
-    /// It does nothing if the monitor is running.
-    fn start_monitor(self: Arc<Self>) -> io::Result<()>;
-}
-
-/// All that a scheduler's choices depend on, besides its jobs.
+/// What a runtime is built with. With the jobs, it is all that the scheduler's choices depend on.
 pub(crate) struct Config {
+    pub(crate) id: u64,
+    pub(crate) name: Option<String>,
+    /// The flavour, with or without a dispatcher.
+    pub(crate) is_current_thread: bool,
     pub(crate) workers: usize,
+    /// How many cores tokio has beyond one for each worker. `None` if it shows none.
+    pub(crate) spare_cores: Option<usize>,
+    pub(crate) max_blocking_threads: usize,
     pub(crate) stack_size: usize,
     pub(crate) shuffle: bool,
-    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) clock: Clock,
     /// For the random numbers.
     pub(crate) seed: u64,
-    pub(crate) serial: Option<SerialConfig>,
-    /// `Some` on the current-thread flavour, unless that is serial.
+    pub(crate) dispatcher: Option<Box<dyn Dispatcher>>,
+    /// `Some` on the current-thread flavour, unless that has a dispatcher.
     pub(crate) in_order: Option<InOrder>,
     /// If not, only homes run the workers.
     pub(crate) uses_tokio_threads: bool,
     pub(crate) on_unjoined_panic: Option<PanicHook>,
-    /// What a home that keeps its worker calls before it sleeps, and afterwards.
-    pub(crate) park_hooks: Option<(Hook, Hook)>,
-    /// Pins one of tokio's threads to the CPU of a worker, or unpins it.
-    pub(crate) pin_thread: Option<Arc<dyn Fn(Option<usize>) + Send + Sync>>,
+    pub(crate) hooks: ThreadHooks,
+    /// `Some` if the workers are pinned.
+    pub(crate) cpus: Option<Cpus>,
+    /// Starts the thread that notices stalls, and calls `oversee` in a shutdown.
+    pub(crate) start_monitor: fn(&Arc<Scheduler>) -> io::Result<()>,
 }
 
 impl Config {
     /// For workers that only their homes run, with every option off.
-    pub(crate) fn plain(workers: usize, clock: Arc<dyn Clock>) -> Self {
+    #[cfg(any(test, dunlin_loom))]
+    pub(crate) fn plain(workers: usize, clock: Clock) -> Self {
         Self {
+            id: 0,
+            name: None,
+            is_current_thread: false,
             workers,
+            spare_cores: None,
+            max_blocking_threads: 0,
             stack_size: 0,
             shuffle: false,
             clock,
             seed: 0,
-            serial: None,
+            dispatcher: None,
             in_order: None,
             uses_tokio_threads: false,
             on_unjoined_panic: None,
-            park_hooks: None,
-            pin_thread: None,
+            hooks: ThreadHooks::default(),
+            cpus: None,
+            start_monitor: |_| Ok(()),
         }
     }
 }
 
 pub(crate) struct Scheduler {
+    pub(crate) config: Config,
     pub(crate) workers: Box<[Arc<WorkerShared>]>,
     pub(crate) tokio: Arc<Tokio>,
     pub(crate) heaps: Heaps,
     pub(crate) threads: Arc<Threads>,
-    /// Its doze ends when a runner wakes. It rings when one needs cover at once, and at the drain.
+    /// What the monitor sleeps on.
     pub(crate) alarm: Arc<Alarm>,
+    pub(crate) quick_ticks: CachePadded<QuickTicks>,
     pub(crate) traces: Traces,
+    pub(crate) extensions: Extensions,
     /// Set by the first isolated green thread.
     pub(crate) green_hooks: OnceLock<GreenHooks>,
-    config: Config,
-    owner: OnceLock<Weak<dyn Owner>>,
-    serial: Option<Box<Serial>>,
+    has_monitor: Mutex<bool>,
     on_tokio_threads: Tally,
     /// Whether a call for help with any jobs is on its way to one of tokio's threads.
     has_called: CachePadded<AtomicBool>,
@@ -163,8 +167,10 @@ pub(crate) struct Scheduler {
     covers: Mutex<Vec<Cover>>,
     /// The worker whose queues backups serve next, or after the last, the shared queue.
     next_backup_source: CachePadded<Tally>,
-    computations: CachePadded<Computations>,
-    priorities: Priorities,
+    /// Not zero once there has been a background job.
+    uses_priorities: Tally,
+    /// Deals background jobs from other threads out to the workers.
+    next_background_worker: CachePadded<Tally>,
     /// On the current-thread flavour: the token of the caller that tasks are pinned to, or zero.
     pinned_caller: Tally,
     /// What that caller waits on while the home has the worker, and how often there was no home.
@@ -173,36 +179,35 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub(crate) fn new(mut config: Config, tokio: Arc<Tokio>, alarm: Arc<Alarm>) -> Arc<Self> {
+    pub(crate) fn new(mut config: Config) -> Arc<Self> {
         config.shuffle &= config.workers > 1;
         let rings = Vec::from_iter((0..config.workers).map(|_| Producer::new()));
-        let share = |producer: &Producer| {
-            Arc::new(WorkerShared::new(
-                producer.ring(),
-                config.in_order.is_some(),
-            ))
-        };
+        let share =
+            |it: &Producer| Arc::new(WorkerShared::new(it.ring(), config.in_order.is_some()));
+        let (alarm, has_workers) = (Arc::<Alarm>::default(), config.dispatcher.is_none());
+        let cores = (config.spare_cores).map(|it| Cores::new(config.workers, it, alarm.clone()));
         let scheduler = Arc::new(Self {
             workers: rings.iter().map(share).collect(),
-            tokio,
-            owner: OnceLock::new(),
-            green_hooks: OnceLock::new(),
-            on_tokio_threads: Tally::default(),
-            has_called: CachePadded(AtomicBool::new(false)),
+            tokio: Tokio::new(cores.unwrap_or_default()),
             heaps: Heaps::new(),
             threads: Arc::default(),
             alarm,
+            quick_ticks: CachePadded::default(),
             traces: Traces::default(),
-            serial: (config.serial).map(|serial| Box::new(Serial::new(serial, config.seed))),
+            extensions: Extensions::default(),
+            green_hooks: OnceLock::new(),
+            has_monitor: Mutex::default(),
+            on_tokio_threads: Tally::default(),
+            has_called: CachePadded::new(AtomicBool::new(false)),
             shared: CachePadded::default(),
-            sleepers: CachePadded(Sleepers::new(config.workers)),
-            outside: CachePadded(Mutex::new(None)),
-            lifecycle: Lifecycle::new(config.serial.map_or(config.workers, |_| 0)),
+            sleepers: CachePadded::new(Sleepers::new(config.workers)),
+            outside: CachePadded::default(),
+            lifecycle: Lifecycle::new(if has_workers { config.workers } else { 0 }),
             stalled_workers: Tally::default(),
             covers: Mutex::default(),
             next_backup_source: CachePadded::default(),
-            computations: CachePadded::default(),
-            priorities: Priorities::default(),
+            uses_priorities: Tally::default(),
+            next_background_worker: CachePadded::default(),
             pinned_caller: Tally::default(),
             home_released: Signal::default(),
             lacks_home: Tally::default(),
@@ -213,24 +218,29 @@ impl Scheduler {
             scheduler.on_tokio_threads.set(1);
             scheduler.sleepers.set_free(true);
         }
-        for (index, ring) in rings
-            .into_iter()
-            .enumerate()
-            .filter(|_| !scheduler.is_serial())
-        {
+        for (index, ring) in rings.into_iter().enumerate().filter(|_| has_workers) {
             let worker = Worker::new(&scheduler, index, ring);
             _ = scheduler.workers[index].handover.release(worker, None);
         }
+        let link = Arc::downgrade(&scheduler);
+        scheduler.tokio.run_slices_with(move || {
+            let this = link.upgrade()?;
+            Some(Box::new(move |call, slice| {
+                context::lend(&this, || this.run_slice(call, slice))
+            }))
+        });
         scheduler
     }
 
-    pub(crate) fn set_owner(&self, owner: Weak<dyn Owner>) {
-        self.owner.get_or_init(|| owner);
+    #[inline]
+    pub(crate) fn dispatcher(&self) -> Option<&dyn Dispatcher> {
+        self.config.dispatcher.as_deref()
     }
 
-    fn owner(&self) -> io::Result<Arc<dyn Owner>> {
-        let owner = self.owner.get().and_then(Weak::upgrade);
-        owner.ok_or_else(|| io::Error::other("the runtime has ended"))
+    /// Whether it has a dispatcher, which runs one poll at a time.
+    #[inline]
+    pub(crate) fn is_serial(&self) -> bool {
+        self.config.dispatcher.is_some()
     }
 
     /// If not, only homes run the workers.
@@ -239,21 +249,8 @@ impl Scheduler {
         self.on_tokio_threads.get() != 0
     }
 
-    pub(crate) fn stack_size(&self) -> usize {
-        self.config.stack_size
-    }
-
     pub(crate) fn shared_queue_depth(&self) -> usize {
-        self.shared.len() + self.serial_queue_depth()
-    }
-
-    /// As `BusyTime::sum`, for the threads that stand for `worker`: its home, and tokio's core of the same
-    /// index, whichever tasks that runs.
-    pub(crate) fn busy_times(self: &Arc<Self>, worker: usize) -> (Duration, u64) {
-        let green = self.as_serial().and_then(AsSerial::green_runner);
-        let runners = green.iter().chain([&self.workers[worker].runner]);
-        let core = self.tokio.cores.all.get(worker).map(|core| &core.busy);
-        BusyTime::sum(runners.map(|runner| &runner.busy).chain(core))
+        self.shared.len()
     }
 
     /// Whether a job is queued that any runner may take.

@@ -11,16 +11,18 @@
 //!
 //! The fence would be most of the cost of a fork, and thieves want only the oldest offers. So the
 //! owner does its half only for the first `fenced` slots. A thief that wants a later one raises
-//! `fenced` and executes a [heavy fence](super::heavy_fence), after which it sees the slot empty or
+//! `fenced` and executes a [heavy fence](crate::sync::heavy_fence), after which it sees the slot empty or
 //! the owner sees the new count. No offer is ever out of reach, even while its owner is in a leaf.
+//!
+//! Should the system refuse the heavy fence, the thief raises `fenced` to every slot and gives up.
+//! The owner's next withdrawal sees that, and confirms it under `lock`. Thieves trust only `confirmed`.
 
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::compiler_fence;
 
-use super::{Tally, heavy_fence};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
-use crate::sync::{LOOM, Lock};
+use crate::sync::{LOOM, Lock, Tally, heavy_fence};
 
 /// How many offers nest, at most.
 const DEPTH: usize = if LOOM { 2 } else { 1024 };
@@ -29,18 +31,21 @@ const FENCED_AT_ONCE: usize = if LOOM { 1 } else { 4 };
 /// After this many fences with no theft, which cost about as much as one heavy fence, the owner
 /// does without them in the slot that it has come to.
 const MAX_FENCES_IN_VAIN: u64 = if LOOM { 1 } else { 512 };
+/// The outermost offer stays within reach even if a heavy fence is refused.
+const ALWAYS_FENCED: usize = if LOOM { 0 } else { 1 };
 /// The bit of a slot that says that a thief has seen the offer. A new offer clears it.
 const SEEN: usize = 1;
 /// How many offers one look marks as seen, so that a run of thefts has to pause only once.
 const SEEN_AT_ONCE: usize = 32;
 
 #[repr(C)]
-pub(super) struct Offers {
+pub(crate) struct Offers {
     depth: AtomicUsize,
-    /// It changes only under `lock`.
+    /// These change only under `lock`.
     fenced: AtomicUsize,
+    confirmed: AtomicUsize,
     /// Not zero if the next fork should read the clock. It is here because each fork comes here.
-    pub(super) reminder: Tally,
+    pub(crate) reminder: Tally,
     fences_in_vain: Tally,
     has_thief: AtomicBool,
     /// Only for loom, which has no heavy fence: the owner then executes an ordinary one wherever a
@@ -52,11 +57,11 @@ pub(super) struct Offers {
 
 /// A slot that held an offer a moment ago.
 #[derive(Clone, Copy)]
-pub(super) struct Seen(usize);
+pub(crate) struct Seen(usize);
 
 /// What became of an offer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Withdrawn {
+pub(crate) enum Withdrawn {
     Untouched,
     /// The offer itself says whether a thief has been at it.
     PerhapsStolen,
@@ -70,7 +75,7 @@ impl Default for Offers {
 
 /// The owner's side.
 impl Offers {
-    pub(super) fn new(models_heavy_fence: bool) -> Self {
+    pub(crate) fn new(models_heavy_fence: bool) -> Self {
         let fenced = match heavy_fence::is_ready() || models_heavy_fence {
             true => FENCED_AT_ONCE,
             false => DEPTH,
@@ -78,6 +83,7 @@ impl Offers {
         Self {
             depth: Default::default(),
             fenced: AtomicUsize::new(fenced),
+            confirmed: AtomicUsize::new(fenced),
             reminder: Tally::default(),
             fences_in_vain: Tally::default(),
             has_thief: AtomicBool::new(false),
@@ -87,9 +93,19 @@ impl Offers {
         }
     }
 
+    /// For loom: offers whose owner has done without its fences, and whose thieves are refused theirs.
+    #[cfg(dunlin_loom)]
+    pub(crate) fn with_refused_fence() -> Self {
+        Self {
+            fenced: AtomicUsize::new(0),
+            confirmed: AtomicUsize::new(0),
+            ..Self::new(false)
+        }
+    }
+
     /// The next slot, unless forks are nested too deep.
     #[inline(always)]
-    pub(super) fn descend(&self) -> Option<Level<'_>> {
+    pub(crate) fn descend(&self) -> Option<Level<'_>> {
         let slot = self.depth.load(Relaxed);
         (slot < DEPTH).then(|| {
             self.depth.store(slot + 1, Relaxed);
@@ -97,7 +113,7 @@ impl Offers {
         })
     }
 
-    pub(super) fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.depth.load(Relaxed)
     }
 
@@ -105,22 +121,21 @@ impl Offers {
     #[inline(never)]
     fn await_thief(&self, slot: usize) {
         fence(SeqCst);
-        if self.has_thief.load(Acquire) {
-            drop(self.lock.lock());
+        if self.has_thief.load(Acquire) || self.confirmed.load(Relaxed) < self.fenced.load(Relaxed)
+        {
+            let _lock = self.lock.lock();
+            self.confirmed.store(self.fenced.load(Relaxed), Relaxed);
         } else if self.fences_in_vain.advance() + 1 >= MAX_FENCES_IN_VAIN {
             self.stop_fencing(slot);
         }
     }
 
-    fn has_heavy_fence(&self) -> bool {
-        heavy_fence::is_ready() || self.models_heavy_fence
-    }
-
     fn stop_fencing(&self, slot: usize) {
         self.fences_in_vain.set(0);
-        if self.has_heavy_fence() {
+        if heavy_fence::is_ready() || self.models_heavy_fence {
             let _lock = self.lock.lock();
-            self.fenced.store(slot, Relaxed);
+            self.fenced.store(slot.max(ALWAYS_FENCED), Relaxed);
+            self.confirmed.store(slot.max(ALWAYS_FENCED), Relaxed);
         } else {
             heavy_fence::prepare();
         }
@@ -130,24 +145,19 @@ impl Offers {
 /// The thieves' side.
 impl Offers {
     fn occupied(&self) -> impl Iterator<Item = (usize, *mut ())> {
-        // Should the system come to refuse the heavy fence, thieves must not try for ever.
-        let depth = match self.has_heavy_fence() || LOOM {
-            true => self.depth(),
-            false => self.depth().min(self.fenced.load(Relaxed)),
-        };
-        let slots = self.slots[..depth].iter();
+        let slots = self.slots[..self.depth()].iter();
         let offers = slots.map(|slot| slot.load(Relaxed)).enumerate();
         offers.filter(|(_, offer)| !offer.is_null())
     }
 
     /// The oldest offer, which stands for the most work.
-    pub(super) fn oldest(&self) -> Option<Seen> {
+    pub(crate) fn oldest(&self) -> Option<Seen> {
         self.occupied().next().map(|(slot, _)| Seen(slot))
     }
 
     /// The oldest offer, if it was there at an earlier call too. Most are withdrawn sooner than a
     /// theft would take.
-    pub(super) fn lingering(&self) -> Option<Seen> {
+    pub(crate) fn lingering(&self) -> Option<Seen> {
         let (oldest, offer) = self.occupied().next()?;
         // The marks only steer thieves, so loom need not explore them.
         if LOOM || offer.addr() & SEEN != 0 {
@@ -162,7 +172,7 @@ impl Offers {
 
     /// Calls `take` with the offer that is in the slot now, and has it to itself meanwhile. `take`
     /// must not unwind, and also says whether anything is left on offer.
-    pub(super) fn steal<R>(
+    pub(crate) fn steal<R>(
         &self,
         Seen(slot): Seen,
         take: impl FnOnce(NonNull<()>) -> (R, bool),
@@ -184,34 +194,36 @@ impl Offers {
 
     /// Executes the fence that pairs with a withdrawal from `slot`, unless the system refuses.
     fn fence_for(&self, slot: usize) -> bool {
-        let fenced = self.fenced.load(Relaxed);
-        if slot < fenced {
+        if slot < self.confirmed.load(Relaxed) {
             fence(SeqCst);
             return true;
         }
-        self.fenced.store(slot + FENCED_AT_ONCE, Relaxed);
-        let is_done = heavy_fence::execute();
-        if !is_done {
-            self.fenced.store(fenced, Relaxed);
+        let wanted = self.fenced.load(Relaxed).max(slot + FENCED_AT_ONCE);
+        self.fenced.store(wanted, Relaxed);
+        let is_done = heavy_fence::execute() && (!LOOM || self.models_heavy_fence);
+        if is_done {
+            self.confirmed.store(wanted, Relaxed);
+        } else {
+            self.fenced.store(DEPTH, Relaxed);
         }
         is_done
     }
 }
 
 /// The use of one slot.
-pub(super) struct Level<'a> {
+pub(crate) struct Level<'a> {
     offers: &'a Offers,
     slot: usize,
 }
 
 impl Level<'_> {
     #[inline(always)]
-    pub(super) fn is_outermost(&self) -> bool {
+    pub(crate) fn is_outermost(&self) -> bool {
         self.slot == 0
     }
 
     #[inline(always)]
-    pub(super) fn has_reminder(&self) -> bool {
+    pub(crate) fn has_reminder(&self) -> bool {
         self.offers.reminder.get() != 0
     }
 
@@ -222,14 +234,14 @@ impl Level<'_> {
     /// It is of the type that the thieves of these offers expect. It stays in place, and the caller
     /// leaves it alone, until `withdraw` has returned.
     #[inline(always)]
-    pub(super) unsafe fn publish<T>(&self, offer: *mut T) {
+    pub(crate) unsafe fn publish<T>(&self, offer: *mut T) {
         const { assert!(align_of::<T>() > SEEN) };
         self.slot().store(offer.cast(), Release);
     }
 
     /// Returns when no thief has the offer, and none can get it.
     #[inline(always)]
-    pub(super) fn withdraw(&self) -> Withdrawn {
+    pub(crate) fn withdraw(&self) -> Withdrawn {
         self.slot().store(null_mut(), Relaxed);
         // loom cannot see this SeqCst: it keeps the compiler from moving the load above the store.
         compiler_fence(SeqCst);

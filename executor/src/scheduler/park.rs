@@ -6,15 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Phase;
 use super::runner::Runner;
-use crate::sync::LOOM;
 use crate::sync::atomic::fence;
-
-/// How long a runner keeps one of tokio's threads, before that runs its own tasks and polls for I/O.
-pub(super) const SLICE: Duration = Duration::from_micros(100);
-/// How often a thread that goes to sleep gives its cached frames back.
-const TRIM_GAP: Duration = Duration::from_millis(100);
-/// How often a runner may wake a sleeper in vain. See `Runner::hint`.
-const HINT_GAP: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
+use crate::tuning::{HINT_INTERVAL, SLICE, TRIM_INTERVAL};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SliceEnd {
@@ -32,7 +25,7 @@ pub(super) fn trim_frames(now: Instant) {
     }
     let due = DUE.get();
     if due <= Some(now) {
-        DUE.set(Some(now + TRIM_GAP));
+        DUE.set(Some(now + TRIM_INTERVAL));
         due.inspect(|_| crate::frame::trim_pool());
     }
 }
@@ -104,7 +97,7 @@ impl Runner {
     }
 
     /// For a thread of dunlin's own that takes up jobs again. Returns the time.
-    pub(super) fn begin_allowances(&self) -> Instant {
+    pub(crate) fn begin_allowances(&self) -> Instant {
         let now = self.now();
         self.parker.slice.set(SliceEnd::Never);
         self.renew_allowances(now);
@@ -125,13 +118,13 @@ impl Runner {
     /// once the signal is notified.
     pub(super) fn park(&self, sleep: impl FnOnce()) {
         let (scheduler, parker) = (&self.scheduler, &self.parker);
-        scheduler.add_sleeper(&self.shared, parker.is_searching.take(), self.is_backup());
+        scheduler.add_sleeper(&self.shared, parker.is_searching.take(), self.is_backup);
         trim_frames(self.now());
         sleep();
         (parker.is_searching).set(scheduler.sleepers.remove(&self.shared));
     }
 
-    pub(super) fn sleep(&self, limit: Option<Duration>) {
+    pub(crate) fn sleep(&self, limit: Option<Duration>) {
         self.while_asleep(|| self.shared.signal.wait(limit));
     }
 
@@ -142,13 +135,13 @@ impl Runner {
     }
 
     /// For a thread of dunlin's own. One of tokio's shows this through its core.
-    pub(super) fn wake_up(&self, phase: Phase) {
+    pub(crate) fn wake_up(&self, phase: Phase) {
         self.shared.busy.start();
         self.shared.vitals.set_phase(phase);
         self.scheduler.alarm.end_doze();
     }
 
-    pub(super) fn fall_asleep(&self) {
+    pub(crate) fn fall_asleep(&self) {
         self.restore_thread();
         self.shared.vitals.set_phase(Phase::Asleep);
         self.shared.busy.stop();
@@ -186,7 +179,7 @@ impl Runner {
     #[cold]
     fn spend_hint(&self) {
         self.shared.hint_spent.set(1);
-        self.parker.hint_due.set(self.now() + HINT_GAP);
+        self.parker.hint_due.set(self.now() + HINT_INTERVAL);
         self.notify();
     }
 

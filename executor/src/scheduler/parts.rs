@@ -4,8 +4,7 @@
     reason = "each method is that of the part, which explains it"
 )]
 
-use super::{Config, Phase, Scheduler, Stealable, SystemClock, Vitals, fork, offers, ring};
-use crate::bridge::Tokio;
+use super::{Clock, Config, Phase, Scheduler, Stealable, Vitals, fork, offers, ring};
 use crate::job;
 use crate::sync::{self, Arc};
 
@@ -71,10 +70,17 @@ impl<F: FnMut() -> (Job, bool) + Send> Stealable for Split<F> {
 impl Offers {
     /// With `heavy_fence`, the owner does without its own fence where it can.
     pub fn new(heavy_fence: bool) -> Self {
-        let config = Config::plain(1, Arc::new(SystemClock::new()));
-        let scheduler = Scheduler::new(config, Arc::<Tokio>::default(), Arc::default());
+        Self::of(offers::Offers::new(heavy_fence))
+    }
+
+    pub fn with_refused_fence() -> Self {
+        Self::of(offers::Offers::with_refused_fence())
+    }
+
+    fn of(offers: offers::Offers) -> Self {
+        let scheduler = Scheduler::new(Config::plain(1, Clock::System));
         scheduler.shut_down(None);
-        Self(offers::Offers::new(heavy_fence), scheduler)
+        Self(offers, scheduler)
     }
 
     /// A thief calls `split`, which gives a job and says whether any work is left.

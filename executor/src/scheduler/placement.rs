@@ -26,8 +26,8 @@ unsafe impl Schedule for Scheduler {
     }
 
     fn schedule_remotely(self: Arc<Self>, job: Job) {
-        if let Some(serial) = self.as_serial() {
-            return serial.push(job);
+        if let Some(dispatcher) = self.dispatcher() {
+            return dispatcher.push(&self, job);
         }
         match self.destination(&job, || 0) {
             worker if job.route().is_background() => {
@@ -43,8 +43,8 @@ impl Scheduler {
     #[inline(never)]
     fn schedule_off_worker(&self, role: Role<'_>, job: Job) -> Result<(), Job> {
         match role {
-            Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
-            Role::Serial(thread) if thread.runner.serves(self) => thread.push(job),
+            _ if self.is_serial() => return Err(job),
+            Role::Runner(runner) if runner.serves(self) => runner.queue_as_backup(job),
             _ => {
                 let route = job.route();
                 let is_plain = self.inbox_place(&job) == Place::Anywhere && !route.is_background();
@@ -102,7 +102,8 @@ impl Scheduler {
     pub(super) fn submit(self: &Arc<Self>, job: Job) {
         Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => worker.push_next(job),
-            Role::Backup(runner) if runner.serves(self) => runner.queue_as_backup(job),
+            _ if self.is_serial() => self.submit_from_outside(job),
+            Role::Runner(runner) if runner.serves(self) => runner.queue_as_backup(job),
             _ => {
                 // Once the worker has closed, nobody would abort the job.
                 let admit = |worker: &Worker| {

@@ -8,7 +8,7 @@ use crate::tls::Barrier;
 impl Runner {
     /// Polls the job once, and returns it if it is ready again.
     #[inline(always)]
-    pub(super) fn poll(&self, mut job: Job) -> Option<Job> {
+    pub(crate) fn poll(&self, mut job: Job) -> Option<Job> {
         self.end_search();
         let vitals = &self.shared.vitals;
         vitals.polls.add(1);

@@ -2,7 +2,6 @@
 
 use super::background::BackgroundQueues;
 use super::handover::Handover;
-use super::parallel::Strands;
 use super::queue::Queue;
 use super::ring::{Ring, RunNext};
 use super::worker::Worker;
@@ -10,12 +9,7 @@ use super::{RunnerShared, Tally};
 use crate::job::{Job, Place};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{Arc, CachePadded};
-
-/// Beside other jobs, branches get one poll in this many: what has begun must end faster than more
-/// begins, or a tree whose leaves wait would unfold whole.
-const BRANCH_EVERY: u64 = 8;
-/// Branches are taken newest first, except for one in this many, so that none starves.
-const OLDEST_BRANCH_EVERY: u64 = 1024;
+use crate::tuning::{BRANCH_EVERY, OLDEST_BRANCH_EVERY};
 
 pub(crate) struct WorkerShared {
     pub(crate) runner: Arc<RunnerShared>,
@@ -27,7 +21,6 @@ pub(crate) struct WorkerShared {
     pub(super) branches: CachePadded<Branches>,
     pub(super) inbox: CachePadded<Inbox>,
     pub(super) background: CachePadded<BackgroundQueues>,
-    pub(super) strands: CachePadded<Strands>,
     /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
     pub(crate) pinned: Tally,
     pub(super) pinned_ready: Tally,
@@ -38,6 +31,8 @@ pub(crate) struct WorkerShared {
     pub(super) stalled: Tally,
     /// How often it, or a backup for it, was reported as stalled.
     pub(crate) stalls: Tally,
+    /// How many closures compute threads have stolen on its CPU.
+    pub(crate) closure_steals: CachePadded<Tally>,
 }
 
 /// Jobs that other threads have queued for the worker, by who else may run them if it stalls.
@@ -49,6 +44,16 @@ pub(super) struct Inbox {
     pub(super) preferred: Queue,
     /// Nobody may.
     pub(super) bound: Queue,
+    /// One for each `Reach`. With a single one, rescuers could keep the home from the last queue.
+    cursors: [Tally; 3],
+}
+
+/// How many of an inbox's queues a runner may take from.
+#[derive(Clone, Copy)]
+pub(super) enum Reach {
+    AnyRunner = 1,
+    AnyWorker,
+    Home,
 }
 
 /// Whose turn it is. It is shared, so that the order is the same whoever takes the jobs.
@@ -57,7 +62,6 @@ struct Rotation {
     /// Rescuers reach only some sources. With one cursor, they could keep the worker from the rest.
     own_source: Tally,
     rescued_source: Tally,
-    inbox: Tally,
 }
 
 /// Forked branches that had to become tasks, oldest first.
@@ -107,6 +111,10 @@ impl Inbox {
         self.backlog.len() + self.preferred.len() + self.bound.len()
     }
 
+    pub(super) fn len_for(&self, reach: Reach) -> usize {
+        self.queues(reach).map(Queue::len).sum()
+    }
+
     pub(super) fn len_for_home(&self) -> usize {
         self.preferred.len() + self.bound.len()
     }
@@ -120,12 +128,15 @@ impl Inbox {
         }
     }
 
-    pub(super) fn pop(&self, cursor: &Tally, is_home: bool) -> Option<Job> {
-        let queues = [&self.backlog, &self.preferred, &self.bound];
-        match is_home {
-            true => in_turn(cursor, queues.len(), |n| queues[n].pop()),
-            false => self.backlog.pop(),
-        }
+    pub(super) fn pop(&self, reach: Reach) -> Option<Job> {
+        let (count, take) = (reach as usize, |n| self.queues(reach).nth(n)?.pop());
+        in_turn(&self.cursors[count - 1], count, take)
+    }
+
+    #[inline]
+    fn queues(&self, reach: Reach) -> impl Iterator<Item = &Queue> {
+        let all = [&self.backlog, &self.preferred, &self.bound];
+        all.into_iter().take(reach as usize)
     }
 
     pub(super) fn pop_for_home(&self) -> Option<Job> {
@@ -144,13 +155,13 @@ impl WorkerShared {
             branches: CachePadded::default(),
             inbox: CachePadded::default(),
             background: CachePadded::default(),
-            strands: CachePadded::default(),
             pinned: Tally::default(),
             pinned_ready: Tally::default(),
             rotation: Rotation::default(),
             is_in_order,
             stalled: Tally::default(),
             stalls: Tally::default(),
+            closure_steals: CachePadded::default(),
         }
     }
 
@@ -173,12 +184,12 @@ impl WorkerShared {
         self.ring.len() > 0
             || self.branches.len() > 0
             || self.is_stalled() && (self.next.is_filled() || self.inbox.backlog.len() > 0)
-            || self.is_stalled() && self.background.has_job_for_idle_backup()
+            || self.is_stalled() && self.background.ready(Reach::AnyRunner) > 0
     }
 
     /// Whether any worker that looked would find one here.
     pub(super) fn has_free_background_job(&self) -> bool {
-        self.background.free() > 0
+        self.background.len_for(Reach::AnyRunner) > 0
             && (self.is_stalled() || !self.background.is_kept(self.runner.vitals.polls.get()))
     }
 
@@ -190,11 +201,7 @@ impl WorkerShared {
             false => 0,
         };
         let queued = self.ring.len() + self.branches.len() + self.inbox.backlog.len();
-        self.next.is_filled() || queued + self.background.free() + for_home > 0
-    }
-
-    pub(super) fn pop_inbox(&self, is_home: bool) -> Option<Job> {
-        self.inbox.pop(&self.rotation.inbox, is_home)
+        self.next.is_filled() || queued + self.background.ready(Reach::AnyRunner) + for_home > 0
     }
 
     pub(super) fn branches_for(&self, job: &Job) -> &Branches {
@@ -214,10 +221,10 @@ impl WorkerShared {
     ///
     /// The taker polls it at once. So no job ever loses its place through a rescue, and it does no
     /// harm if the worker comes back at any moment.
-    pub(super) fn take_in_place(&self, as_worker: bool) -> Option<Job> {
+    pub(super) fn take_in_place(&self, reach: Reach) -> Option<Job> {
         let take = |source| match source {
             0 => self.take_next().or_else(|| self.inbox.backlog.pop()),
-            _ => as_worker.then(|| self.inbox.preferred.pop())?,
+            _ => matches!(reach, Reach::AnyWorker).then(|| self.inbox.preferred.pop())?,
         };
         self.branches
             .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
@@ -251,7 +258,7 @@ impl WorkerShared {
 
     /// Whether another worker could take a job that a backup would not.
     pub(super) fn has_job_for_workers(&self) -> bool {
-        self.inbox.preferred.len() > 0 || self.background.has_movable()
+        self.inbox.preferred.len() > 0 || self.background.ready(Reach::AnyWorker) > 0
     }
 }
 

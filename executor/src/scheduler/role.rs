@@ -1,84 +1,82 @@
-//! What the current thread is. One thread-local says it.
+//! What a thread is doing for a scheduler.
 
-use std::cell::Cell;
 use std::mem::{Discriminant, discriminant};
 
-use super::Scheduler;
-use super::runner::Runner;
-use super::serial::Participant;
+use scopeguard::defer;
+
+use super::context::CONTEXT;
 use super::worker::Worker;
+use super::{Runner, Scheduler};
 use crate::tls::{self, Barrier, stack};
 
 #[derive(Clone, Copy)]
-pub(super) enum Role<'a> {
+pub(crate) enum Role<'a> {
     Worker(&'a Worker),
-    /// It covers for a worker that has stalled.
-    Backup(&'a Runner),
-    /// A worker or a backup that takes no jobs for now, so what it spawns or wakes goes to others.
+    /// It polls jobs, and has no queues: it is a backup, or a thread of a [`Dispatcher`](super::Dispatcher).
+    Runner(&'a Runner),
+    /// One of those that takes no jobs for now, so what it spawns or wakes goes to others.
     Blocked(&'a Runner),
-    /// A thread of a scheduler that runs one poll at a time.
-    Serial(&'a Participant),
-    /// Any other thread of the runtime whose scheduler has this address: one that runs tokio's
-    /// tasks or blocking jobs, or one that is starting or ending.
-    Helper(usize),
+    Proxy(Proxy),
     /// It is in `block_on` of the current-thread runtime whose scheduler has this address.
     Caller(usize),
     Outside,
 }
 
-crate::thread_local! {
-    static ROLE: Cell<Role<'static>> = const { Cell::new(Role::Outside) };
+/// A thread that runs work in a worker's name, outside any poll: a donor, or a compute thread. It may
+/// touch nothing of the worker.
+#[derive(Clone, Copy)]
+pub(crate) struct Proxy {
+    pub(super) worker: u16,
+    pub(super) workers: u16,
+    /// Where the job is to be polled next.
+    pub(super) destination: u16,
+    /// It is in a call that cannot suspend, so no poll would take the job anywhere.
+    pub(super) is_blocked: bool,
 }
 
 impl<'a> Role<'a> {
+    pub(crate) fn proxy(worker: usize, workers: usize) -> Self {
+        Self::Proxy(Proxy {
+            worker: worker as u16,
+            workers: workers as u16,
+            destination: worker as u16,
+            is_blocked: false,
+        })
+    }
+
     /// Calls `use_role`, which must not suspend the stack, with this thread's role.
     #[inline(always)]
     pub(super) fn with_plain<R>(barrier: Barrier, use_role: impl FnOnce(Role<'_>) -> R) -> R {
-        let role = ROLE.try_with_plain(barrier, Cell::get);
+        let role = CONTEXT.try_with_plain(barrier, |context| context.role.get());
         use_role(role.unwrap_or(Role::Outside))
     }
 
     /// As `with_plain`, from any stack.
     #[inline(always)]
-    pub(super) fn with<R>(use_role: impl FnOnce(Role<'_>) -> R) -> R {
+    pub(crate) fn with<R>(use_role: impl FnOnce(Role<'_>) -> R) -> R {
         tls::afresh(|barrier| Self::with_plain(barrier, use_role))
     }
 
     /// Gives the thread this role during `call`, which must not suspend the stack.
-    pub(super) fn during<R>(self, call: impl FnOnce() -> R) -> R {
-        struct Restore {
-            own: Role<'static>,
-            outer: Role<'static>,
-        }
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                if ROLE.replace(self.outer).identity() != self.own.identity() {
-                    stack::ended_out_of_order("a call that blocks its worker");
-                }
-            }
-        }
-
+    pub(crate) fn during<R>(self, call: impl FnOnce() -> R) -> R {
         // SAFETY: the thread-local has the role only during this call, and `with_plain` lends it
         // only to calls that end sooner.
         let own = unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(self) };
-        let outer = ROLE.replace(own);
-        let _restore = Restore { own, outer };
+        let outer = CONTEXT.with(|context| context.role.replace(own));
+        defer!(own.assert_is(CONTEXT.with(|context| context.role.replace(outer))));
         call()
     }
 
-    /// As `during`, for a `call` that does not unwind either.
+    /// As `during`, for a `call` that does not unwind either. It also returns the role at the end.
     #[inline(always)]
-    pub(super) fn during_plain<R>(self, barrier: Barrier, call: impl FnOnce() -> R) -> R {
+    pub(super) fn during_plain<R>(self, barrier: Barrier, call: impl FnOnce() -> R) -> (R, Self) {
         // SAFETY: as in `during`.
         let own = unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(self) };
-        let outer = ROLE.with_plain(barrier, |role| role.replace(own));
+        let outer = CONTEXT.with_plain(barrier, |context| context.role.replace(own));
         let result = call();
-        let last = ROLE.with_plain(barrier, |role| role.replace(outer));
-        if last.identity() != own.identity() {
-            stack::ended_out_of_order("a call that blocks its worker");
-        }
-        result
+        let last = CONTEXT.with_plain(barrier, |context| context.role.replace(outer));
+        own.assert_is(last);
+        (result, last)
     }
 
     /// The runner, if it takes jobs.
@@ -86,37 +84,50 @@ impl<'a> Role<'a> {
     pub(super) fn active_runner(self) -> Option<&'a Runner> {
         match self {
             Self::Worker(worker) => Some(&worker.runner),
-            Self::Backup(runner) => Some(runner),
-            Self::Serial(thread) if !thread.is_blocked() => Some(&thread.runner),
+            Self::Runner(runner) => Some(runner),
             _ => None,
         }
     }
 
     #[inline(always)]
-    pub(super) fn runner(self) -> Option<&'a Runner> {
+    pub(crate) fn runner(self) -> Option<&'a Runner> {
         match self {
             Self::Blocked(runner) => Some(runner),
-            Self::Serial(thread) => Some(&thread.runner),
             _ => self.active_runner(),
         }
     }
 
-    fn identity(self) -> (Discriminant<Self>, Option<*const Runner>) {
-        (discriminant(&self), self.runner().map(std::ptr::from_ref))
+    #[inline(always)]
+    fn assert_is(self, other: Self) {
+        let identity = |role: Self| -> (Discriminant<Self>, _) {
+            (discriminant(&role), role.runner().map(std::ptr::from_ref))
+        };
+        if identity(self) != identity(other) {
+            stack::ended_out_of_order("a call that blocks its worker");
+        }
+    }
+}
+
+impl Proxy {
+    /// Returns whether the job must be polled again to get to `target`.
+    pub(super) fn move_to(mut self, target: usize) -> bool {
+        self.destination = target as u16;
+        CONTEXT.with(|context| context.role.set(Role::Proxy(self)));
+        self.destination != self.worker
     }
 }
 
 impl Scheduler {
-    /// Makes a thread that has just started a helper of this scheduler, for life.
+    /// For a thread that the runtime has just started.
     pub(crate) fn adopt_thread(&self) {
-        ROLE.set(Role::Helper(self.address()));
+        CONTEXT.with(|context| context.owner.set(self.address()));
     }
 
     pub(crate) fn owns_thread(&self) -> bool {
         Role::with(|role| match role {
-            Role::Helper(scheduler) | Role::Caller(scheduler) => scheduler == self.address(),
+            Role::Caller(scheduler) if scheduler == self.address() => true,
             _ => role.runner().is_some_and(|runner| runner.serves(self)),
-        })
+        }) || CONTEXT.try_with(|context| context.owner.get()).ok() == Some(self.address())
     }
 
     pub(super) fn address(&self) -> usize {

@@ -8,14 +8,13 @@ use std::time::Instant;
 use super::fork::Forks;
 use super::offers::Offers;
 use super::park::Parker;
+use super::queues::Reach;
+use super::threads::Afterwards;
 use super::{IdleLocals, Scheduler, Tally, Vitals, WorkerShared};
 use crate::bridge::{Core, budget};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{Arc, BusyTime, CachePadded, LOOM, Probe, Signal};
-
-/// The most polls between two maintenances.
-pub(super) const MAX_POLLS_UNCHECKED: u32 = if LOOM { 2 } else { 64 };
+use crate::sync::{Arc, BusyTime, CachePadded, Probe, Signal};
 
 /// The part of a runner that other threads may touch.
 #[derive(Default)]
@@ -62,20 +61,27 @@ impl RunnerShared {
 }
 
 /// The part that only the thread that runs it sees.
-pub(super) struct Runner {
-    pub(super) scheduler: Arc<Scheduler>,
-    pub(super) shared: Arc<RunnerShared>,
+pub(crate) struct Runner {
+    pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) shared: Arc<RunnerShared>,
     /// The worker that it is, or covers for.
-    pub(super) worker: Arc<WorkerShared>,
-    pub(super) index: usize,
+    pub(crate) worker: Arc<WorkerShared>,
+    pub(crate) index: usize,
     pub(super) parker: Parker,
-    pub(super) forks: Forks,
+    pub(crate) forks: Forks,
     /// The runtime is shutting down, so jobs are cancelled rather than resumed.
-    pub(super) is_cancelling: Cell<bool>,
+    pub(crate) is_cancelling: Cell<bool>,
     /// A shutdown does not count it as working.
     pub(super) is_resting: Cell<bool>,
     /// It is a worker, and its home runs it.
-    pub(super) is_home: Cell<bool>,
+    pub(crate) is_home: Cell<bool>,
+    /// It is on the thread that drives a current-thread runtime.
+    pub(crate) is_caller: Cell<bool>,
+    pub(crate) is_backup: bool,
+    /// False for one that only polls the future of its `block_on`.
+    pub(crate) polls_jobs: bool,
+    /// What its own thread does at the end.
+    pub(crate) afterwards: Cell<Afterwards>,
     /// Code with other thread-locals has run on its thread since `restore_thread`.
     pub(super) has_lent_thread: Cell<bool>,
     random: RefCell<fastrand::Rng>,
@@ -105,7 +111,7 @@ pub(super) fn step_unlimited(step: &dyn Fn() -> ControlFlow<Pause>) -> ControlFl
 }
 
 impl Runner {
-    pub(super) fn new(scheduler: Arc<Scheduler>, shared: Arc<RunnerShared>, index: usize) -> Self {
+    pub(crate) fn new(scheduler: Arc<Scheduler>, shared: Arc<RunnerShared>, index: usize) -> Self {
         let (now, config) = (scheduler.config.clock.now(), &scheduler.config);
         Self {
             worker: scheduler.workers[index].clone(),
@@ -114,6 +120,10 @@ impl Runner {
             is_cancelling: Cell::new(false),
             is_resting: Cell::new(false),
             is_home: Cell::new(false),
+            is_caller: Cell::new(false),
+            is_backup: !Arc::ptr_eq(&shared, &scheduler.workers[index].runner),
+            polls_jobs: true,
+            afterwards: Cell::new(Afterwards::Exit),
             has_lent_thread: Cell::new(false),
             random: fastrand::Rng::with_seed(config.seed.wrapping_add(index as u64)).into(),
             scheduler,
@@ -123,23 +133,23 @@ impl Runner {
     }
 
     #[inline(always)]
-    pub(super) fn serves(&self, scheduler: &Scheduler) -> bool {
+    pub(crate) fn serves(&self, scheduler: &Scheduler) -> bool {
         std::ptr::eq(&*self.scheduler, scheduler)
     }
 
     /// Also shows that to the monitor. Polls read the runner's own copy.
-    pub(super) fn set_cancelling(&self, is_cancelling: bool) {
+    pub(crate) fn set_cancelling(&self, is_cancelling: bool) {
         self.is_cancelling.set(is_cancelling);
         self.shared.vitals.is_cancelling.set(is_cancelling.into());
     }
 
-    pub(super) fn is_backup(&self) -> bool {
-        !Arc::ptr_eq(&self.shared, &self.worker.runner)
-    }
-
-    /// Whether it runs on the thread that drives a current-thread runtime.
-    pub(super) fn is_caller(&self) -> bool {
-        self.scheduler.is_current_thread() && self.shared.vitals.core().is_some()
+    /// Which of its own worker's jobs it may take.
+    pub(super) fn reach(&self) -> Reach {
+        if self.is_home.get() {
+            Reach::Home
+        } else {
+            Reach::AnyRunner
+        }
     }
 
     /// Whether it runs on one of a multi-threaded tokio's threads.
@@ -159,18 +169,14 @@ impl Runner {
 
     /// Call it on the stack that will poll the jobs. `core` is the one that this thread has, if any.
     #[inline]
-    pub(super) fn move_to_this_thread(&self, core: Option<&Core>) {
+    pub(crate) fn move_to_this_thread(&self, core: Option<&Core>) {
         let (scheduler, shared) = (&self.scheduler, &self.shared);
         self.forks.move_to_this_stack(scheduler.config.stack_size);
         shared.probe.attach_to_this_thread();
         shared.vitals.set_core(core.map(|core| core.index));
-        if let Some(pin) = scheduler
-            .config
-            .pin_thread
-            .as_ref()
-            .filter(|_| core.is_some())
-        {
-            pin(Some(self.index).filter(|_| !self.is_backup()));
+        (self.is_caller).set(core.is_some() && scheduler.is_current_thread());
+        if let (Some(cpus), Some(_)) = (&scheduler.config.cpus, core) {
+            cpus.follow(Some(self.index).filter(|_| !self.is_backup));
         }
     }
 

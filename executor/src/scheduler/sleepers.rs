@@ -210,36 +210,28 @@ impl Scheduler {
 
     /// Wakes a worker for jobs that no backup would take, whoever searches already.
     pub(super) fn notify_worker(&self, can_do_it: impl Fn(usize) -> bool) {
-        if !self.uses_tokio_threads() {
-            self.notify_home(can_do_it);
-        } else if self.free_worker(can_do_it).is_some() {
-            self.wake_searcher(None);
-        }
-    }
-
-    fn free_worker(&self, can_do_it: impl Fn(usize) -> bool) -> Option<usize> {
-        (0..self.workers.len()).find(|&it| self.workers[it].handover.seems_free() && can_do_it(it))
-    }
-
-    /// Has the home of an idle worker search, whoever searches already. Returns whether there was one.
-    pub(super) fn notify_home(&self, can_do_it: impl Fn(usize) -> bool) -> bool {
         if self.uses_tokio_threads() {
-            let worker = self.free_worker(can_do_it);
-            return worker.inspect(|&it| self.call_home(it)).is_some();
+            let is_free = |worker: usize| self.workers[worker].handover.seems_free();
+            if (0..self.workers.len()).any(|it| is_free(it) && can_do_it(it)) {
+                self.wake_searcher(None);
+            }
+            return;
         }
         let sleepers = &self.sleepers;
         let mut able = (0..self.workers.len())
             .filter(|&worker| can_do_it(worker))
             .peekable();
         if sleepers.counts.load(Relaxed).is_multiple_of(FREE) || able.peek().is_none() {
-            return false;
+            return;
         }
         let lists = sleepers.lists.lock();
         let position = able.find_map(|worker| {
             let runner = &self.workers[worker].runner;
             lists.asleep.iter().rposition(|it| Arc::ptr_eq(it, runner))
         });
-        position.map(|it| sleepers.wake(lists, it)).is_some()
+        if let Some(position) = position {
+            sleepers.wake(lists, position);
+        }
     }
 
     pub(super) fn look_again(&self) {
@@ -252,7 +244,7 @@ impl Scheduler {
                 self.notify();
             }
         } else if self.background_waits() {
-            self.notify_worker(|_| true);
+            self.notify_worker(|it| !self.workers[it].background.is_throttled());
         }
     }
 }

@@ -171,7 +171,6 @@ impl Scheduler {
                 true => self.tokio.call_here(core, Call::Search),
                 false => self.look_again(),
             }
-            self.advertise_closures();
         }
     }
 
@@ -274,7 +273,7 @@ impl Runner {
             return block();
         }
         if self.shared.probe.token() == ThreadToken::current() {
-            let result = bridge::block_in_place(block);
+            let result = bridge::try_block_in_place(block);
             if !bridge::has_core() {
                 // Or the monitor would take the rest of the slice for tokio's `block_in_place`.
                 self.shared.vitals.set_core(None);

@@ -3,7 +3,96 @@
 use std::io;
 use std::time::Instant;
 
-use crate::sync::{Arc, Condvar, Mutex, thread};
+use super::{Scheduler, context};
+use crate::job::ignore_panic;
+use crate::sync::{Arc, Condvar, LOOM, Mutex, thread};
+
+/// For the threads that watch the others. It is generous, because a subscriber may run on them.
+pub(crate) const HELPER_STACK_SIZE: usize = 2 << 20;
+
+/// What the application has called on the threads that run its code.
+#[derive(Clone, Default)]
+pub(crate) struct ThreadHooks {
+    pub(crate) name: Option<Arc<dyn Fn() -> String + Send + Sync>>,
+    pub(crate) on_start: Hook,
+    pub(crate) on_stop: Hook,
+    pub(crate) on_park: Hook,
+    pub(crate) on_unpark: Hook,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Hook(pub(crate) Option<Arc<dyn Fn() + Send + Sync>>);
+
+impl Hook {
+    pub(crate) fn call(&self) {
+        if let Some(hook) = &self.0 {
+            ignore_panic(&**hook);
+        }
+    }
+}
+
+impl ThreadHooks {
+    /// The caller may be the monitor, which must outlive a panic of the application's.
+    pub(crate) fn thread_name(&self) -> String {
+        let mut name = None;
+        ignore_panic(|| name = self.name.as_ref().map(|name| name()));
+        name.unwrap_or_else(|| "dunlin-worker".to_owned())
+    }
+}
+
+impl Scheduler {
+    /// Starts a thread that runs `body` between the application's hooks, as `worker` if that is given.
+    pub(crate) fn spawn_thread(
+        self: &Arc<Self>,
+        worker: Option<usize>,
+        body: impl FnOnce(&Arc<Self>) -> Afterwards + Send + 'static,
+    ) -> io::Result<()> {
+        self.spawn_thread_with_stack(worker, self.config.stack_size, body)
+    }
+
+    pub(crate) fn spawn_thread_with_stack(
+        self: &Arc<Self>,
+        worker: Option<usize>,
+        stack_size: usize,
+        body: impl FnOnce(&Arc<Self>) -> Afterwards + Send + 'static,
+    ) -> io::Result<()> {
+        let (this, name) = (self.clone(), self.config.hooks.thread_name());
+        self.threads.spawn(&name, stack_size, move || {
+            if let Some(cpus) = &this.config.cpus {
+                worker.map_or_else(|| cpus.unpin(), |worker| cpus.pin_worker(worker));
+            }
+            this.adopt_thread();
+            context::lend(&this, || {
+                this.call_hook(&this.config.hooks.on_start);
+                let afterwards = body(&this);
+                this.call_hook(&this.config.hooks.on_stop);
+                // Donors come and go, and an unjoined thread keeps its stack.
+                if !this.is_closed() {
+                    this.threads.reap();
+                }
+                afterwards
+            })
+        })
+    }
+
+    /// For a thread that is not tokio's.
+    pub(super) fn call_hook(&self, hook: &Hook) {
+        ignore_panic(|| {
+            let _current = hook.0.as_ref().map(|_| self.tokio.enter());
+            hook.call();
+        });
+    }
+
+    /// It does nothing if the monitor is running.
+    pub(crate) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
+        let mut has_monitor = self.has_monitor.lock();
+        if !*has_monitor && !LOOM {
+            (self.config.start_monitor)(self)?;
+            *has_monitor = true;
+        }
+        Ok(())
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Threads {
@@ -26,8 +115,6 @@ pub(crate) enum Afterwards {
     /// It sleeps for ever, because something that was leaked may point to its thread-locals.
     Linger,
 }
-
-pub(crate) type Body = Box<dyn FnOnce() -> Afterwards + Send>;
 
 impl Threads {
     pub(crate) fn spawn(
@@ -52,16 +139,20 @@ impl Threads {
     }
 
     /// Waits for the threads that are exiting, and so frees their stacks. For one that is running.
-    pub(crate) fn reap(&self) {
+    fn reap(&self) {
         let exiting = std::mem::take(&mut self.state.lock().exiting);
         exiting.into_iter().for_each(|thread| _ = thread.join());
     }
 
-    /// Has `join` pass over the calling thread, which will never end.
-    pub(super) fn forget_this_thread(&self) {
+    /// Blocks for ever, and has `join` pass over the calling thread.
+    #[allow(dead_code, reason = "only some features abandon work")]
+    pub(crate) fn abandon_this_thread(&self) -> ! {
         let this = thread::current().id();
         (self.state.lock().running).retain(|(_, handle)| handle.thread().id() != this);
         self.ended.notify_all();
+        loop {
+            thread::park();
+        }
     }
 
     /// Returns whether every thread ended in time.

@@ -8,7 +8,7 @@ use crate::sync::{Arc, Mutex};
 
 /// `Some` while a dump is being taken.
 #[derive(Default)]
-pub(crate) struct Traces(Mutex<Option<Collection>>);
+pub(crate) struct Traces(Mutex<Option<Collection>>, Mutex<()>);
 
 #[derive(Default)]
 struct Collection {
@@ -18,8 +18,11 @@ struct Collection {
 }
 
 impl Traces {
-    pub(crate) fn open(&self) {
+    /// Collects answers until the result is dropped. Another dump waits for that.
+    pub(crate) fn open(&self) -> impl Sized {
+        let one_at_a_time = self.1.lock();
         *self.0.lock() = Some(Collection::default());
+        scopeguard::guard(one_at_a_time, |_held| drop(self.0.lock().take()))
     }
 
     #[cold]
@@ -38,9 +41,5 @@ impl Traces {
     pub(crate) fn take(&self) -> Vec<(Id, Arc<Trace>)> {
         let mut collection = self.0.lock();
         (collection.as_mut()).map_or_else(Vec::new, |it| std::mem::take(&mut it.answers))
-    }
-
-    pub(crate) fn close(&self) {
-        let _dropped_after_the_lock = self.0.lock().take();
     }
 }

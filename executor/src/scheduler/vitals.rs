@@ -51,7 +51,7 @@ impl Vitals {
     }
 
     /// A change from `Asleep` must be followed by `Alarm::end_doze`, unless a core has woken for it.
-    pub(super) fn set_phase(&self, phase: Phase) {
+    pub(crate) fn set_phase(&self, phase: Phase) {
         self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);
     }

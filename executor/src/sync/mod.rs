@@ -5,11 +5,11 @@
 
 mod alarm;
 mod busy;
+pub(crate) mod heavy_fence;
 mod probe;
 mod signal;
 mod tally;
 
-use std::ops::Deref;
 use std::sync::PoisonError;
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ pub(crate) use chosen::sync::MutexGuard;
 #[cfg(not(dunlin_loom))]
 pub(crate) use chosen::sync::atomic;
 pub(crate) use chosen::thread;
+pub(crate) use crossbeam_utils::CachePadded;
 // Public because dunlin's own `thread_local!` expands to it in the user's crate.
 pub use chosen::thread_local;
 // loom's `Arc` has no `Weak` and no unsizing, and no protocol here leans on its ordering.
@@ -31,7 +32,7 @@ pub(crate) use std::sync::{Arc, Weak};
 
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::busy::BusyTime;
-pub(crate) use self::probe::{Probe, ThreadToken};
+pub(crate) use self::probe::{OsThread, Probe, ThreadToken};
 pub(crate) use self::signal::Signal;
 pub(crate) use self::tally::Tally;
 
@@ -134,20 +135,6 @@ impl Condvar {
 
     pub(crate) fn notify_all(&self) {
         self.0.notify_all();
-    }
-}
-
-/// Gives a value a pair of cache lines to itself, since processors fetch lines in pairs.
-#[derive(Default)]
-#[repr(align(128))]
-pub(crate) struct CachePadded<T>(pub(crate) T);
-
-impl<T> Deref for CachePadded<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.0
     }
 }
 

@@ -18,35 +18,39 @@ impl ThreadToken {
 
 /// Never inlined, because it reads a thread-local for a stack that may have moved.
 #[inline(never)]
-fn this_thread() -> (ThreadToken, u64) {
+fn this_thread() -> (ThreadToken, OsThread) {
     static NEXT: AtomicU64 = AtomicU64::new(1);
-    std::thread_local! {
-        static THIS: (ThreadToken, u64) = (
+    super::thread_local! {
+        static THIS: (ThreadToken, OsThread) = (
             ThreadToken(NEXT.fetch_add(1, Relaxed)),
-            SystemThread::current().map_or(0, |thread| thread.0),
+            OsThread::ask().unwrap_or_default(),
         );
     }
     // The barrier keeps the compiler from merging two calls.
     std::hint::black_box(THIS.with(|this| *this))
 }
 
-/// Follows whichever thread has attached it last. Only Linux says what that thread is doing.
+/// Follows whichever thread has attached it last.
 #[derive(Default)]
 pub(crate) struct Probe {
     token: Tally,
-    system: Tally,
+    thread: Tally,
 }
 
 impl Probe {
     /// Returns whether it followed another thread until now.
     #[inline]
     pub(crate) fn attach_to_this_thread(&self) -> bool {
-        let ((ThreadToken(token), system), before) = (this_thread(), self.token.get());
+        let ((ThreadToken(token), thread), before) = (this_thread(), self.token.get());
         if before != token {
             self.token.set(token);
-            self.system.set(system);
+            self.thread.set(thread.0);
         }
         before != token && before != 0
+    }
+
+    pub(crate) fn detach(&self) {
+        self.token.set(0);
     }
 
     #[inline]
@@ -54,47 +58,45 @@ impl Probe {
         ThreadToken(self.token.get())
     }
 
-    /// The number by which `top` and debuggers know the thread.
-    pub(crate) fn thread_id(&self) -> Option<u64> {
-        Some(self.system()?.id())
-    }
-
-    pub(crate) fn cpu_time(&self) -> Option<Duration> {
-        self.system()?.cpu_time()
-    }
-
-    /// Whether it is on a CPU or waits for one.
-    pub(crate) fn is_runnable(&self) -> Option<bool> {
-        self.system()?.is_runnable()
-    }
-
-    fn system(&self) -> Option<SystemThread> {
-        Some(SystemThread(self.system.get())).filter(|thread| thread.0 != 0)
+    pub(crate) fn thread(&self) -> OsThread {
+        OsThread(self.thread.get())
     }
 }
 
-/// The thread's id, and above it, that of its CPU clock.
-#[derive(Clone, Copy)]
-struct SystemThread(u64);
+/// A thread's id, and above it, that of its CPU clock. Only Linux says: elsewhere it is zero.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct OsThread(u64);
 
-impl SystemThread {
-    fn id(self) -> u64 {
-        (self.0 as u32).into()
+impl OsThread {
+    pub(crate) fn current() -> Self {
+        this_thread().1
+    }
+
+    /// The number by which `top` and debuggers know the thread.
+    pub(crate) fn id(self) -> Option<u64> {
+        (self.0 != 0).then_some((self.0 as u32).into())
+    }
+
+    /// Whether it is on a CPU or waits for one.
+    pub(crate) fn is_runnable(self) -> Option<bool> {
+        // The state follows the thread's name, which is in parentheses and may be any bytes.
+        let stat = std::fs::read(format!("/proc/self/task/{}/stat", self.id()?)).ok()?;
+        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
+        Some(*stat.get(name_end + 2)? == b'R')
     }
 }
 
 #[cfg(target_os = "linux")]
-impl SystemThread {
-    fn current() -> Option<Self> {
-        let mut clock = 0;
+impl OsThread {
+    fn ask() -> Option<Self> {
+        let (id, mut clock) = (rustix::thread::gettid().as_raw_nonzero().get(), 0);
         // SAFETY: the calling thread exists, and `clock` is valid for the write.
         let error = unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
-        // SAFETY: `gettid` has no arguments and cannot fail.
-        let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-        (error == 0).then_some(Self((clock as u64) << 32 | thread as u64))
+        (error == 0).then_some(Self((clock as u64) << 32 | id as u64))
     }
 
-    fn cpu_time(self) -> Option<Duration> {
+    pub(crate) fn cpu_time(self) -> Option<Duration> {
+        self.id()?;
         let (clock, mut time) = ((self.0 >> 32) as _, std::mem::MaybeUninit::uninit());
         // SAFETY: `time` is valid for the write, and is initialised if the call succeeds. The clock
         // of a thread that has exited gives an error.
@@ -103,26 +105,15 @@ impl SystemThread {
         };
         Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
-
-    fn is_runnable(self) -> Option<bool> {
-        // The state follows the thread's name, which is in parentheses and may be any bytes.
-        let stat = std::fs::read(format!("/proc/self/task/{}/stat", self.id())).ok()?;
-        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-        Some(*stat.get(name_end + 2)? == b'R')
-    }
 }
 
 #[cfg(not(target_os = "linux"))]
-impl SystemThread {
-    fn current() -> Option<Self> {
+impl OsThread {
+    fn ask() -> Option<Self> {
         None
     }
 
-    fn cpu_time(self) -> Option<Duration> {
-        None
-    }
-
-    fn is_runnable(self) -> Option<bool> {
+    pub(crate) fn cpu_time(self) -> Option<Duration> {
         None
     }
 }

@@ -1,9 +1,9 @@
 //! A wake-up token for one thread, which may be waiting in a future or on a condition variable.
 
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::{Condvar, Mutex};
+use super::{Arc, Condvar, Mutex};
 
 /// A notification that comes before the wait is kept, so none is lost.
 #[derive(Default)]
@@ -60,5 +60,11 @@ impl Signal {
         }
         state.waker = Some(cx.waker().clone());
         Poll::Pending
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.notify();
     }
 }

@@ -58,7 +58,12 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(runtime::spawn_future(future, self.origin(), self.priority))
+        Ok(runtime::spawn_future(
+            None,
+            future,
+            self.origin(),
+            self.priority,
+        ))
     }
 
     /// As [`Handle::spawn`].
@@ -68,7 +73,12 @@ impl<'a> Builder<'a> {
         F: Future + Send + 'static,
         F::Output: Send + 'static,
     {
-        Ok(handle.spawn_future_with(future, self.origin(), self.priority))
+        Ok(runtime::spawn_future(
+            Some(&handle.0),
+            future,
+            self.origin(),
+            self.priority,
+        ))
     }
 
     /// As [`spawn_local`](super::spawn_local).
@@ -102,7 +112,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        runtime::spawn_function(function, self.origin(), self.priority)
+        runtime::spawn_function(None, function, self.origin(), self.priority)
     }
 
     /// As [`Handle::spawn_blocking`].
@@ -112,7 +122,7 @@ impl<'a> Builder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        handle.spawn_function(function, self.origin(), self.priority)
+        runtime::spawn_function(Some(&handle.0), function, self.origin(), self.priority)
     }
 
     #[track_caller]

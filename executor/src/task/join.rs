@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use crate::bridge::budget;
 use crate::job::{JoinError, JoinHandle};
-use crate::runtime;
+use crate::scheduler::closing;
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
@@ -13,7 +13,7 @@ impl<T> Future for JoinHandle<T> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         budget::spend(cx, |cx| {
-            (self.get_mut()).poll_unless_hidden(cx, || runtime::hides_cancellation(cx))
+            (self.get_mut()).poll_unless_hidden(cx, || closing::hides_cancellation(cx))
         })
     }
 }

@@ -10,6 +10,7 @@ use slab::Slab;
 use super::{AbortHandle, Id, JoinError, JoinHandle, LocalSet};
 use crate::bridge::budget;
 use crate::runtime::Handle;
+use crate::scheduler::closing;
 use crate::sync::{Arc, Mutex};
 
 /// A set of tasks that are awaited in the order in which they finish. Dropping it aborts them.
@@ -227,7 +228,7 @@ impl<T: 'static> JoinSet<T> {
 
     /// For a task that has ended.
     fn remove(&mut self, key: usize, cx: &Context<'_>) -> Poll<Result<(Id, T), JoinError>> {
-        let is_hidden = || crate::runtime::hides_cancellation(cx);
+        let is_hidden = || closing::hides_cancellation(cx);
         let Poll::Ready(result) = self.members[key].poll_unless_hidden(cx, is_hidden) else {
             self.finished.lock().keys.push_front(key);
             return Poll::Pending;

@@ -13,6 +13,7 @@ use std::task::{Context, Poll};
 use std::{fmt, iter, mem, ptr};
 
 use pin_project_lite::pin_project;
+use scopeguard::defer;
 
 use crate::tls::stack::{RUNNING, ended_out_of_order};
 
@@ -130,14 +131,14 @@ impl<T: 'static> LocalKey<T> {
         F: FnOnce(&T) -> R,
     {
         let innermost = RUNNING.try_with(|stack| stack.innermost_scope.get());
-        // SAFETY: a binding is in the list only while it lives, and `Unlink` does not let it end
+        // SAFETY: a binding is in the list only while it lives, and `bind` does not let it end
         // while it has a reader.
         let innermost = unsafe { innermost.unwrap_or_default().cast::<Binding<'_>>().as_ref() };
         let binding = iter::successors(innermost, |binding| binding.outer)
             .find(|binding| ptr::addr_eq(binding.key, self))
             .ok_or(AccessError)?;
         binding.readers.update(|readers| readers + 1);
-        let _reader = Reader(&binding.readers);
+        defer!(binding.readers.update(|readers| readers - 1));
         let value = binding.value.and_then(<dyn Any>::downcast_ref);
         value.map(f).ok_or(AccessError)
     }
@@ -151,7 +152,13 @@ impl<T: 'static> LocalKey<T> {
             outer: unsafe { outer.cast::<Binding<'_>>().as_ref() },
             readers: Cell::new(0),
         };
-        let _unlink = Unlink(&binding);
+        // On whichever thread the stack is by then.
+        defer! {
+            let innermost = RUNNING.with(|stack| stack.innermost_scope.replace(outer));
+            if !ptr::addr_eq(innermost, &binding) || binding.readers.get() > 0 {
+                ended_out_of_order("a task-local's scope");
+            }
+        }
         RUNNING.with(|stack| stack.innermost_scope.set(ptr::from_ref(&binding).cast()));
         f()
     }
@@ -199,29 +206,6 @@ struct Binding<'a> {
     outer: Option<&'a Binding<'a>>,
     /// Calls of `with` that have the value.
     readers: Cell<usize>,
-}
-
-struct Reader<'a>(&'a Cell<usize>);
-
-impl Drop for Reader<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0.update(|readers| readers - 1);
-    }
-}
-
-/// Takes the innermost binding off the list, on whichever thread the stack is by then.
-struct Unlink<'a>(&'a Binding<'a>);
-
-impl Drop for Unlink<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let outer = self.0.outer.map_or(ptr::null(), ptr::from_ref);
-        let innermost = RUNNING.with(|stack| stack.innermost_scope.replace(outer.cast()));
-        if !ptr::addr_eq(innermost, self.0) || self.0.readers.get() > 0 {
-            ended_out_of_order("a task-local's scope");
-        }
-    }
 }
 
 pin_project! {

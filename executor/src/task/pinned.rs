@@ -54,7 +54,7 @@ where
         make_future: Some(make_future),
         future: None,
     };
-    runtime::current().spawn_work(work, origin)
+    runtime::current().spawn(work, origin)
 }
 
 pin_project_lite::pin_project! {

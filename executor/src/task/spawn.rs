@@ -31,7 +31,7 @@ where
     F: Future + Send + 'static,
     F::Output: Send + 'static,
 {
-    runtime::spawn_future(future, Origin::new(None, Location::caller()), None)
+    runtime::spawn_future(None, future, Origin::new(None, Location::caller()), None)
 }
 
 /// Runs `function` on a thread where blocking is fine. Once it has started, it cannot be aborted.
@@ -53,7 +53,7 @@ where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
 {
-    match runtime::spawn_function(function, Origin::new(None, Location::caller()), None) {
+    match runtime::spawn_function(None, function, Origin::new(None, Location::caller()), None) {
         Ok(handle) => handle,
         Err(error) => panic!("{error}"),
     }

@@ -54,6 +54,15 @@ pub(crate) struct StackState {
     pub(crate) innermost_scope: Cell<*const ()>,
     /// The part of a parallel computation that the stack is in, or null. It is opaque here.
     pub(crate) strand: Cell<*const ()>,
+    /// That of the innermost spare stack that it has gone on to.
+    pub(crate) guard: Cell<Guard>,
+}
+
+/// The addresses at which a stack overflows, and what it is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Guard {
+    pub(crate) addresses: (usize, usize),
+    pub(crate) purpose: &'static str,
 }
 
 crate::thread_local! {
@@ -67,13 +76,18 @@ impl StackState {
             mobility: Cell::new(Mobility::FREE),
             innermost_scope: Cell::new(ptr::null()),
             strand: Cell::new(ptr::null()),
+            guard: Cell::new(Guard {
+                addresses: (0, 0),
+                purpose: "",
+            }),
         }
     }
 
     #[inline(always)]
     fn is_new(&self) -> bool {
         let (scope, strand) = (self.innermost_scope.get(), self.strand.get());
-        self.mobility.get().0.addr() | scope.addr() | strand.addr() == 0
+        let (mobility, guard) = (self.mobility.get().0, self.guard.get().addresses.0);
+        mobility.addr() | scope.addr() | strand.addr() | guard == 0
     }
 
     /// Exchanges this state with the running stack's. `is_in_use` tracks whether this one is other
@@ -88,6 +102,7 @@ impl StackState {
                 self.mobility.swap(&running.mobility);
                 self.innermost_scope.swap(&running.innermost_scope);
                 self.strand.swap(&running.strand);
+                self.guard.swap(&running.guard);
             }
         });
     }
@@ -97,6 +112,12 @@ impl StackState {
 #[inline(always)]
 pub(crate) fn mobility(barrier: Barrier) -> Mobility {
     RUNNING.with_plain(barrier, |running| running.mobility.get())
+}
+
+/// Whether the running stack has a strand.
+#[inline(always)]
+pub(crate) fn is_in_join(barrier: Barrier) -> bool {
+    RUNNING.with_plain(barrier, |running| !running.strand.get().is_null())
 }
 
 /// This thread's [`RUNNING`].

@@ -7,13 +7,6 @@ use std::task::{Context, Poll};
 
 use crate::job::{Kind, Route, Work};
 
-/// An unoptimised build makes a dozen copies or more.
-const LARGEST_UNBOXED: usize = 2 << 10;
-
-pub(super) const fn is_bulky<F, T>() -> bool {
-    size_of::<F>() > LARGEST_UNBOXED || size_of::<T>() > LARGEST_UNBOXED
-}
-
 pub(super) fn boxed<T>(body: impl FnOnce() -> T) -> impl FnOnce() -> Box<T> {
     let body = Box::new(body);
     move || Box::new(body())
@@ -32,7 +25,6 @@ impl<W: Work<Output = Box<T>>, T: 'static> Work for Unboxing<W> {
 
     const KIND: Kind = W::KIND;
     const ROUTE: Route = W::ROUTE;
-    const NEEDS_WORKER: bool = W::NEEDS_WORKER;
 
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         self.project().work.resume(cx).map(|output| *output)

@@ -11,26 +11,18 @@ use crate::scheduler::IdleLocals;
 
 /// For a turn in place: calls `block`, which must not unwind, inside the runner's `block_in_place`.
 pub(super) fn block_in_place_as_runner(locals: &IdleLocals, block: &mut dyn FnMut()) {
-    let (mut runner, mut has_run) = (None, false);
+    let mut runner = None;
     turn::with_running(|control| runner = control.isolated.as_ref().and_then(|it| it.runner.get()));
-    if let Some((runner, donor)) = runner.zip(runner.map(ThreadPointer::current)) {
-        locals.take_back();
-        // SAFETY: this is the runner's thread, which has taken its thread-locals back, and nobody
-        // else uses the donor's. The caller has forbidden suspensions. Only `block` is the caller's,
-        // and that runs with the thread-locals that it had.
-        unsafe {
-            let mut block = || {
-                has_run = true;
-                donor.call(&mut *block);
-            };
-            // tokio panics if it can get no thread for the core.
-            runner.call(|| ignore_panic(|| bridge::block_in_place(&mut block)));
-        }
-        locals.put_aside(runner.address());
-    }
-    if !has_run {
-        block();
-    }
+    let Some(runner) = runner else {
+        return block();
+    };
+    let donor = runner.current();
+    locals.take_back();
+    // SAFETY: this is the runner's thread, which has taken its thread-locals back, and nobody else
+    // uses the donor's. The caller has forbidden suspensions. Only `block` is the caller's, and that
+    // runs with the thread-locals that it had.
+    unsafe { runner.call(|| ignore_panic(|| bridge::try_block_in_place(|| donor.call(block)))) };
+    locals.put_aside(runner.address());
 }
 
 /// For any other thread: calls `call` with the runner's thread-locals, if a turn runs in place.

@@ -4,22 +4,20 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use super::alarm::AlarmClock;
 use super::link::{Errand, Link, Parting};
 use super::placement::Spawns;
 use super::pool::Pool;
 use super::switch::{Lender, ThreadPointer};
-use crate::green::overflow;
-use crate::green::stack::{self, Stack, ThreadRoom};
-use crate::runtime::{self, Handle};
-use crate::scheduler::Stage;
+use crate::green::size;
+use crate::runtime;
 use crate::scheduler::threads::Afterwards;
+use crate::scheduler::{Scheduler, Stage, context};
+use crate::stacks::pool::LARGEST_POOLED;
+use crate::stacks::{POOLED, Stack, ThreadRoom, overflow};
 use crate::sync::{Arc, Mutex};
-
-/// An idle donor retires after between one and two of these.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+use crate::tuning::DONOR_KEEP_ALIVE;
 
 pub(super) struct Donor {
     pub(super) link: Link,
@@ -29,7 +27,8 @@ pub(super) struct Donor {
     spare_stack: Mutex<Option<Stack>>,
     pub(super) alarm: AlarmClock,
     spawns: Arc<Spawns>,
-    runtime: runtime::Id,
+    /// The id of its runtime.
+    runtime: u64,
 }
 
 /// The use of a donor. Dropping it gives the donor back, so no turn may be suspended then.
@@ -37,26 +36,29 @@ pub(super) struct Lease(ManuallyDrop<Arc<Donor>>);
 
 /// A donor and a stack for a new green thread, or `None` if the runtime has ended.
 #[inline(never)]
-pub(super) fn lease(runtime: &Handle, stack_size: usize) -> io::Result<Option<(Lease, Stack)>> {
-    let size = stack::size_class(stack_size)?;
-    let (scheduler, pool) = (runtime.scheduler(), Pool::of(runtime));
+pub(super) fn lease(
+    scheduler: &Arc<Scheduler>,
+    stack_size: usize,
+) -> io::Result<Option<(Lease, Stack)>> {
+    let size = size::rounded(stack_size)?;
+    let pool = Pool::of(scheduler);
     if scheduler.is_closed() && scheduler.stage() == Stage::Drained {
         return Ok(None);
     }
     let Some(donor) = pool.take() else {
-        let stack = stack::fresh(size)?;
-        let donor = start(runtime, pool).or_else(|error| pool.take_any().ok_or(error))?;
+        let stack = Stack::new(size)?;
+        let donor = start(scheduler, pool).or_else(|error| pool.take_any().ok_or(error))?;
         return Ok(Some((Lease(ManuallyDrop::new(donor)), stack)));
     };
     let lease = Lease(ManuallyDrop::new(donor));
     let spare = lease.0.spare_stack.lock().take();
-    let stack = (spare.filter(|it| it.size() == size)).map_or_else(|| stack::fresh(size), Ok)?;
+    let stack = (spare.filter(|it| it.size() == size)).map_or_else(|| Stack::new(size), Ok)?;
     Ok(Some((lease, stack)))
 }
 
 /// Starts a donor that is leased to the caller, and does not wait for it.
 #[cold]
-fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
+fn start(scheduler: &Arc<Scheduler>, pool: &Pool) -> io::Result<Arc<Donor>> {
     let room = ThreadRoom::reserve()?;
     let donor = Arc::new(Donor {
         link: Link::leased(),
@@ -64,12 +66,12 @@ fn start(runtime: &Handle, pool: &Pool) -> io::Result<Arc<Donor>> {
         spare_stack: Mutex::new(None),
         alarm: AlarmClock::default(),
         spawns: pool.spawns.clone(),
-        runtime: runtime.id(),
+        runtime: scheduler.config.id,
     });
     let (membership, theirs) = (pool.admit(&donor), donor.clone());
     // For the application's hooks and for thread-locals' destructors. Turns have a stack of their own.
-    let stack_size = runtime::default_stack_size().max(stack::SMALL_SIZE);
-    runtime.spawn_thread_with_stack(None, stack_size, move || {
+    let stack_size = runtime::default_stack_size().max(size::SMALL);
+    scheduler.spawn_thread_with_stack(None, stack_size, move |_| {
         let _room = room;
         let parting = theirs.alarm.during(|| theirs.serve());
         drop(membership);
@@ -88,7 +90,7 @@ impl Donor {
         if let Some(lender) = &lender {
             self.thread_pointer.get_or_init(|| lender.thread_pointer());
         }
-        let parting = self.link.serve(KEEP_ALIVE, |errand| {
+        let parting = self.link.serve(DONOR_KEEP_ALIVE, |errand| {
             overflow::watch_this_thread_after_all();
             match &lender {
                 Some(lender) => lender.with_signals(errand),
@@ -128,7 +130,7 @@ impl Lease {
     /// Leaves a stack on which nothing is live to the next lessee.
     #[inline]
     pub(super) fn leave_stack(&self, stack: Stack) {
-        if stack::pool::is_worth_keeping(stack.size()) {
+        if POOLED && stack.size() <= LARGEST_POOLED.max(size::isolated().next_power_of_two()) {
             *self.0.spare_stack.lock() = Some(stack);
         }
     }
@@ -150,8 +152,8 @@ impl Drop for Lease {
         // SAFETY: the field is not used again.
         let donor = unsafe { ManuallyDrop::take(&mut self.0) };
         donor.link.release();
-        let runtime = runtime::try_current().filter(|it| it.id() == donor.runtime);
-        match runtime.as_deref().map(Pool::of) {
+        let scheduler = context::scheduler().filter(|it| it.config.id == donor.runtime);
+        match scheduler.as_deref().map(|it| Pool::of(it)) {
             Some(pool) => pool.put(donor),
             None => donor.link.dismiss(),
         }

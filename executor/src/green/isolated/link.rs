@@ -26,7 +26,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::bell::Bell;
-use crate::green::stack::trim_thread_stack;
+use crate::stacks::trim_thread_stack;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};

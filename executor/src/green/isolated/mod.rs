@@ -50,19 +50,20 @@ mod work;
 use std::io;
 
 pub(super) use self::alarm::Alarm;
-use self::bulky::{Unboxing, boxed, is_bulky};
+use self::bulky::{Unboxing, boxed};
 pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
 pub use self::own_thread::on_own_thread;
 pub(super) use self::switch::ThreadPointer;
 use self::work::Isolated;
 use super::fiber::Fiber;
+use super::late;
 use super::thread::GreenThread;
 use super::turn::{Label, Tether};
-use super::{late, overflow};
-use crate::job::{JoinHandle, Origin};
-use crate::runtime::Handle;
-use crate::scheduler::GreenHooks;
+use crate::job::{JoinHandle, Origin, is_bulky};
+use crate::scheduler::{GreenHooks, Scheduler};
+use crate::stacks::overflow;
+use crate::sync::Arc;
 
 const HOOKS: GreenHooks = GreenHooks {
     block_in_place: cores::block_in_place_as_runner,
@@ -74,7 +75,7 @@ const HOOKS: GreenHooks = GreenHooks {
 
 #[inline]
 pub(super) fn start<F, T>(
-    runtime: &Handle,
+    scheduler: &Arc<Scheduler>,
     f: F,
     mut label: Label,
     choice: Option<Isolation>,
@@ -84,14 +85,14 @@ where
     T: Send + 'static,
 {
     let isolation = choice.map_or_else(mode::default_isolation, Ok)?;
-    label.is_too_late = late::is_too_late(runtime.scheduler(), &label);
+    label.is_too_late = late::is_too_late(scheduler, &label);
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
-    Ok(match donor::lease(runtime, label.stack_size)? {
+    Ok(match donor::lease(scheduler, label.stack_size)? {
         Some((donor, stack)) => {
-            let (scheduler, priority) = (runtime.scheduler(), label.priority);
+            let priority = label.priority;
             scheduler.green_hooks.get_or_init(|| HOOKS);
             let is_serial = scheduler.is_serial();
-            if const { is_bulky::<F, T>() } {
+            if const { is_bulky::<F>() || is_bulky::<T>() } {
                 let work = Isolated::new(boxed(f), label, isolation, donor, stack, is_serial);
                 scheduler.spawn_with(Unboxing { work }, origin, priority)
             } else {
@@ -106,7 +107,7 @@ where
                 unreachable!("the job is refused")
             };
             let fiber = Fiber::new(body, label, Tether::ForLife)?;
-            (runtime.scheduler()).spawn(GreenThread::<_, _, false>::new(fiber), origin)
+            scheduler.spawn(GreenThread::<_, _, false>::new(fiber), origin)
         }
     })
 }

@@ -46,18 +46,10 @@ where
         before
     }
 
-    struct Restore(bool);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            wish(self.0);
-        }
-    }
-
     let Some((wished, is_there)) = wish(true) else {
         return f();
     };
-    let _restore = Restore(wished);
+    scopeguard::defer!(_ = wish(wished));
     if let Some(switch) = leave_for_own_thread(is_there)
         && switch.suspend()
     {

@@ -8,8 +8,8 @@ use slab::Slab;
 
 use super::donor::Donor;
 use super::placement::Spawns;
-use crate::runtime::{self, Extension, Handle};
-use crate::scheduler::current;
+use crate::runtime;
+use crate::scheduler::{Extension, ExtensionSlot, Scheduler, current};
 use crate::sync::{Arc, CachePadded, Mutex};
 
 const CACHE_SIZE: usize = 32;
@@ -36,9 +36,9 @@ pub(super) struct Membership(Arc<Mutex<Members>>, usize);
 
 impl Pool {
     #[inline]
-    pub(super) fn of(runtime: &Handle) -> &Self {
-        runtime.extension(|| Self {
-            caches: (0..runtime.worker_count())
+    pub(super) fn of(scheduler: &Scheduler) -> &Self {
+        scheduler.extensions.get(ExtensionSlot::Donors, || Self {
+            caches: (0..scheduler.workers.len())
                 .map(|_| CachePadded::default())
                 .collect(),
             reserve: CachePadded::default(),
@@ -101,8 +101,8 @@ impl Pool {
 }
 
 pub(super) fn wake_sleepers() {
-    let (runtime, now) = (runtime::current(), tokio::time::Instant::now());
-    let members = Pool::of(&runtime).members.lock();
+    let (scheduler, now) = (runtime::current(), tokio::time::Instant::now());
+    let members = Pool::of(&scheduler).members.lock();
     let due =
         Vec::from_iter((members.donors.iter()).filter_map(|(_, it)| it.alarm.take_if_due(now)));
     drop(members);

@@ -16,14 +16,13 @@ use super::placement::{Balance, YIELDS_ON_DONOR, time_blocking};
 use super::{Isolation, ThreadPointer};
 use crate::frame::trace::{self, Trace};
 use crate::green::abandon::Patience;
+use crate::green::cancel;
 use crate::green::fiber::Fiber;
-use crate::green::stack::Stack;
 use crate::green::turn::Label;
-use crate::green::{cancel, overflow};
 use crate::job::{GreenKind, Id, Kind, LentJob, Route, Running, Work};
-use crate::runtime::{self, Handle};
-use crate::scheduler::{LentRole, current};
-use crate::sync::UnsafeCell;
+use crate::scheduler::{LentRole, Scheduler, context, current};
+use crate::stacks::{Stack, overflow};
+use crate::sync::{Arc, UnsafeCell};
 use crate::tls::Barrier;
 
 /// Aligned to cache lines, as every turn writes to the cell.
@@ -52,18 +51,18 @@ struct Luggage<F, T>(*const UnsafeCell<Guest<F, T>>, Visit);
 unsafe impl<F: Send, T: Send> Send for Luggage<F, T> {}
 
 /// The way to a dump for the trace of a turn that outlasts its poll.
-struct Reply(Handle, Id);
+struct Reply(Arc<Scheduler>, Id);
 
 impl Reply {
     #[cold]
     fn promise() -> Option<Self> {
         trace::note(|trace| trace.is_away = true);
         let id = Running::with(|running| running.map(Running::id))?;
-        Some(Self(runtime::try_current()?.into_owned(), id))
+        Some(Self(context::scheduler()?.into_owned(), id))
     }
 
     fn send(self, trace: Trace) {
-        self.0.scheduler().traces.record(self.1, trace);
+        self.0.traces.record(self.1, trace);
     }
 }
 
@@ -103,6 +102,13 @@ where
         self.guest.with_mut(|guest| use_it(unsafe { &mut *guest }))
     }
 
+    #[inline(always)]
+    fn credit_turn(&self, guest: &mut Guest<F, T>) {
+        if let Some(blocked) = guest.blocked.take_if(|_| true) {
+            self.balance.note_turn(self.donor.spawns(), blocked);
+        }
+    }
+
     /// Runs or begins one turn. `None` means that the stack is to be leaked.
     ///
     /// It must not unwind, nor be ready, while a turn is away: either would free the guest.
@@ -116,10 +122,7 @@ where
             return Poll::Pending;
         }
         let collect = |guest: &mut Guest<F, T>| {
-            if let Some(blocked) = guest.blocked {
-                guest.blocked = None;
-                self.balance.note_turn(self.donor.spawns(), blocked);
-            }
+            self.credit_turn(guest);
             (guest.result.take(), guest.destination.take())
         };
         // SAFETY: the donor is parked.
@@ -161,6 +164,13 @@ where
             if !self.has_started.replace(true) {
                 guest.tokio = TokioHandle::try_current().ok();
             }
+            // With the runner's own thread-locals.
+            guest
+                .fiber
+                .control()
+                .budget
+                .iter()
+                .for_each(|it| it.renew());
             let state = guest.fiber.isolated_state();
             let stays = !goes_away && !state.wants_own_thread.get();
             let in_place = self.donor.thread_pointer().filter(|_| stays);
@@ -214,8 +224,8 @@ where
             waker.wake_by_ref();
         }
         let collect = |guest: &mut Guest<F, T>| {
-            if is_timed && let Some(blocked) = guest.blocked.take() {
-                self.balance.note_turn(spawns, blocked);
+            if is_timed {
+                self.credit_turn(guest);
             }
             if visit.is_traced {
                 trace::relay(*guest.trace.take().unwrap_or_default());
@@ -268,9 +278,6 @@ where
 
     const KIND: Kind = Kind::Green;
     const ROUTE: Route = Route::green(GreenKind::Isolated);
-    // A backup can resume it. But the thief of one of its closures blocks while that waits, perhaps
-    // for pinned work, so no worker may be that thief.
-    const NEEDS_WORKER: bool = true;
 
     #[inline]
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {

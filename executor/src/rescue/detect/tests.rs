@@ -43,10 +43,7 @@ fn after(ticks: &[Tick]) -> (Condition, usize) {
         cpu += TICK * u32::from(matches!(tick, Polls | Computes | ComputesAndFaults));
         let sample = Sample {
             progress,
-            phase: match tick {
-                Parks | Sleeps => Phase::Asleep,
-                _ => Phase::Jobs,
-            },
+            is_awake: !matches!(tick, Parks | Sleeps),
             is_waiting: matches!(tick, Announces | StaysAnnounced),
         };
         let system = match tick {
@@ -93,11 +90,7 @@ fn each_history_has_its_condition_and_its_reports() {
 
 #[test]
 fn a_sample_between_two_ticks_does_not_make_a_short_poll_a_stall() {
-    let sample = Sample {
-        progress: 1,
-        phase: Phase::Jobs,
-        is_waiting: false,
-    };
+    let sample = Sample::awake(1);
     let (mut tracker, blocked) = (StallTracker::default(), Told(Some(TICK), Some(false)));
     tracker.observe(TICK, sample, &blocked);
     assert_eq!(tracker.observe(TICK + TICK / 2, sample, &blocked), Running);

@@ -1,6 +1,7 @@
+use std::time::Duration;
+
 use super::Order::{Appoint, Dismiss, Keep};
 use super::*;
-use crate::scheduler::Duty::{Closures, Jobs};
 
 const ASLEEP: Thread = Thread {
     condition: Condition::Asleep,
@@ -32,8 +33,6 @@ fn workers<const N: usize>(threads: [Thread; N]) -> Observations {
     let worker = |thread| Worker {
         thread,
         backup: None,
-        is_reserved: false,
-        is_lent: false,
     };
     Observations {
         workers: threads.map(worker).into(),
@@ -59,16 +58,6 @@ impl Observations {
         self
     }
 
-    fn closures_wait(mut self) -> Self {
-        (self.has_computation, self.closures_wait) = (true, true);
-        self
-    }
-
-    fn first_is_reserved(mut self, is_lent: bool) -> Self {
-        (self.workers[0].is_reserved, self.workers[0].is_lent) = (true, is_lent);
-        self
-    }
-
     fn left_running(mut self) -> Self {
         self.is_left_running = true;
         self
@@ -86,51 +75,44 @@ fn backups_are_appointed_by_the_rules() {
         (workers([computing(5000), ASLEEP]), &[Dismiss, Dismiss]),
         (workers([BLOCKED, RUNNING]).first_covered_by(RUNNING), &[Dismiss, Dismiss]),
         // The others are busy, and `block_in_place` has given a CPU up.
-        (workers([IN_PLACE_LONG, RUNNING]), &[Appoint(Jobs), Dismiss]),
-        (workers([IN_PLACE_LONG, IN_PLACE_LONG, SLOW]), &[Appoint(Jobs), Appoint(Jobs), Dismiss]),
+        (workers([IN_PLACE_LONG, RUNNING]), &[Appoint, Dismiss]),
+        (workers([IN_PLACE_LONG, IN_PLACE_LONG, SLOW]), &[Appoint, Appoint, Dismiss]),
         (workers([IN_PLACE_LONG, RUNNING]).no_work(), &[Dismiss, Dismiss]),
         (workers([IN_PLACE_LONG, RUNNING, ASLEEP]), &[Dismiss, Dismiss, Dismiss]),
         (workers([IN_PLACE_LONG, RUNNING]).first_covered_by(computing(9)), &[Dismiss, Dismiss]),
         (workers([IN_PLACE, RUNNING]), &[Dismiss, Dismiss]),
         // None can.
-        (workers([BLOCKED]), &[Appoint(Jobs)]),
-        (workers([BLOCKED]).no_work(), &[Appoint(Jobs)]),
-        (workers([BLOCKED, IN_PLACE]), &[Appoint(Jobs); 2]),
-        (workers([BLOCKED]).first_covered_by(SLOW), &[Keep(Jobs)]),
-        (workers([BLOCKED]).first_covered_by(BLOCKED), &[Appoint(Jobs)]),
+        (workers([BLOCKED]), &[Appoint]),
+        (workers([BLOCKED]).no_work(), &[Appoint]),
+        (workers([BLOCKED, IN_PLACE]), &[Appoint; 2]),
+        (workers([BLOCKED]).first_covered_by(SLOW), &[Keep]),
+        (workers([BLOCKED]).first_covered_by(BLOCKED), &[Appoint]),
         // A parallel computation is covered for in full, however many there are.
-        (workers([PARALLEL, ASLEEP]), &[Appoint(Jobs), Dismiss]),
-        (workers([PARALLEL; 4]), &[Appoint(Jobs); 4]),
-        (workers([PARALLEL]).first_covered_by(PARALLEL).dismissed(15, PARALLEL), &[Appoint(Jobs)]),
-        // A backup steals closures for an idle worker that must stay free.
-        (workers([ASLEEP]).closures_wait(), &[Dismiss]),
-        (workers([ASLEEP]).first_is_reserved(false).closures_wait(), &[Appoint(Closures)]),
-        (workers([ASLEEP]).first_is_reserved(true).closures_wait(), &[Dismiss]),
-        (workers([RUNNING]).first_is_reserved(false).closures_wait(), &[Dismiss]),
-        (workers([RUNNING]).first_is_reserved(true).closures_wait().first_covered_by(PARALLEL), &[Keep(Closures)]),
-        (workers([ASLEEP]).first_is_reserved(false).first_covered_by(ASLEEP), &[Dismiss]),
+        (workers([PARALLEL, ASLEEP]), &[Appoint, Dismiss]),
+        (workers([PARALLEL; 4]), &[Appoint; 4]),
+        (workers([PARALLEL]).first_covered_by(PARALLEL).dismissed(15, PARALLEL), &[Appoint]),
         // Computing threads keep their CPUs.
-        (workers([BLOCKED, computing(9)]), &[Appoint(Jobs), Dismiss]),
+        (workers([BLOCKED, computing(9)]), &[Appoint, Dismiss]),
         (workers([computing(99)]), &[Dismiss]),
-        (workers([computing(100)]).first_covered_by(ASLEEP), &[Keep(Jobs)]),
+        (workers([computing(100)]).first_covered_by(ASLEEP), &[Keep]),
         (workers([computing(500), computing(99)]), &[Dismiss; 2]),
-        (workers([computing(500), computing(100)]), &[Appoint(Jobs), Dismiss]),
+        (workers([computing(500), computing(100)]), &[Appoint, Dismiss]),
         (workers([BLOCKED]).first_covered_by(computing(9)), &[Dismiss]),
         (workers([computing(5000)]).dismissed(1, computing(999)), &[Dismiss]),
-        (workers([computing(5000)]).dismissed(1, computing(1000)), &[Appoint(Jobs)]),
+        (workers([computing(5000)]).dismissed(1, computing(1000)), &[Appoint]),
         // The limits on threads.
-        (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(3, BLOCKED), &[Appoint]),
         (workers([BLOCKED]).dismissed(4, BLOCKED), &[Dismiss]),
-        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(3, BLOCKED), &[Keep(Jobs)]),
+        (workers([BLOCKED]).first_covered_by(ASLEEP).dismissed(3, BLOCKED), &[Keep]),
         (workers([BLOCKED]).dismissed(5, RUNNING), &[Dismiss]),
-        (workers([BLOCKED]).first_covered_by(BLOCKED).dismissed(4, BLOCKED), &[Keep(Jobs)]),
+        (workers([BLOCKED]).first_covered_by(BLOCKED).dismissed(4, BLOCKED), &[Keep]),
         (workers([BLOCKED; 2]).dismissed(4, BLOCKED), &[Dismiss, Dismiss]),
-        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint(Jobs), Dismiss]),
-        (workers([BLOCKED; 4]), &[Appoint(Jobs); 4]),
+        (workers([BLOCKED; 2]).dismissed(3, BLOCKED), &[Appoint, Dismiss]),
+        (workers([BLOCKED; 4]), &[Appoint; 4]),
         (workers([BLOCKED; 4]).dismissed(4, BLOCKED), &[Dismiss; 4]),
-        (workers([BLOCKED]).dismissed(15, BLOCKED_LONG), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(15, BLOCKED_LONG), &[Appoint]),
         (workers([BLOCKED]).dismissed(16, BLOCKED_LONG), &[Dismiss]),
-        (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint(Jobs)]),
+        (workers([BLOCKED]).dismissed(23, IN_PLACE), &[Appoint]),
         (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
         (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
     ];

@@ -73,20 +73,20 @@ impl Builder {
         &mut self,
         name: impl Fn() -> String + Send + Sync + 'static,
     ) -> &mut Self {
-        self.thread_name = Arc::new(name);
+        self.hooks.name = Some(Arc::new(name));
         self
     }
 
     /// Calls `hook` on a thread that runs tasks and has nothing left to do, just before it sleeps.
     /// It may spawn.
     pub fn on_thread_park(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
-        self.on_thread_park = Some(Arc::new(hook));
+        self.hooks.on_park.0 = Some(Arc::new(hook));
         self
     }
 
     /// Calls `hook` on such a thread as it wakes, once for each call of the hook above.
     pub fn on_thread_unpark(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
-        self.on_thread_unpark = Some(Arc::new(hook));
+        self.hooks.on_unpark.0 = Some(Arc::new(hook));
         self
     }
 

@@ -8,9 +8,8 @@ use std::{fmt, io};
 use self::from_tokio::Tuning;
 use super::{Runtime, environment};
 use crate::job::{JoinError, PanicHook, Route};
+use crate::scheduler::threads::ThreadHooks;
 use crate::sync::{Arc, LOOM};
-
-pub(super) type ThreadHook = Arc<dyn Fn() + Send + Sync>;
 
 /// Configures and starts a [`Runtime`].
 ///
@@ -30,7 +29,6 @@ pub struct Builder {
     pub(super) seed: Option<u64>,
     start_paused: Option<bool>,
     pub(super) name: Option<String>,
-    pub(super) thread_name: Arc<dyn Fn() -> String + Send + Sync>,
     stack_size: Option<usize>,
     pub(super) max_blocking_threads: usize,
     pub(super) pin_workers: bool,
@@ -39,10 +37,7 @@ pub struct Builder {
     #[cfg(dunlin_loom)]
     pub(crate) modelled_calls: Option<crate::bridge::ModelledCalls>,
     pub(super) tokio: Option<tokio::runtime::Handle>,
-    pub(super) on_thread_start: Option<ThreadHook>,
-    pub(super) on_thread_stop: Option<ThreadHook>,
-    pub(super) on_thread_park: Option<ThreadHook>,
-    pub(super) on_thread_unpark: Option<ThreadHook>,
+    pub(super) hooks: ThreadHooks,
     pub(super) on_unjoined_panic: Option<PanicHook>,
     pub(super) tuning: Tuning,
 }
@@ -56,7 +51,6 @@ impl Builder {
             seed: None,
             start_paused: None,
             name: None,
-            thread_name: Arc::new(|| "dunlin-worker".to_owned()),
             stack_size: None,
             max_blocking_threads: 512,
             pin_workers: false,
@@ -65,10 +59,7 @@ impl Builder {
             #[cfg(dunlin_loom)]
             modelled_calls: None,
             tokio: None,
-            on_thread_start: None,
-            on_thread_stop: None,
-            on_thread_park: None,
-            on_thread_unpark: None,
+            hooks: ThreadHooks::default(),
             on_unjoined_panic: None,
             tuning: Tuning::default(),
         }
@@ -251,13 +242,13 @@ impl Builder {
 
     /// Calls `hook` on each thread that may run tasks or blocking jobs, before it runs any.
     pub fn on_thread_start(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
-        self.on_thread_start = Some(Arc::new(hook));
+        self.hooks.on_start.0 = Some(Arc::new(hook));
         self
     }
 
     /// Calls `hook` on each of those threads before it exits.
     pub fn on_thread_stop(&mut self, hook: impl Fn() + Send + Sync + 'static) -> &mut Self {
-        self.on_thread_stop = Some(Arc::new(hook));
+        self.hooks.on_stop.0 = Some(Arc::new(hook));
         self
     }
 

@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 
 use super::Worker;
 use crate::job::Job;
-use crate::scheduler::background::BACKGROUND_EVERY;
 use crate::scheduler::current_thread::Admission;
+use crate::scheduler::queues::Reach;
 use crate::scheduler::runner::Pause;
 
 /// tokio's settings of these names.
@@ -26,7 +26,6 @@ pub(super) struct Counts {
     pub(super) polls: Cell<u32>,
     due_polls: Cell<u32>,
     since_shared: Cell<u32>,
-    since_background: Cell<u64>,
     /// The running job has called `yield_now`.
     pub(super) is_yielding: Cell<bool>,
     /// Jobs that wait for tokio to poll for I/O.
@@ -147,22 +146,20 @@ impl Worker {
     /// tokio gets a turn before a background job and after it, for it may have other work to give.
     #[inline(never)]
     fn pop_by_priority(&self, order: InOrder) -> ControlFlow<Pause, Job> {
-        let (background, counts) = (&self.runner.worker.background, &self.counts);
-        let waits = background.len() > 0;
-        (counts.since_background).update(|polls| if waits { polls + 1 } else { 0 });
-        if counts.since_background.get() < BACKGROUND_EVERY {
-            if let Some(job) = self.pop_in_order(order) {
-                return ControlFlow::Continue(job);
-            }
-            if counts.polls.get() > 0 {
-                counts
-                    .since_background
-                    .update(|polls| polls.saturating_sub(1));
-                return ControlFlow::Break(Pause::Yield);
-            }
+        let (background, polls) = (&self.runner.worker.background, &self.counts.polls);
+        let job = background.share.choose(
+            background.len() > 0,
+            || self.pop_in_order(order),
+            |is_due| {
+                let job = (is_due || polls.get() == 0).then(|| background.pop(Reach::Home))??;
+                polls.set(u32::MAX);
+                Some(job)
+            },
+        );
+        match job {
+            Some(job) => ControlFlow::Continue(job),
+            None if polls.get() > 0 => ControlFlow::Break(Pause::Yield),
+            None => ControlFlow::Break(Pause::Park),
         }
-        counts.since_background.set(0);
-        counts.polls.set(u32::MAX);
-        (background.pop(true)).map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
     }
 }

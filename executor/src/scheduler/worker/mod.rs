@@ -1,6 +1,5 @@
 //! A worker: an index, its queues and its heap. One thread runs it at a time.
 
-mod background;
 mod in_order;
 mod run_queue;
 mod share;
@@ -11,34 +10,37 @@ mod tests;
 
 use std::cell::{Cell, RefCell};
 
-use self::background::BackgroundTurns;
 use self::in_order::Counts;
 pub(crate) use self::in_order::InOrder;
 use self::run_queue::RunQueue;
 use self::share::Share;
-pub(super) use self::steal::GAP;
 use self::steal::Thief;
 use self::step::Maintenance;
 use super::Scheduler;
 use super::ring::Producer;
 use super::runner::Runner;
-use super::threads::Afterwards;
 use crate::job::Allocator;
 use crate::sync::Arc;
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
     pub(super) runner: Runner,
     pub(super) allocator: RefCell<Allocator>,
-    /// What its home does at the end.
-    pub(super) afterwards: Cell<Afterwards>,
-    /// `Some` on the current-thread flavour.
-    in_order: Option<InOrder>,
+    policy: Cell<Policy>,
     counts: Counts,
     queue: RunQueue,
     thief: Thief,
     share: Share,
     maintenance: Maintenance,
-    background: BackgroundTurns,
+}
+
+/// How a worker chooses its next job.
+#[derive(Clone, Copy)]
+enum Policy {
+    Plain,
+    /// The runtime has had a background job.
+    ByPriority,
+    /// On the current-thread flavour.
+    InOrder(InOrder),
 }
 
 impl Worker {
@@ -47,15 +49,18 @@ impl Worker {
         let runner = Runner::new(scheduler.clone(), shared, index);
         Box::new(Self {
             allocator: scheduler.new_allocator().into(),
-            afterwards: Cell::new(Afterwards::Exit),
-            in_order: scheduler.config.in_order,
+            policy: Cell::new((scheduler.config.in_order).map_or(Policy::Plain, Policy::InOrder)),
             counts: Counts::default(),
             queue: RunQueue::new(ring),
             thief: Thief::default(),
             share: Share::default(),
             maintenance: Maintenance::new(runner.now()),
-            background: BackgroundTurns::default(),
             runner,
         })
+    }
+
+    #[inline(always)]
+    fn is_in_order(&self) -> bool {
+        matches!(self.policy.get(), Policy::InOrder(_))
     }
 }

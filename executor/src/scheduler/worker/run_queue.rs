@@ -7,10 +7,7 @@ use super::Worker;
 use crate::job::Job;
 use crate::scheduler::queue::Queue;
 use crate::scheduler::ring::{BATCH, Producer};
-
-/// The most polls in a row from the run-next slot while the ring has jobs. Each maintenance ends a
-/// streak too, so one of long polls is short.
-const MAX_STREAK: u32 = 8;
+use crate::tuning::MAX_STREAK;
 
 pub(super) struct RunQueue {
     pub(super) ring: Producer,
@@ -70,7 +67,7 @@ impl Worker {
     /// Returns whether the job is in the run-next slot.
     #[inline(always)]
     fn push_next_or_ring(&self, job: Job) -> bool {
-        if self.in_order.is_some() {
+        if self.is_in_order() {
             self.push_in_order(job);
             return false;
         }
@@ -85,7 +82,7 @@ impl Worker {
     /// Queues a job that woke during its own poll, behind the others.
     #[inline(always)]
     pub(in crate::scheduler) fn push_last(&self, job: Job) {
-        if self.in_order.is_some() {
+        if self.is_in_order() {
             return self.requeue_in_order(job);
         }
         self.adopt_backlog();
@@ -161,7 +158,7 @@ impl Worker {
     }
 
     pub(super) fn pop_inbox(&self) -> Option<Job> {
-        self.runner.worker.pop_inbox(self.runner.is_home.get())
+        self.runner.worker.inbox.pop(self.runner.reach())
     }
 
     #[inline(always)]
@@ -227,7 +224,7 @@ impl Worker {
             Some((first, count))
         })?;
         // A worker that looked while the jobs were in neither queue may have gone to sleep.
-        if moved > 0 && self.in_order.is_none() {
+        if moved > 0 && !self.is_in_order() {
             self.runner.notify();
         }
         Some(first)

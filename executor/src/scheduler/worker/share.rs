@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use super::Worker;
 use crate::bridge;
-use crate::scheduler::park::SLICE;
 use crate::scheduler::ring::CAPACITY;
+use crate::tuning::SLICE;
 
 #[derive(Default)]
 pub(super) struct Share {

@@ -1,41 +1,39 @@
 //! How a worker takes jobs from the others.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Worker;
 use crate::job::Job;
-use crate::scheduler::park::SLICE;
-use crate::scheduler::queues::in_turn;
+use crate::scheduler::queues::{Reach, in_turn};
 use crate::scheduler::{Tally, WorkerShared};
 use crate::sync::LOOM;
+use crate::tuning::{SEARCH_ROUNDS, SLICE, STEAL_PAUSE};
 
-/// The pause between two looks at other workers. Each look costs the victim a cache miss, so a
-/// thief that is faster than a spawner waits for a batch rather than take jobs one by one.
-pub(in crate::scheduler) const GAP: Duration = Duration::from_micros(3);
-/// How many looks a worker takes before it sleeps, if it has reason to expect work.
-const ROUNDS: u32 = if LOOM { 2 } else { 8 };
-/// How many it takes otherwise. Under loom it is enough for any steal, so that small models move jobs.
-const HASTY_ROUNDS: u32 = if LOOM { ROUNDS } else { 1 };
+/// How many looks a worker takes if it has no reason to expect work. Under loom it is enough for any
+/// steal, so that small models move jobs.
+const HASTY_ROUNDS: u32 = if LOOM { SEARCH_ROUNDS } else { 1 };
 
 #[derive(Default)]
 pub(super) struct Thief {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
     next_stalled: Tally,
+    /// What the look before the last background poll saw.
+    last_sighting: Cell<Sighting>,
     /// When it last looked for a worker that is held up, at which one, and that one's progress.
     watched: Cell<Option<(Instant, usize, u64)>>,
 }
 
 /// Work that its owner is likely to reach at once. It is stolen only if it outlasts a pause.
 #[derive(Clone, Copy)]
-pub(super) enum Lingering {
+enum Lingering {
     Offer,
     RunNext { progress: u64 },
 }
 
 /// A worker, and what the last look saw there.
-pub(super) type Sighting = Option<(usize, Lingering)>;
+type Sighting = Option<(usize, Lingering)>;
 
 impl Lingering {
     fn on(worker: &WorkerShared) -> Option<Self> {
@@ -55,7 +53,7 @@ impl Worker {
         self.thief.last_theft.set(None);
     }
 
-    pub(super) fn has_stolen(&self) -> bool {
+    fn has_stolen(&self) -> bool {
         self.thief.last_theft.get().is_some()
     }
 
@@ -66,13 +64,15 @@ impl Worker {
             return Some(job);
         }
         let (runner, last_theft) = (&self.runner, &self.thief.last_theft);
-        let own_background =
-            || (runner.scheduler.uses_priorities()).then(|| self.take_background_if_idle())?;
-        if let Some(job) = own_background() {
-            return Some(job);
+        if runner.has_background_job() {
+            // One look between two background polls. It is no searcher, so it tells the others.
+            let mut sighting = self.thief.last_sighting.get();
+            let job = self.steal(&mut sighting);
+            self.thief.last_sighting.set(sighting);
+            return job.inspect(|_| runner.notify());
         }
         let rounds = match runner.parker.is_searching() || self.has_stolen() {
-            true => ROUNDS,
+            true => SEARCH_ROUNDS,
             false if runner.is_home.get() || self.may_steal_first() => HASTY_ROUNDS,
             false => return None,
         };
@@ -81,32 +81,23 @@ impl Worker {
         }
         let (mut last_look, mut sighting) = (last_theft.get(), None);
         for round in 1..=rounds {
-            last_look.inspect(|&look| runner.scheduler.config.clock.spin_until(look + GAP));
-            let background = || {
-                runner
-                    .scheduler
-                    .uses_priorities()
-                    .then(|| self.steal_background())?
-            };
+            if let Some(look) = last_look {
+                runner.scheduler.config.clock.spin_until(look + STEAL_PAUSE);
+            }
             let job = self.steal(&mut sighting).or_else(|| self.pop_shared());
-            if let Some(job) = job.or_else(background) {
+            if let Some(job) = job.or_else(|| runner.steal_background()) {
                 last_theft.set(Some(runner.now()));
                 return Some(job);
             }
             // tokio's thread has sockets to get back to.
             let is_hopeless = !runner.is_home.get() && sighting.is_none();
-            let has_background_job =
-                || runner.scheduler.uses_priorities() && runner.worker.background.len() > 0;
-            if round == rounds
-                || is_hopeless
-                || runner.worker.inbox.len() > 0
-                || has_background_job()
-            {
+            let has_own_job = runner.worker.inbox.len() > 0 || runner.has_background_job();
+            if round == rounds || is_hopeless || has_own_job {
                 break;
             }
             last_look = Some(runner.now());
         }
-        self.pop_inbox().or_else(own_background)
+        self.pop_inbox()
     }
 
     /// For the end of a slice: takes jobs from a worker that has got nowhere during it, as when its
@@ -136,14 +127,14 @@ impl Worker {
         }
         let job = in_turn(&self.thief.next_stalled, workers.len(), |victim| {
             let is_stalled = victim != runner.index && workers[victim].is_stalled();
-            is_stalled.then(|| workers[victim].take_in_place(true))?
+            is_stalled.then(|| workers[victim].take_in_place(Reach::AnyWorker))?
         })?;
         runner.shared.vitals.steals.add(1);
         Some(job)
     }
 
     /// Looks at each other worker once.
-    pub(super) fn steal(&self, sighting: &mut Sighting) -> Option<Job> {
+    fn steal(&self, sighting: &mut Sighting) -> Option<Job> {
         let workers = &self.runner.scheduler.workers;
         if let Some((victim, seen)) = sighting.take()
             && let Some(job) = self.steal_lingering(&workers[victim], seen)
@@ -161,7 +152,6 @@ impl Worker {
                 }
                 job
             })
-            .or_else(|| self.runner.closure_thief())
     }
 
     fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {

@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use super::Worker;
+use super::{Policy, Worker};
 use crate::bridge::Slice;
 use crate::job::Job;
 use crate::scheduler::clock::Pacer;
-use crate::scheduler::runner::{MAX_POLLS_UNCHECKED, Pause};
+use crate::scheduler::runner::Pause;
+use crate::tuning::MAX_POLLS_UNCHECKED;
 
 pub(super) struct Maintenance {
     pacer: Pacer,
@@ -36,7 +37,7 @@ impl Worker {
     #[inline]
     pub(in crate::scheduler) fn begin(&self, slice: Option<&Slice<'_>>) {
         let runner = &self.runner;
-        if self.in_order.is_some() {
+        if self.is_in_order() {
             self.begin_in_order();
         }
         match slice {
@@ -51,7 +52,7 @@ impl Worker {
     pub(in crate::scheduler) fn run_slice(&self, slice: &Slice<'_>, helps: bool) -> Pause {
         let runner = &self.runner;
         self.begin(Some(slice));
-        if helps && self.in_order.is_none() && !runner.worker.has_job_for_any_thread() {
+        if helps && !self.is_in_order() && !runner.worker.has_job_for_any_thread() {
             runner.try_start_search();
         }
         let pause = match runner.run_slice(
@@ -90,9 +91,10 @@ impl Worker {
 
     #[inline(always)]
     pub(in crate::scheduler) fn step(&self) -> ControlFlow<Pause> {
-        let job = match self.in_order {
-            None => self.next()?,
-            Some(order) => self.next_in_order(order)?,
+        let job = match self.policy.get() {
+            Policy::Plain => self.next()?,
+            Policy::ByPriority => self.next_by_priority()?,
+            Policy::InOrder(order) => self.next_in_order(order)?,
         };
         if let Some(job) = self.runner.poll(job) {
             self.requeue(job);
@@ -110,6 +112,18 @@ impl Worker {
             .map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
     }
 
+    #[inline(never)]
+    fn next_by_priority(&self) -> ControlFlow<Pause, Job> {
+        let runner = &self.runner;
+        let is_due = self.maintenance.pacer.step() || runner.shared.needs_maintenance();
+        if is_due && let Some(job) = self.maintain()? {
+            runner.worker.background.share.count_poll();
+            return ControlFlow::Continue(job);
+        }
+        (runner.take_by_priority(|| self.pop().or_else(|| self.search())))
+            .map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
+    }
+
     /// For a fork that has used up its time.
     pub(in crate::scheduler) fn end_turn(&self) {
         self.counts.polls.set(u32::MAX);
@@ -120,14 +134,10 @@ impl Worker {
         self.maintenance.pacer.expire();
     }
 
-    pub(super) fn maintain_within(&self, polls: u32) {
-        self.maintenance.pacer.expire_within(polls);
-    }
-
     /// For a job that yields. If no other is ready, what it waits for is tokio's to bring.
     #[inline(always)]
     pub(in crate::scheduler) fn yielding(&self) {
-        if self.in_order.is_some() {
+        if self.is_in_order() {
             self.counts.is_yielding.set(!self.runner.is_home.get());
         } else if self.has_no_job() && self.runner.parker.end_slice() {
             self.maintain_before_next_poll();
@@ -172,11 +182,16 @@ impl Worker {
             runner.notify();
         }
         runner.renew_allowances(now);
-        let background = match runner.scheduler.uses_priorities() {
-            true => self.take_overdue_background(),
-            false => None,
-        };
-        ControlFlow::Continue(background.or_else(|| self.take_guest()))
+        if matches!(self.policy.get(), Policy::Plain) && runner.scheduler.uses_priorities() {
+            self.policy.set(Policy::ByPriority);
+            self.maintain_before_next_poll();
+            return ControlFlow::Break(Pause::Continue);
+        }
+        // A background job that was kept for this worker has been passed over.
+        if runner.worker.has_free_background_job() && runner.wants_help() {
+            runner.notify();
+        }
+        ControlFlow::Continue(self.take_guest())
     }
 
     /// Between two polls of its own jobs, the worker gives at most one to the shared queue, and

@@ -9,7 +9,7 @@ use super::Worker;
 use crate::job::{Origin, Task};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Pause;
-use crate::scheduler::{Config, CountingClock, Scheduler, WorkerShared, current};
+use crate::scheduler::{Clock, Config, Scheduler, WorkerShared, current};
 use crate::sync::{Arc, Mutex};
 
 /// Which task was polled, and on which worker.
@@ -24,13 +24,13 @@ struct Rig {
 
 impl Rig {
     fn new(workers: usize, shuffle: bool, seed: u64) -> Self {
-        let clock = Arc::new(CountingClock::new(Duration::from_micros(1)));
+        let clock = Clock::counting(Duration::from_micros(1));
         let config = Config {
             shuffle,
             seed,
             ..Config::plain(workers, clock)
         };
-        let scheduler = Scheduler::new(config, Arc::default(), Arc::default());
+        let scheduler = Scheduler::new(config);
         let claim = |it: &Arc<WorkerShared>| it.handover.claim().unwrap();
         let workers = Vec::from_iter(scheduler.workers.iter().map(claim));
         workers.iter().for_each(|it| it.runner.is_home.set(true));
