@@ -9,7 +9,7 @@ use std::panic::Location;
 
 use crate::bridge::{Call, Core, Next, Slice};
 #[cfg(feature = "green")]
-pub use crate::green::isolated::link::{Errand, Link, Parting};
+pub use crate::green::isolated::link::{Exit, Link, Message};
 use crate::job::{
     self, Allocator, Heaps, Host, Id, JoinHandle, Origin, Place, Polled, Ran, ReservedSlot,
     Schedule, Task,
@@ -202,12 +202,12 @@ impl TokioThreads {
 pub struct Monitor(pub Handle);
 
 impl Monitor {
-    pub fn remind(&self, worker: usize) {
-        self.runner(worker).remind();
+    pub fn request_maintenance(&self, worker: usize) {
+        self.runner(worker).request_maintenance();
     }
 
-    pub fn relieve(&self, worker: usize) {
-        self.0.0.relieve(worker, self.runner(worker));
+    pub fn wake_helper_for(&self, worker: usize) {
+        self.0.0.wake_helper_for(worker, self.runner(worker));
     }
 
     pub fn set_stalled(&self, worker: usize) {
@@ -222,7 +222,7 @@ impl Monitor {
     pub fn start_home(&self, worker: usize) {
         let scheduler = &self.0.0;
         while !scheduler.has_home(worker) {
-            scheduler.alarm.doze(|| true);
+            scheduler.alarm.sleep_while(|| true);
             scheduler.start_homes().unwrap();
         }
     }

@@ -46,6 +46,11 @@
 
 // Labels each item with the features that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// The lower floors serve every feature.
+#![cfg_attr(
+    any(not(all(feature = "green", feature = "hyper")), dunlin_loom),
+    allow(dead_code, unused_imports)
+)]
 
 // The attribute macros name this crate in the same way inside it as outside.
 extern crate self as dunlin;

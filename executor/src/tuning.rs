@@ -2,7 +2,6 @@
 //!
 //! Each names the promise that needs it, or the row of `docs/performance.md` that is at least a tenth
 //! worse without it.
-#![allow(dead_code, reason = "each feature uses its own subset")]
 
 use std::time::Duration;
 
@@ -28,14 +27,14 @@ pub(crate) const OLDEST_BRANCH_EVERY: u64 = 1024;
 
 // Stealing.
 
-/// The pause between two looks at other workers. Each look costs the victim a cache miss, so a thief
-/// waits for a batch rather than take jobs one by one: `scheduler/spawn`.
+/// The pause between two looks at other workers. Work that its owner is about to reach is stolen only
+/// if it outlasts one: `parallel/fib`.
 pub(crate) const STEAL_PAUSE: Duration = Duration::from_micros(3);
 /// How many looks a worker that expects work takes before it sleeps. An idle runtime sleeps.
 pub(crate) const SEARCH_ROUNDS: u32 = if LOOM { 2 } else { 8 };
 /// The same for a thread that looks for closures.
 pub(crate) const CLOSURE_SEARCH_ROUNDS: u32 = if LOOM { 1 } else { 16 };
-/// How often a runner may wake a sleeper for work that it then does itself: `scheduler/ping-pong`.
+/// How often a runner may wake a sleeper for work that it then does itself: `isolated/ping-pong-1`.
 pub(crate) const HINT_INTERVAL: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
 
 // Computations.

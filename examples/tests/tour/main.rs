@@ -230,15 +230,18 @@ fn deep_and_wide_trees_are_counted_under_a_low_descriptor_limit() {
 }
 
 #[test]
-fn steals_move_frames_and_spread_the_work() {
+fn frames_that_move_are_counted_on_each_worker() {
     let root = tempdir().unwrap();
     fill(root.path(), 60, 1_000_000);
-    // Whether a steal lands depends on the system's scheduler, so a loaded machine gets more tries.
-    let spread = (0..20).map(|_| tour(root.path())).find(|run| {
-        run.assert_agrees_with_wc(root.path());
-        let counts = ["moved:", "steals:"].map(|label| run.numbers(label)[0]);
-        let shares = ["worker 0", "worker 1"].map(|label| run.numbers(label)[2]);
-        counts.into_iter().chain(shares).all(|count| count > 0)
-    });
-    assert!(spread.is_some());
+    // Whether a steal lands depends on the system's scheduler. A shuffle moves every frame.
+    let run = Run::of(
+        Command::new(TOUR)
+            .arg(root.path())
+            .env("DUNLIN_SHUFFLE", "1"),
+    );
+    run.assert_agrees_with_wc(root.path());
+    assert!(run.numbers("moved:")[0] > 0);
+    let bytes = ["worker 0", "worker 1"].map(|label| run.numbers(label)[2]);
+    assert!(bytes.iter().all(|&it| it > 0), "{bytes:?}");
+    assert_eq!(bytes[0] + bytes[1], run.numbers("total")[2]);
 }

@@ -112,7 +112,9 @@ pub(crate) fn spend<T>(
 /// Spends a whole budget down to `left` operations.
 pub(crate) fn cut_to(left: u8) {
     for _ in usize::from(left)..WHOLE {
-        try_spend().inspect(RestoreOnPending::made_progress);
+        if let Some(guard) = try_spend() {
+            guard.made_progress();
+        }
     }
 }
 

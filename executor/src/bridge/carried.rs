@@ -1,5 +1,4 @@
 //! A poll's cooperative budget, for a part of that poll that has other thread-locals.
-#![allow(dead_code, reason = "only some features have such code")]
 
 use std::cell::Cell;
 

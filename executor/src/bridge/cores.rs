@@ -10,7 +10,7 @@ use tokio::runtime::RuntimeMetrics;
 
 use super::slices::{IdleTasks, defer};
 use super::spares::Spares;
-use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Probe, Tally, ThreadToken};
+use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Counter, Probe, ThreadToken};
 
 /// One core for each of dunlin's workers, and then the spares. There is none if tokio is the
 /// application's.
@@ -30,20 +30,20 @@ pub(crate) struct Core {
     pub(crate) probe: Probe,
     pub(crate) busy: BusyTime,
     /// The worker that it has run last.
-    pub(crate) worker: Tally,
+    pub(crate) worker: Counter,
     /// Not zero while the monitor finds it stuck in one of tokio's tasks.
-    pub(crate) is_stuck: Tally,
+    pub(crate) is_stuck: Counter,
     /// How often its thread has been seen between two of tokio's tasks.
-    pub(super) sightings: Tally,
+    pub(super) times_seen: Counter,
     pub(super) idle_tasks: IdleTasks,
     /// How many slices wait for it to poll for I/O.
     pub(super) deferred: AtomicUsize,
     /// Not zero during a slice in which a wake cannot put a task in its LIFO slot.
-    pub(super) is_lifo_off: Tally,
+    pub(super) is_lifo_off: Counter,
 }
 
 impl Cores {
-    /// A core that wakes ends the doze of `alarm`, and one that changes threads rings it.
+    /// A core that wakes ends the sleep_while of `alarm`, and one that changes threads rings it.
     pub(crate) fn new(workers: usize, spares: usize, alarm: Arc<Alarm>) -> Self {
         let core = |index| {
             let core = Core {
@@ -76,21 +76,21 @@ impl Cores {
     #[inline]
     pub(crate) fn attach(&self) -> Option<&Core> {
         let core = self.all.get(tokio::runtime::worker_index()?)?;
-        core.sightings.add(1);
+        core.times_seen.add(1);
         if core.is_asleep() {
             // It has only just started, and so has called no hook.
             self.wake_up(core);
         }
         if core.probe.attach_to_this_thread() {
             // The thread before this one is in `block_in_place`, perhaps with a worker.
-            self.alarm.ring();
+            self.alarm.wake();
         }
         Some(core)
     }
 
     pub(crate) fn wake_up(&self, core: &Core) {
         core.busy.start();
-        self.alarm.end_doze();
+        self.alarm.note_awake();
     }
 
     pub(crate) fn are_asleep(&self) -> bool {
@@ -109,7 +109,7 @@ impl Core {
     ///
     /// Test: `a_busy_core_shows_progress_after_each_batch`.
     pub(crate) fn progress(&self, metrics: &RuntimeMetrics) -> u64 {
-        self.sightings.get()
+        self.times_seen.get()
             + self.busy.changes()
             + metrics.worker_total_busy_duration(self.index).as_nanos() as u64
     }

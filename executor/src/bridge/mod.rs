@@ -24,7 +24,6 @@ mod slices;
 mod sources;
 mod spares;
 
-#[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use carried::CarriedBudget;
 pub(crate) use cores::{Core, Cores, has_core, is_in_task, is_on_core};
 pub(crate) use entered::Entered;

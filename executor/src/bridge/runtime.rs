@@ -299,7 +299,9 @@ impl Drop for Tokio {
     /// It is still running only if the rest never started. This thread may not be allowed to block.
     fn drop(&mut self) {
         let unused = self.runtime.get_mut().ok().and_then(Option::take);
-        unused.into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = unused {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -158,7 +158,9 @@ impl Tokio {
     pub(crate) fn call(&self, call: Call) {
         let (core, lifo_polls) = (self.cores.current(), 0);
         self.send(core, Message { call, lifo_polls });
-        core.inspect(|core| self.flush_lifo_slot(core));
+        if let Some(core) = core {
+            self.flush_lifo_slot(core);
+        }
     }
 
     /// Lets other cores have the task that this thread has woken last.
@@ -192,7 +194,9 @@ impl Tokio {
         };
         let (task, mut deferred_on) = (Arc::<Task>::default(), None);
         task.message.store(message.pack(), Relaxed);
-        core.inspect(|core| _ = task.owner.set(core.index));
+        if let Some(core) = core {
+            _ = task.owner.set(core.index);
+        }
         let poll = poll_fn(move |cx| tokio.poll_task(&task, &*runner, &mut deferred_on, cx));
         self.spawn_helper(poll);
     }

@@ -73,9 +73,13 @@ impl Tokio {
                         this.hold(core, state)
                     }
                     (core, state) => {
-                        core.inspect(|core| _ = core.busy.stop());
+                        if let Some(core) = core {
+                            _ = core.busy.stop();
+                        }
                         spares.await_start(state);
-                        core.inspect(|core| this.cores.wake_up(core));
+                        if let Some(core) = core {
+                            this.cores.wake_up(core);
+                        }
                     }
                 }
             });
@@ -110,14 +114,14 @@ impl Tokio {
         if core.index < spares.first || !is_due() {
             return;
         }
-        let (this, at_park) = (self.clone(), (core.index, core.sightings.get()));
+        let (this, at_park) = (self.clone(), (core.index, core.times_seen.get()));
         self.spawn_helper(async move {
             let spares = &this.cores.spares;
             let is_surplus = |core: &&Core| spares.is_surplus(core, &spares.state.lock());
             let Some(core) = this.cores.attach().filter(is_surplus) else {
                 return;
             };
-            let follows_park = (core.index, core.sightings.get() - 1) == at_park;
+            let follows_park = (core.index, core.times_seen.get() - 1) == at_park;
             if !(follows_park && this.count_tasks() == 0 || wake_deferred_tasks()) {
                 return this.outlive_child_processes();
             }

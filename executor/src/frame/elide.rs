@@ -33,9 +33,10 @@ impl<A> Carried<A> {
         // SAFETY: the contract of `new`. Only a ramp's closure gets this, and its body takes the
         // arguments first of all.
         unsafe {
-            match const { travels_by_value::<A>() } {
-                true => this.0.as_ptr().cast::<A>().read(),
-                false => this.0.as_ptr().cast::<*const A>().read().read(),
+            if const { travels_by_value::<A>() } {
+                this.0.as_ptr().cast::<A>().read()
+            } else {
+                this.0.as_ptr().cast::<*const A>().read().read()
             }
         }
     }
@@ -73,10 +74,11 @@ impl<A, G: FnOnce(Carried<A>) -> F, F, Align> Elided<A, G, F, Align> {
     /// The future that `body` returns may take its arguments only before it first suspends.
     #[inline(always)]
     pub(super) unsafe fn new(align: [Align; 0], arguments: A, body: G) -> Self {
-        let stage = match const { travels_by_value::<A>() } {
+        let stage = if const { travels_by_value::<A>() } {
             // SAFETY: they travel by value.
-            true => Stage::Running(body(unsafe { Carried::new(arguments) })),
-            false => Stage::Staged(body, arguments),
+            Stage::Running(body(unsafe { Carried::new(arguments) }))
+        } else {
+            Stage::Staged(body, arguments)
         };
         Self {
             _cell: [],

@@ -128,9 +128,10 @@ impl Plan {
         );
         let by_value = const { travels_by_value::<A>() };
         let (arguments, result) = const { (size_of::<A>(), size_of::<T>()) };
-        let staged = match by_value {
-            true => closure.size,
-            false => round_up!(closure.size + arguments, const { align_of::<A>() }),
+        let staged = if by_value {
+            closure.size
+        } else {
+            round_up!(closure.size + arguments, const { align_of::<A>() })
         };
         let storage_align = max!(
             max!(closure.align, machine.align),
@@ -162,9 +163,10 @@ impl Plan {
             },
             header,
             raw_pointer,
-            arguments: match by_value {
-                true => HEADER as isize,
-                false => -(staged as isize),
+            arguments: if by_value {
+                HEADER as isize
+            } else {
+                -(staged as isize)
             },
             closure: -(closure.size as isize),
             machine: -(machine.size as isize),

@@ -29,7 +29,6 @@ mod pool;
 mod ramp;
 mod scope;
 mod side_stack;
-#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
@@ -41,7 +40,6 @@ pub use layout::FrameLayout;
 const POOLED: bool = !cfg!(any(dunlin_loom, dunlin_unpooled));
 
 /// Gives back the memory that this thread keeps for future frames.
-#[cfg_attr(any(not(feature = "runtime"), dunlin_loom), allow(dead_code))]
 pub(crate) fn trim_pool() {
     if POOLED {
         pool::trim();

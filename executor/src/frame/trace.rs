@@ -99,14 +99,12 @@ pub(crate) fn capture<R>(poll: impl FnOnce() -> R) -> (R, Trace) {
 }
 
 /// Whether a capture is running on this thread.
-#[allow(dead_code, reason = "only some features poll with other thread-locals")]
 #[inline(always)]
 pub(crate) fn is_capturing(barrier: crate::tls::Barrier) -> bool {
     (RECORDED.try_with_plain(barrier, |recorded| recorded.borrow().is_some())).unwrap_or(false)
 }
 
 /// Adds what a capture with other thread-locals has returned to the one that is running.
-#[allow(dead_code, reason = "only some features poll with other thread-locals")]
 #[cold]
 pub(crate) fn relay(theirs: Trace) {
     note(|trace| {

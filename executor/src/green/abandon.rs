@@ -21,9 +21,9 @@ pub(super) fn is_shutdown(ask: impl FnOnce(&Scheduler) -> bool) -> bool {
 
 /// When a green thread was first found suspended after tokio had stopped.
 #[derive(Default)]
-pub(super) struct Patience(Cell<Option<Instant>>);
+pub(super) struct AbandonTimer(Cell<Option<Instant>>);
 
-impl Patience {
+impl AbandonTimer {
     /// For a suspended green thread in a shutdown: whether it gets no further turn.
     #[cold]
     pub(super) fn is_over(&self, control: &Control) -> bool {

@@ -46,9 +46,10 @@ struct Timeout(AtomicU64);
 
 impl Timeout {
     /// What a socket of std's gives.
-    const KIND: io::ErrorKind = match cfg!(windows) {
-        true => io::ErrorKind::TimedOut,
-        false => io::ErrorKind::WouldBlock,
+    const KIND: io::ErrorKind = if cfg!(windows) {
+        io::ErrorKind::TimedOut
+    } else {
+        io::ErrorKind::WouldBlock
     };
 
     fn set(&self, timeout: Option<Duration>) -> io::Result<()> {

@@ -7,9 +7,9 @@
 use std::task::Waker;
 use std::thread::panicking;
 
-use super::abandon::{Patience, is_shutdown};
+use super::abandon::{AbandonTimer, is_shutdown};
 use super::fiber::Fiber;
-use super::turn::{self, Tether};
+use super::turn::{self, Pinning};
 use super::{Builder, cancel, park, suspend};
 use crate::compute::closures::{Suspender, Theft};
 use crate::runtime;
@@ -54,19 +54,19 @@ impl Suspender for Green {
         let this = *self;
         let body = move || this.help(branch);
         // Without a stack there is no theft, and the owner runs the closure.
-        let Ok(mut fiber) = Fiber::new(body, label, Tether::ForLife) else {
+        let Ok(mut fiber) = Fiber::new(body, label, Pinning::Always) else {
             return;
         };
         let sleeper = Arc::<Signal>::default();
         let (waker, mut is_cancelled) = (Waker::from(sleeper.clone()), false);
-        let patience = Patience::default();
+        let abandon_timer = AbandonTimer::default();
         while fiber
             .resume_outside_poll(barrier, &waker, is_cancelled)
             .is_pending()
         {
             theft.note_suspension(&waker);
             park::sleep(&sleeper);
-            if is_shutdown(|it| it.is_closed()) && patience.is_over(fiber.control()) {
+            if is_shutdown(|it| it.is_closed()) && abandon_timer.is_over(fiber.control()) {
                 // The fiber points into this stack, and into its owner's.
                 runtime::current().threads.abandon_this_thread();
             }

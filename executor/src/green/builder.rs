@@ -6,7 +6,7 @@ use std::panic::Location;
 use super::fiber::Fiber;
 use super::isolated::{self, Isolation};
 use super::thread::GreenThread;
-use super::turn::{Label, Tether};
+use super::turn::{Label, Pinning};
 use super::{late, size};
 use crate::job::{JoinHandle, Origin, Priority};
 use crate::runtime;
@@ -285,7 +285,7 @@ impl Builder {
             name: self.name,
             spawned_at: Location::caller(),
             stack_size: self.stack_size.unwrap_or(default_size),
-            guardian: None,
+            canceller: None,
             is_too_late: false,
             priority: self.priority,
         }
@@ -312,11 +312,11 @@ where
     label.is_too_late = late::is_too_late(scheduler, &label);
     let origin = Origin::new(label.name.as_deref(), label.spawned_at);
     let priority = label.priority;
-    let tether = if MIGRATES {
-        Tether::Loose
+    let pinning = if MIGRATES {
+        Pinning::Never
     } else {
-        Tether::ForLife
+        Pinning::Always
     };
-    let work = GreenThread::<F, T, MIGRATES>::new(Fiber::new(f, label, tether)?.with_contract());
+    let work = GreenThread::<F, T, MIGRATES>::new(Fiber::new(f, label, pinning)?.with_contract());
     Ok(scheduler.spawn_with(work, origin, priority))
 }

@@ -42,13 +42,13 @@ pub(super) struct Cancellation {
     /// It has last suspended for a scoped child that will end or be abandoned by itself.
     pub(super) awaits_child: Cell<bool>,
     /// It is a scoped child of code that cannot be cancelled, and obeys only its scope.
-    pub(super) has_guardian: bool,
+    pub(super) has_canceller: bool,
 }
 
 impl Cancellation {
     #[inline(always)]
     pub(super) fn is_shielded(&self) -> bool {
-        self.depth.get() > 0 || self.has_guardian
+        self.depth.get() > 0 || self.has_canceller
     }
 
     /// For a green thread that is not unwinding.
@@ -103,10 +103,10 @@ where
 impl Turn<'_> {
     /// Whether the green thread is to unwind, unless it is doing that already.
     pub(super) fn is_interrupted(&self) -> bool {
-        let (control, guardian) = (self.control, &self.control.label.guardian);
+        let (control, canceller) = (self.control, &self.control.label.canceller);
         self.cancelled
             && control.cancellation.depth.get() == 0
-            && guardian.as_ref().is_none_or(|it| it.is_cancelled())
+            && canceller.as_ref().is_none_or(|it| it.is_cancelled())
     }
 
     /// Tells a shutdown that a wait of the clean-up has ended. One that goes on catching its

@@ -9,7 +9,7 @@ use std::{io, mem, ptr};
 use corosensei::CoroutineResult;
 
 use super::cancel::Cancellation;
-use super::turn::{self, Control, IsolatedState, Label, Order, Tether, Turn, Yielder};
+use super::turn::{self, Control, IsolatedState, Label, Pinning, ResumeFor, Turn, Yielder};
 use super::{Isolation, branch, cancel, late, size};
 use crate::bridge::CarriedBudget;
 use crate::compute::closures;
@@ -19,7 +19,7 @@ use crate::stacks::{Stack, overflow, pool};
 use crate::tls::Barrier;
 use crate::tls::stack::{StackState, pinned};
 
-type Coroutine<T> = corosensei::Coroutine<Order, (), Result<T>, Stack>;
+type Coroutine<T> = corosensei::Coroutine<ResumeFor, (), Result<T>, Stack>;
 
 /// In this order, a turn touches one cache line of it, unless `F` is large.
 #[repr(C)]
@@ -48,9 +48,9 @@ impl<F, T> Unpin for Fiber<F, T> {}
 
 impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     #[inline]
-    pub(super) fn new(body: F, label: Label, tether: Tether) -> io::Result<Self> {
+    pub(super) fn new(body: F, label: Label, pinning: Pinning) -> io::Result<Self> {
         let stack = pool::take(size::rounded(label.stack_size)?)?;
-        Ok(Self::on(stack, body, label, tether))
+        Ok(Self::on(stack, body, label, pinning))
     }
 
     /// Lets the fiber's scoped children share their workers' thread-locals.
@@ -63,23 +63,23 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     /// A fiber for [`resume_isolated`](Self::resume_isolated).
     #[inline]
     pub(super) fn isolated(body: F, label: Label, stack: Stack, isolation: Isolation) -> Self {
-        let mut fiber = Self::on(stack, body, label, Tether::Isolated);
+        let mut fiber = Self::on(stack, body, label, Pinning::Isolated);
         fiber.control.isolated = Some(IsolatedState::new(isolation));
         fiber.control.budget = Some(CarriedBudget::default());
         fiber
     }
 
     #[inline]
-    pub(super) fn on(stack: Stack, body: F, label: Label, tether: Tether) -> Self {
+    pub(super) fn on(stack: Stack, body: F, label: Label, pinning: Pinning) -> Self {
         let mut cancellation = Cancellation::default();
-        cancellation.has_guardian = label.guardian.is_some();
+        cancellation.has_canceller = label.canceller.is_some();
         Self {
             stage: Stage::Unstarted(body, stack),
             control: Control {
                 cancellation,
                 label,
                 guard: 0..0,
-                tether: Cell::new(tether),
+                pinning: Cell::new(pinning),
                 yielder: Cell::new(ptr::null()),
                 has_parked_state: false,
                 has_contract: false,
@@ -99,8 +99,8 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         !matches!(self.stage, Stage::Unstarted(..))
     }
 
-    pub(super) fn tether(&self) -> Tether {
-        self.control.tether.get()
+    pub(super) fn pinning(&self) -> Pinning {
+        self.control.pinning.get()
     }
 
     pub(super) fn control(&self) -> &Control {
@@ -189,7 +189,8 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
         }
         overflow::CHECK_GREEN_THREAD.get_or_init(|| abort_if_guard);
         closures::SUSPENDER.get_or_init(|| branch::suspender);
-        self.control.guard = stack.begin_use();
+        self.control.guard = (stack.begin_use())
+            .unwrap_or_else(|error| panic!("failed to start a green thread: {error}"));
 
         // corosensei carries only small closures across, so the new stack fetches this one.
         let mut body = mem::ManuallyDrop::new(body);
@@ -198,7 +199,7 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             turn::with_running(|control| control.yielder.set(yielder));
             // SAFETY: this is called once, at the very start of the turn below, while `body` is alive.
             let take_body = || unsafe { mem::ManuallyDrop::take(&mut *source) };
-            if order == Order::Cancel && cancel::is_due() {
+            if order == ResumeFor::Cancel && cancel::is_due() {
                 return Err(discard(take_body));
             }
             cancel::catch(|| take_body()())
@@ -232,7 +233,11 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
             cancelled,
             enter_depth,
         };
-        let order = if cancelled { Order::Cancel } else { Order::Run };
+        let order = if cancelled {
+            ResumeFor::Cancel
+        } else {
+            ResumeFor::Run
+        };
         // The root catches every unwind, so this returns.
         let outcome = turn.take(barrier, || coroutine.resume(order));
         if !ISOLATED {
@@ -253,16 +258,17 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Fiber<F, T> {
     #[cold]
     pub(super) fn show_stack(&mut self) {
         if let Stage::Started(coroutine) = &mut self.stage {
-            let _suspended_again = coroutine.resume(Order::ShowStack);
+            let _suspended_again = coroutine.resume(ResumeFor::ShowStack);
         }
     }
 
     #[inline(never)]
     fn release_stack<const ISOLATED: bool>(&mut self) {
         if let Stage::Started(done) = mem::replace(&mut self.stage, Stage::Finished) {
-            match ISOLATED {
-                true => self.stage = Stage::Spent(done.into_stack()),
-                false => pool::put(done.into_stack()),
+            if ISOLATED {
+                self.stage = Stage::Spent(done.into_stack());
+            } else {
+                pool::put(done.into_stack())
             }
         }
     }

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::fiber::Fiber;
-use super::turn::{Label, Tether};
+use super::turn::{Label, Pinning};
 use super::{Builder, abandon, cancel, is_current, park};
 use crate::job::Running;
 use crate::runtime::Handle;
@@ -23,7 +23,7 @@ pub(super) fn is_too_late(scheduler: &Scheduler, label: &Label) -> bool {
         && is_current()
         && match scheduler.stage() {
             Stage::Drained => is_late_itself(),
-            _ => label.guardian.is_none() && scheduler.is_out_of_patience(None),
+            _ => label.canceller.is_none() && scheduler.is_out_of_patience(None),
         }
 }
 
@@ -36,7 +36,7 @@ pub(super) fn drop_closure(closure: Box<dyn Send>, stack: Stack, label: &Label) 
         return abandon::warn(label, "it was spawned after the shutdown had given up");
     }
     let own_label = Builder::new().into_label(stack.size());
-    let mut fiber = Fiber::on(stack, move || drop(closure), own_label, Tether::ForLife);
+    let mut fiber = Fiber::on(stack, move || drop(closure), own_label, Pinning::Always);
     let shared = Arc::new((Mutex::new(None), Signal::default()));
     let (theirs, runtime) = (shared.clone(), Handle::current());
     let run = move || {

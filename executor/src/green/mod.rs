@@ -31,7 +31,7 @@ mod blocking;
 mod branch;
 mod builder;
 mod cancel;
-mod family;
+mod children;
 mod fiber;
 pub(crate) mod isolated;
 mod late;

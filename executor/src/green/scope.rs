@@ -9,7 +9,7 @@ use std::{fmt, future, io, mem};
 
 use super::abandon::is_shutdown;
 use super::builder::{self, Builder};
-use super::family::{Family, Membership};
+use super::children::{Children, Membership};
 use super::isolated::{self, Isolation};
 use super::turn;
 use super::{cancel, size, suspend};
@@ -60,17 +60,17 @@ where
         has_contract: has_contract(),
         isolation: isolated::running_isolation(),
         scheduler: pinned(|| runtime::current().into_owned()),
-        family: Arc::default(),
+        children: Arc::default(),
         scope: PhantomData,
         env: PhantomData,
     };
     let result = cancel::catch(|| f(&scope));
-    let cancelled = wait_for_children(&scope.family, result.is_err());
+    let cancelled = wait_for_children(&scope.children, result.is_err());
 
-    match (result, scope.family.take_panic()) {
+    match (result, scope.children.take_panic()) {
         (Err(panic), _) if !cancel::is_payload(&*panic) => cancel::resume(panic),
         (_, Some(unwind)) | (Err(unwind), None) => cancel::resume(unwind),
-        (Ok(_), None) if cancelled || scope.family.was_cut_short() => give_up(),
+        (Ok(_), None) if cancelled || scope.children.was_cut_short() => give_up(),
         (Ok(output), None) => output,
     }
 }
@@ -94,24 +94,24 @@ fn give_up() -> ! {
 /// Returns whether the parent has been cancelled.
 ///
 /// An unwind from here would free what the children borrow; the ABI turns one into an abort.
-extern "C" fn wait_for_children(family: &Family, body_unwound: bool) -> bool {
+extern "C" fn wait_for_children(children: &Children, body_unwound: bool) -> bool {
     let mut is_cancelled = false;
     suspend::wait_regardless(|cx, cancelled| {
         is_cancelled = cancelled;
         if cancelled || body_unwound {
-            family.cancel();
+            children.cancel();
         }
-        if is_shutdown(|it| it.tokio.is_stopping()) && family.has_live_child() {
+        if is_shutdown(|it| it.tokio.is_stopping()) && children.has_live_child() {
             turn::with_running(|control| control.cancellation.awaits_child.set(true));
         }
-        family.poll_finished(cx)
+        children.poll_finished(cx)
     });
     is_cancelled
 }
 
 /// Spawns the children of a [`scope`]. The lifetimes are those of [`std::thread::Scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    family: Arc<Family>,
+    children: Arc<Children>,
     scheduler: Arc<Scheduler>,
     // As the scope began.
     parent_unwinds: bool,
@@ -145,20 +145,22 @@ impl<'scope> Scope<'scope, '_> {
         // The waits of an unwind may block a worker's home, and there may be only one.
         let is_isolated =
             isolation.is_some() || !self.has_contract || self.parent_unwinds || pinned(panicking);
-        let mut label = builder.into_label(match is_isolated {
-            true => pinned(size::isolated),
-            false => size::SMALL,
+        let mut label = builder.into_label(if is_isolated {
+            pinned(size::isolated)
+        } else {
+            size::SMALL
         });
         if self.parent_ignores_cancellation || suspend::ignores_cancellation() {
-            label.guardian = Some(self.family.clone());
+            label.canceller = Some(self.children.clone());
         }
         let (scheduler, body) = (&self.scheduler, || child.run());
         pinned(|| {
-            let job = match is_isolated {
-                true => isolated::start(scheduler, body, label, isolation),
-                false => builder::start::<_, _, false>(scheduler, body, label),
+            let job = if is_isolated {
+                isolated::start(scheduler, body, label, isolation)
+            } else {
+                builder::start::<_, _, false>(scheduler, body, label)
             }?;
-            self.family.register(job.abort_handle());
+            self.children.register(job.abort_handle());
             Ok(job)
         })
     }
@@ -203,23 +205,23 @@ impl Builder {
     {
         let outcome = Arc::new(Outcome {
             result: Mutex::new(None),
-            family: Arc::clone(&scope.family),
+            children: Arc::clone(&scope.children),
         });
         let theirs = Arc::clone(&outcome);
         let body: Body<'scope> = Box::new(move || {
             let result = cancel::catch(f);
             if !is_cancellation(&result) {
-                theirs.family.report_completion();
+                theirs.children.report_completion();
             }
             *theirs.result.lock() = Some(result);
         });
         let child = Child {
             // SAFETY: the scope outlasts the membership, and a `Child` drops that after its body.
             body: unsafe { mem::transmute::<Body<'scope>, Body<'static>>(body) },
-            membership: scope.family.admit(),
+            membership: scope.children.admit(),
         };
         let job = scope.start(child, self)?;
-        scope.family.report_spawn();
+        scope.children.report_spawn();
         Ok(ScopedJoinHandle {
             job,
             outcome,
@@ -250,7 +252,7 @@ fn is_cancellation<T>(result: &Result<T>) -> bool {
 /// How a child ended. The child and its handle share it, and both are gone before the scope ends.
 struct Outcome<T> {
     result: Mutex<Option<Result<T>>>,
-    family: Arc<Family>,
+    children: Arc<Children>,
 }
 
 impl<T> Drop for Outcome<T> {
@@ -259,7 +261,7 @@ impl<T> Drop for Outcome<T> {
         if let Some(Err(panic)) = result
             && !cancel::is_payload(&*panic)
         {
-            self.family.report_panic(panic);
+            self.children.report_panic(panic);
         }
     }
 }

@@ -208,12 +208,13 @@ fn requeue() -> Option<Switch> {
     let barrier = barrier();
     // SAFETY: this does not suspend.
     let turn = unsafe {
-        match panicking() {
-            false => suspendable_turn(barrier, "green::yield_now"),
-            true => match turn::current(barrier)? {
+        if panicking() {
+            match turn::current(barrier)? {
                 turn if turn.may_suspend_unwinding(barrier) => turn,
                 turn => return turn.abandon_if_overdue(barrier),
-            },
+            }
+        } else {
+            suspendable_turn(barrier, "green::yield_now")
         }
     };
     if (turn.control.isolated.as_ref()).is_some_and(IsolatedState::try_yield_on_donor) {

@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::thread::Result;
 
-use super::abandon::Patience;
+use super::abandon::AbandonTimer;
 use super::cancel;
 use super::fiber::Fiber;
-use super::turn::Tether;
+use super::turn::Pinning;
 use crate::job::{GreenKind, Kind, Route, Work};
 use crate::scheduler::current;
 use crate::tls::Barrier;
@@ -16,12 +16,12 @@ use crate::tls::Barrier;
 /// Aligned to cache lines: neighbours in memory settle on different workers, and every turn writes
 /// to the cell.
 #[repr(align(64))]
-pub(super) struct GreenThread<F, T, const MIGRATES: bool>(Fiber<F, T>, Patience);
+pub(super) struct GreenThread<F, T, const MIGRATES: bool>(Fiber<F, T>, AbandonTimer);
 
 impl<F: FnOnce() -> T + 'static, T: 'static, const MIGRATES: bool> GreenThread<F, T, MIGRATES> {
     #[inline]
     pub(super) fn new(fiber: Fiber<F, T>) -> Self {
-        Self(fiber, Patience::default())
+        Self(fiber, AbandonTimer::default())
     }
 
     /// Ready if the next turn may be on this thread.
@@ -29,10 +29,10 @@ impl<F: FnOnce() -> T + 'static, T: 'static, const MIGRATES: bool> GreenThread<F
     /// Any turn may end pinned, so none is taken on a thread that only covers for a worker.
     #[inline(always)]
     fn poll_place(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let tether = self.0.tether();
-        if tether == Tether::Loose {
+        let pinning = self.0.pinning();
+        if pinning == Pinning::Never {
             current::poll_on_worker(cx)
-        } else if !self.0.has_started() && tether == Tether::ForLife {
+        } else if !self.0.has_started() && pinning == Pinning::Always {
             current::settle(cx)
         } else {
             Poll::Ready(())
@@ -55,9 +55,10 @@ where
     type Output = T;
 
     const KIND: Kind = Kind::Green;
-    const ROUTE: Route = Route::green(match MIGRATES {
-        true => GreenKind::Migrating,
-        false => GreenKind::Pinned,
+    const ROUTE: Route = Route::green(if MIGRATES {
+        GreenKind::Migrating
+    } else {
+        GreenKind::Pinned
     });
 
     #[inline]
@@ -75,7 +76,7 @@ where
         if has_started && current::is_shutting_down() && self.1.is_over(self.0.control()) {
             // The stack is leaked. A scoped child that is still running elsewhere may have borrowed
             // one of this worker's thread-locals through it.
-            if self.0.tether() != Tether::Loose {
+            if self.0.pinning() != Pinning::Never {
                 current::keep_thread_alive();
             }
             return Poll::Ready(None);

@@ -9,23 +9,23 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::abandon::is_shutdown;
-use super::isolated::Alarm;
+use super::isolated::Deadline;
 
 pub(super) async fn sleep(duration: Duration) {
     let (start, mut timer) = (Instant::now(), pin!(tokio::time::sleep(duration)));
-    let (deadline, mut alarm) = (timer.deadline(), None);
+    let (deadline, mut published) = (timer.deadline(), None);
     poll_fn(|cx| {
         let is_over = if is_shutdown(|it| it.tokio.is_stopping()) {
             // A paused clock has stopped too.
             start.elapsed() >= duration
         } else {
             timer.as_mut().poll(cx).is_ready()
-                || alarm.is_some() && tokio::time::Instant::now() >= deadline
+                || published.is_some() && tokio::time::Instant::now() >= deadline
         };
         if is_over {
             return Poll::Ready(());
         }
-        alarm.get_or_insert_with(|| Alarm::set(deadline, cx.waker()));
+        published.get_or_insert_with(|| Deadline::set(deadline, cx.waker()));
         Poll::Pending
     })
     .await;

@@ -16,7 +16,7 @@ use std::ptr::{self, NonNull};
 use std::task::{Context, Poll, Waker};
 
 use super::cancel::Cancellation;
-use super::family::Family;
+use super::children::Children;
 use super::isolated::ThreadPointer;
 use super::{Isolation, backtrace};
 use crate::bridge::CarriedBudget;
@@ -26,11 +26,11 @@ use crate::scheduler::{self, context};
 use crate::sync::{Arc, cold_path};
 use crate::tls::{Barrier, barrier, stack};
 
-pub(super) type Yielder = corosensei::Yielder<Order, ()>;
+pub(super) type Yielder = corosensei::Yielder<ResumeFor, ()>;
 
 /// What a green thread is resumed for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum ResumeFor {
     Run,
     Cancel,
     /// To note its stack for a dump, and suspend again. That is no turn: none of its own code runs.
@@ -44,20 +44,20 @@ pub(super) struct Label {
     pub(super) stack_size: usize,
     pub(super) priority: Option<crate::job::Priority>,
     /// The scope that alone may cancel it.
-    pub(super) guardian: Option<Arc<Family>>,
+    pub(super) canceller: Option<Arc<Children>>,
     /// Its closure is to be leaked: see `late`.
     pub(super) is_too_late: bool,
 }
 
 /// What the scheduler has been told about where a green thread may resume.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tether {
+pub(super) enum Pinning {
     /// Anywhere, whatever it is in the middle of, because its thread-locals go with it.
     Isolated,
     /// On the thread that starts it.
-    ForLife,
+    Always,
     /// Anywhere.
-    Loose,
+    Never,
     /// Here, because it is inside a pinned region.
     ForNow,
 }
@@ -67,7 +67,7 @@ pub(super) enum Tether {
 pub(super) struct Control {
     /// At the base of the stack, from the first turn on.
     pub(super) yielder: Cell<*const Yielder>,
-    pub(super) tether: Cell<Tether>,
+    pub(super) pinning: Cell<Pinning>,
     /// Whether the fiber's parked [`StackState`](stack::StackState) is other than new.
     pub(super) has_parked_state: bool,
     /// It is from an `unsafe` spawn, whose caller has promised for its scoped children too.
@@ -193,14 +193,14 @@ impl Turn<'_> {
     /// `migrate_to` asks the scheduler whether it may move.
     #[inline(always)]
     pub(super) fn prepare_switch(&self, barrier: Barrier) -> Switch {
-        let tether = &self.control.tether;
-        match (tether.get(), stack::mobility(barrier).is_free()) {
-            (Tether::Loose, false) => {
-                tether.set(Tether::ForNow);
+        let pinning = &self.control.pinning;
+        match (pinning.get(), stack::mobility(barrier).is_free()) {
+            (Pinning::Never, false) => {
+                pinning.set(Pinning::ForNow);
                 scheduler::current::pin();
             }
-            (Tether::ForNow, true) => {
-                tether.set(Tether::Loose);
+            (Pinning::ForNow, true) => {
+                pinning.set(Pinning::Never);
                 scheduler::current::unpin();
             }
             _ => {}
@@ -232,7 +232,7 @@ impl Switch {
             return closures::while_suspended(|| obey(yielder, yielder.suspend(())));
         }
         match yielder.suspend(()) {
-            Order::Run => false,
+            ResumeFor::Run => false,
             order => obey(yielder, order),
         }
     }
@@ -241,14 +241,14 @@ impl Switch {
 /// Returns at the next turn, and says whether that is to cancel.
 #[cold]
 #[inline(never)]
-fn obey(yielder: &Yielder, mut order: Order) -> bool {
-    while matches!(order, Order::ShowStack) {
+fn obey(yielder: &Yielder, mut order: ResumeFor) -> bool {
+    while matches!(order, ResumeFor::ShowStack) {
         let base = ptr::from_ref(yielder).addr();
         // This stack may be small, or nearly full.
         yielder.on_parent_stack(move || backtrace::note(base));
         order = yielder.suspend(());
     }
-    matches!(order, Order::Cancel)
+    matches!(order, ResumeFor::Cancel)
 }
 
 /// The current turn, if a green thread is running.

@@ -12,7 +12,7 @@ use super::error::Payload;
 use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
 use super::running::drop_output;
-use super::state::{Duty, State};
+use super::state::{Action, State};
 use super::{Host, Id, Job, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
 use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -336,11 +336,11 @@ impl CellPtr {
 
     /// Does what a transition of this cell's state asked for. The hold may be gone already.
     #[inline]
-    pub(super) unsafe fn fulfil(self, duty: Duty) {
-        match duty {
-            Duty::Nothing => {}
-            Duty::Schedule => unsafe { Job::from_cell(self) }.schedule(),
-            Duty::Vacate => unsafe { self.vacate() },
+    pub(super) unsafe fn perform(self, action: Action) {
+        match action {
+            Action::Nothing => {}
+            Action::Schedule => unsafe { Job::from_cell(self) }.schedule(),
+            Action::Vacate => unsafe { self.vacate() },
         }
     }
 

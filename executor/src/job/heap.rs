@@ -12,7 +12,7 @@ use std::ops::ControlFlow;
 use super::blocks::{Block, Blocks, whole_pages};
 use super::id::{Id, Ids};
 use super::page::{Page, PagePtr, SlotPtr};
-use super::{Host, JobRef, Sighted};
+use super::{FoundJob, Host, JobRef};
 use crate::sync::{Arc, LOOM, Mutex};
 
 const SMALLEST: usize = 64;
@@ -138,18 +138,18 @@ impl Pages {
 
 impl Heap {
     /// Shows each live job to `visit`, which runs under the heap's lock and so must only look.
-    /// It can keep the job for later with `Sighted::upgrade`.
+    /// It can keep the job for later with `FoundJob::upgrade`.
     pub(super) fn scan<B>(
         &self,
-        mut visit: impl FnMut(Sighted<'_>) -> ControlFlow<B>,
+        mut visit: impl FnMut(FoundJob<'_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let pages = self.pages.lock();
         for page in &pages.all.0 {
-            // SAFETY: the lock is held, and a `Sighted` cannot outlive the call of `visit`.
+            // SAFETY: the lock is held, and a `FoundJob` cannot outlive the call of `visit`.
             let slots = unsafe { page.slots() };
             // SAFETY: as above.
-            for sighted in slots.filter_map(|slot| unsafe { JobRef::sight(slot) }) {
-                visit(sighted)?;
+            for found in slots.filter_map(|slot| unsafe { JobRef::find_live(slot) }) {
+                visit(found)?;
             }
         }
         ControlFlow::Continue(())

@@ -5,7 +5,7 @@ use std::ptr::{NonNull, null_mut};
 
 use super::heap::Heap;
 use super::page::Slot;
-use super::{Allocator, Host, Job, JobRef, Sighted};
+use super::{Allocator, FoundJob, Host, Job, JobRef};
 use crate::sync::atomic::AtomicPtr;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Arc, Mutex};
@@ -56,7 +56,7 @@ impl Heaps {
     /// Shows each live job to `visit`, under the rules of `Heap::scan`.
     pub(crate) fn scan<B>(
         &self,
-        mut visit: impl FnMut(Sighted<'_>) -> ControlFlow<B>,
+        mut visit: impl FnMut(FoundJob<'_>) -> ControlFlow<B>,
     ) -> Option<B> {
         let heaps = self.0.lock().clone()?;
         heaps
@@ -66,8 +66,8 @@ impl Heaps {
 
     pub(crate) fn live_jobs(&self) -> Vec<JobRef> {
         let mut jobs = Vec::new();
-        self.scan(|sighted| {
-            jobs.extend(sighted.upgrade());
+        self.scan(|found| {
+            jobs.extend(found.upgrade());
             ControlFlow::<()>::Continue(())
         });
         jobs
@@ -80,6 +80,6 @@ impl Heaps {
         let slot = NonNull::new(polled.0.load(Relaxed))?;
         // SAFETY: a page is listed under its heap's lock before it has a job, and freed under that
         // lock after the `clear` of its last. The locks above show the load either event.
-        unsafe { JobRef::sight(slot) }?.upgrade()
+        unsafe { JobRef::find_live(slot) }?.upgrade()
     }
 }

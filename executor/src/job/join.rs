@@ -46,8 +46,8 @@ impl<T> JoinHandle<T> {
     ///
     /// The task is dropped by a worker, never within this call.
     pub fn abort(&self) {
-        // SAFETY: the handle is a hold, and the duty is this cell's.
-        unsafe { self.0.fulfil(self.0.state().notify(Reason::Abort)) }
+        // SAFETY: the handle is a hold, and the action is this cell's.
+        unsafe { self.0.perform(self.0.state().notify(Reason::Abort)) }
     }
 
     /// A handle that can abort the task but not await it.
@@ -158,7 +158,7 @@ unsafe fn release_handle(cell: CellPtr) {
         });
         if detached.is_err() {
             cell.discard_outcome();
-            cell.fulfil(cell.state().release_ended_handle());
+            cell.perform(cell.state().release_ended_handle());
         }
     }
 }

@@ -55,11 +55,10 @@ pub use id::Id;
 pub use join::{AbortHandle, JoinHandle};
 pub(crate) use origin::Origin;
 pub use priority::Priority;
-pub(crate) use reference::{JobRef, Sighted};
+pub(crate) use reference::{FoundJob, JobRef};
 pub(crate) use request::{Request, RequestSlot};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
-#[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use running::LentJob;
 pub(crate) use running::{Running, current_id};
 pub(crate) use state::Interest;

@@ -37,7 +37,6 @@ impl Origin {
     }
 
     /// For a task that shows which request it is serving.
-    #[allow(dead_code, reason = "only some features serve requests")]
     pub(crate) fn serving(
         name: &str,
         location: &'static Location<'static>,

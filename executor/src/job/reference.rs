@@ -20,9 +20,9 @@ unsafe impl Send for JobRef {}
 unsafe impl Sync for JobRef {}
 
 /// A slot that held live work a moment ago, in a page that lives for `'a`.
-pub(crate) struct Sighted<'a>(CellPtr, PhantomData<&'a Slot>);
+pub(crate) struct FoundJob<'a>(CellPtr, PhantomData<&'a Slot>);
 
-impl Sighted<'_> {
+impl FoundJob<'_> {
     /// Never false for blocking work, even if that has ended since: the link that then replaces its
     /// route is too small to reach the bits of the kind. A shutdown relies on that, because nobody
     /// looks again when blocking work ends.
@@ -67,11 +67,11 @@ impl JobRef {
     /// # Safety
     ///
     /// The slot's page lives for `'a`.
-    pub(super) unsafe fn sight<'a>(slot: NonNull<Slot>) -> Option<Sighted<'a>> {
+    pub(super) unsafe fn find_live<'a>(slot: NonNull<Slot>) -> Option<FoundJob<'a>> {
         let cell = CellPtr(slot.cast());
         // SAFETY: rule 6.
         let alive = unsafe { cell.state() }.is_alive();
-        alive.then_some(Sighted(cell, PhantomData))
+        alive.then_some(FoundJob(cell, PhantomData))
     }
 
     pub(crate) fn abort(&self) {
@@ -111,8 +111,8 @@ impl JobRef {
 
     #[inline]
     fn notify(&self, reason: Reason) {
-        // SAFETY: `self` is a hold, and the duty is this cell's.
-        unsafe { self.0.fulfil(self.0.state().notify(reason)) }
+        // SAFETY: `self` is a hold, and the action is this cell's.
+        unsafe { self.0.perform(self.0.state().notify(reason)) }
     }
 }
 
@@ -127,8 +127,8 @@ impl Clone for JobRef {
 impl Drop for JobRef {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: `self` is the hold that is released, and the duty is this cell's.
-        unsafe { self.0.fulfil(self.0.state().release(Hold::Reference)) }
+        // SAFETY: `self` is the hold that is released, and the action is this cell's.
+        unsafe { self.0.perform(self.0.state().release(Hold::Reference)) }
     }
 }
 
@@ -179,7 +179,7 @@ static WAKER: RawWakerVTable = RawWakerVTable::new(
     // SAFETY: called with the waker's own data, whose reference the transition releases.
     |data| unsafe {
         let cell = reference_in(data).0;
-        cell.fulfil(cell.state().notify_and_release());
+        cell.perform(cell.state().notify_and_release());
     },
     wake_by_ref,
     // SAFETY: called with the waker's own data, whose reference ends here.

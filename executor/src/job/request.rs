@@ -34,9 +34,10 @@ impl ClientText {
 
 impl fmt::Display for ClientText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.len() > MAX_TEXT {
-            true => write!(f, "{}...", self.0[..MAX_TEXT].escape_ascii()),
-            false => self.0.escape_ascii().fmt(f),
+        if self.0.len() > MAX_TEXT {
+            write!(f, "{}...", self.0[..MAX_TEXT].escape_ascii())
+        } else {
+            self.0.escape_ascii().fmt(f)
         }
     }
 }
@@ -50,7 +51,6 @@ struct State {
     unanswered: usize,
 }
 
-#[allow(dead_code, reason = "only some features serve requests")]
 impl RequestSlot {
     pub(crate) fn empty(peer: Arc<str>) -> Self {
         let (method, path) = Default::default();

@@ -56,7 +56,6 @@ impl Route {
         Self(WORKER.mask).set(KIND, kind as u32)
     }
 
-    #[allow(dead_code, reason = "only some features have green threads")]
     pub(crate) const fn green(kind: GreenKind) -> Self {
         let pinned = Self::new(Kind::Green);
         match kind {
@@ -139,9 +138,10 @@ impl Route {
     }
 
     pub(crate) fn priority(self) -> Priority {
-        match self.is_background() {
-            true => Priority::Background,
-            false => Priority::Normal,
+        if self.is_background() {
+            Priority::Background
+        } else {
+            Priority::Normal
         }
     }
 
@@ -151,10 +151,6 @@ impl Route {
     }
 
     /// Whether the job came too late to be queued, so that its one poll must end it.
-    #[allow(
-        dead_code,
-        reason = "only some features have work that could need more"
-    )]
     pub(crate) fn is_refused(self) -> bool {
         self.get(REFUSED) != 0
     }

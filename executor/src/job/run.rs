@@ -134,15 +134,14 @@ impl Job {
                 barrier,
                 cell,
                 #[inline(always)]
-                |running| match start.traced {
-                    false => {
-                        let poll = cell.advance(&mut cx, cancel);
-                        after_poll(running, None);
-                        poll
-                    }
-                    true => {
+                |running| {
+                    if start.traced {
                         let (poll, trace) = advance_traced(cell, &mut cx, cancel);
                         after_poll(running, trace);
+                        poll
+                    } else {
+                        let poll = cell.advance(&mut cx, cancel);
+                        after_poll(running, None);
                         poll
                     }
                 },
@@ -184,7 +183,7 @@ impl Job {
                 Deliver::Stored => {}
                 Deliver::WakeJoiner(interest) => {
                     let joiner = cell.replace_join_waker(None);
-                    cell.fulfil(cell.state().release(Hold::JoinWaker));
+                    cell.perform(cell.state().release(Hold::JoinWaker));
                     let is_wanted = interest == Interest::AnyEnd || verdict.is_err();
                     ignore_panic(|| {
                         joiner
@@ -195,7 +194,7 @@ impl Job {
                 }
                 Deliver::NoHandle => {
                     cell.discard_outcome();
-                    cell.fulfil(cell.state().end_detached());
+                    cell.perform(cell.state().end_detached());
                 }
             }
         }

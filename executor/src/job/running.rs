@@ -43,7 +43,6 @@ pub(super) fn drop_output<T>(id: Id, output: T) {
 #[derive(Clone, Copy)]
 pub(crate) struct LentJob(Option<CellPtr>);
 
-#[allow(dead_code, reason = "only some features have such work")]
 impl LentJob {
     #[inline(always)]
     pub(crate) fn running(barrier: Barrier) -> Self {
@@ -126,7 +125,6 @@ impl<'a> Running<'a> {
         )
     }
 
-    #[allow(dead_code, reason = "only some features serve requests")]
     pub(crate) fn origin(self) -> &'a Origin {
         // SAFETY: running work is alive.
         unsafe { self.0.origin() }
@@ -149,10 +147,6 @@ impl<'a> Running<'a> {
         unsafe { self.0.set_route(route) }
     }
 
-    #[allow(
-        dead_code,
-        reason = "only some features have work that outlasts its poll"
-    )]
     pub(crate) fn is_aborted(self) -> bool {
         // SAFETY: running work is alive.
         unsafe { self.0.state() }.is_aborted()

@@ -51,7 +51,7 @@ pub(crate) enum Interest {
 }
 
 #[must_use]
-pub(super) enum Duty {
+pub(super) enum Action {
     Nothing,
     /// The caller now owns the cell's `Job`.
     Schedule,
@@ -98,22 +98,22 @@ impl State {
 
     /// Always writes, even when a wake is pending, so that the next poll sees the waker's writes.
     #[inline]
-    pub(super) fn notify(&self, reason: Reason) -> Duty {
+    pub(super) fn notify(&self, reason: Reason) -> Action {
         let step = |now| Some(woken(now) | reason as u64);
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
-            0 => Duty::Schedule,
-            _ => Duty::Nothing,
+            0 => Action::Schedule,
+            _ => Action::Nothing,
         }
     }
 
     /// `notify` and the release of a reference, in one step.
     #[inline]
-    pub(super) fn notify_and_release(&self) -> Duty {
+    pub(super) fn notify_and_release(&self) -> Action {
         let step = |now| Some(woken(now) - REFERENCE);
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
-            0 => Duty::Schedule,
+            0 => Action::Schedule,
             _ => vacate_if_last(before, REFERENCE),
         }
     }
@@ -159,7 +159,7 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn end_detached(&self) -> Duty {
+    pub(super) fn end_detached(&self) -> Action {
         vacate_if_last(self.0.fetch_sub(ALIVE, AcqRel), ALIVE)
     }
 
@@ -197,16 +197,16 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn release(&self, hold: Hold) -> Duty {
+    pub(super) fn release(&self, hold: Hold) -> Action {
         vacate_if_last(self.0.fetch_sub(hold as u64, AcqRel), hold as u64)
     }
 
     /// `release` for a handle whose work has ended. As the sole holder it need not write: no new
     /// hold can be taken on ended work.
     #[inline]
-    pub(super) fn release_ended_handle(&self) -> Duty {
+    pub(super) fn release_ended_handle(&self) -> Action {
         match self.0.load(Acquire) & HOLDS {
-            HANDLE => Duty::Vacate,
+            HANDLE => Action::Vacate,
             _ => self.release(Hold::Handle),
         }
     }
@@ -240,10 +240,10 @@ fn woken(now: u64) -> u64 {
 }
 
 #[inline]
-fn vacate_if_last(before: u64, released: u64) -> Duty {
+fn vacate_if_last(before: u64, released: u64) -> Action {
     if before & HOLDS == released {
-        Duty::Vacate
+        Action::Vacate
     } else {
-        Duty::Nothing
+        Action::Nothing
     }
 }

@@ -208,9 +208,10 @@ impl JobCounts {
         });
         let routes = blocking.iter().map(|job| job.route());
         for route in routes.filter(|route| route.is(Kind::Blocking) && !route.is_stolen()) {
-            match route.is_started() {
-                true => counts.running_blocking += 1,
-                false => counts.queued_blocking += 1,
+            if route.is_started() {
+                counts.running_blocking += 1;
+            } else {
+                counts.queued_blocking += 1;
             }
         }
         counts
@@ -224,11 +225,11 @@ impl WorkerMetrics {
         let runners = green.iter().chain([&worker.runner]).map(|it| &it.busy);
         let core = scheduler.tokio.cores.all.get(index).map(|it| &it.busy);
         let (busy, parks_and_unparks) = BusyTime::sum(runners.chain(core));
-        let (vitals, background) = (&worker.runner.vitals, worker.background_queue_depth());
+        let (stats, background) = (&worker.runner.stats, worker.background_queue_depth());
         Self {
-            polls: vitals.polls.get(),
-            steals: vitals.steals.get() + worker.closure_steals.get(),
-            moves: vitals.moves.get(),
+            polls: stats.polls.get(),
+            steals: stats.steals.get() + worker.closure_steals.get(),
+            moves: stats.moves.get(),
             parks: (parks_and_unparks - 1) / 2,
             stalls: worker.stalls.get(),
             queue_depth: worker.queue_depth() + background,

@@ -16,11 +16,11 @@ pub(super) struct Backup {
     /// The worker that it is to cover for.
     pub(super) assignment: Option<usize>,
     /// `None` if tokio's threads run it.
-    thread: Option<Arc<Mutex<Orders>>>,
+    thread: Option<Arc<Mutex<Instructions>>>,
 }
 
 #[derive(Default)]
-struct Orders {
+struct Instructions {
     assignment: Option<usize>,
     /// The thread has got through the application's hook.
     has_started: bool,
@@ -33,9 +33,11 @@ impl Backup {
             Arc::<RunnerShared>::default(),
             has_thread.then(Arc::default),
         );
-        if let Some(orders) = thread.clone() {
+        if let Some(instructions) = thread.clone() {
             let runner = runner.clone();
-            scheduler.spawn_thread(None, move |scheduler| serve(scheduler, &runner, &orders))?;
+            scheduler.spawn_thread(None, move |scheduler| {
+                serve(scheduler, &runner, &instructions)
+            })?;
         }
         Ok(Self {
             scheduler: scheduler.clone(),
@@ -50,13 +52,8 @@ impl Backup {
         self.thread.is_some()
     }
 
-    /// The worker that it does cover for.
-    pub(super) fn covering(&self) -> Option<usize> {
-        self.scheduler.covered_by(&self.runner)
-    }
-
     pub(super) fn is_idle(&self) -> bool {
-        self.assignment.is_none() && self.covering().is_none()
+        self.assignment.is_none() && self.runner.covering().is_none()
     }
 
     pub(super) fn is_starting(&self) -> bool {
@@ -68,8 +65,8 @@ impl Backup {
             return;
         }
         match &self.thread {
-            Some(orders) => {
-                orders.lock().assignment = worker;
+            Some(instructions) => {
+                instructions.lock().assignment = worker;
                 self.runner.interrupt();
             }
             None => self.scheduler.offer_cover(&self.runner, worker),
@@ -80,8 +77,8 @@ impl Backup {
 impl Drop for Backup {
     fn drop(&mut self) {
         self.assign(None);
-        if let Some(orders) = &self.thread {
-            orders.lock().is_retired = true;
+        if let Some(instructions) = &self.thread {
+            instructions.lock().is_retired = true;
             self.runner.interrupt();
         }
     }
@@ -90,15 +87,15 @@ impl Drop for Backup {
 fn serve(
     scheduler: &Arc<Scheduler>,
     runner: &Arc<RunnerShared>,
-    orders: &Mutex<Orders>,
+    instructions: &Mutex<Instructions>,
 ) -> Afterwards {
-    orders.lock().has_started = true;
-    while !orders.lock().is_retired {
-        let Some(worker) = orders.lock().assignment else {
+    instructions.lock().has_started = true;
+    while !instructions.lock().is_retired {
+        let Some(worker) = instructions.lock().assignment else {
             runner.signal.wait(None);
             continue;
         };
-        let is_wanted = || orders.lock().assignment == Some(worker);
+        let is_wanted = || instructions.lock().assignment == Some(worker);
         if scheduler.cover(worker, runner, is_wanted).is_break() {
             break;
         }

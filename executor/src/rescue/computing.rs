@@ -42,7 +42,7 @@ impl ComputingTracker {
         let taken = |since, last_seen| State::Taken { since, last_seen };
         self.state = match self.state {
             State::Taken { since, .. } if computes => taken(since, now),
-            // So that a series of them needs only one hand-over: `parallel/ticker`.
+            // So that a series of them needs only one hand-over: `http/beside-join`.
             State::Taken { last_seen, .. } if now - last_seen < 2 * TICK => self.state,
             _ if !computes => State::Free,
             State::Begun(since) if is_same_poll && now - since >= QUICK_TICK => taken(since, now),

@@ -45,7 +45,7 @@ impl GreenRescuer {
             return false;
         };
         let is_elsewhere = core.is_asleep() || worker.is_with_home() && !worker.is_stalled();
-        let progress = core.progress(&handle.metrics()) + worker.runner.vitals.progress();
+        let progress = core.progress(&handle.metrics()) + worker.runner.stats.progress();
         let sample = Sample::of(progress, !is_elsewhere);
         let stall = self
             .caller
@@ -59,6 +59,8 @@ impl GreenRescuer {
 
 impl Drop for GreenRescuer {
     fn drop(&mut self) {
-        self.runner.iter().for_each(|it| it.signal.notify());
+        if let Some(it) = &self.runner {
+            it.signal.notify();
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Notices a thread that is stuck in a poll, and has others cover for it.
 //!
 //! The monitor samples each runner, `detect` and `computing` make a condition of the samples, and
-//! `plan` makes orders of the conditions. Those are pure. The monitor then carries the orders out,
+//! `plan` makes decisions of the conditions. Those are pure. The monitor then carries the decisions out,
 //! with `backup` and the means in `scheduler::backup`. `cores` does the same for tokio's threads.
 
 mod backup;

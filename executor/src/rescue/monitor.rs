@@ -8,12 +8,12 @@ use super::backup::Backup;
 use super::cores::{self, CoreWatcher};
 use super::detect::Condition;
 use super::green::GreenRescuer;
-use super::plan::{Observations, Order, Thread, Worker, plan};
+use super::plan::{Decision, Observations, Thread, Worker, plan};
 use super::stall::{Report, Reporter};
 use super::watcher::{Trackers, Watcher};
 use crate::scheduler::threads::{Afterwards, HELPER_STACK_SIZE};
 use crate::scheduler::{Extension, Phase, Scheduler, Stage, StalledPolls};
-use crate::sync::Arc;
+use crate::sync::{Arc, request_short_time_slices};
 use crate::tuning::{QUICK_TICK, SPARE_CORES, TICK};
 
 struct Monitor {
@@ -60,11 +60,14 @@ pub(crate) fn start_monitor(
     };
     let scheduler = scheduler.clone();
     (scheduler.threads.clone()).spawn("dunlin-monitor", HELPER_STACK_SIZE, move || {
+        // It must get a CPU when all are taken: `http/beside-join`.
+        request_short_time_slices();
         monitor.run();
-        match scheduler.is_current_thread() {
+        if scheduler.is_current_thread() {
             // Whoever drives it does the rest.
-            true => scheduler.tokio.begin_stop(),
-            false => scheduler.tokio.stop(None),
+            scheduler.tokio.begin_stop()
+        } else {
+            scheduler.tokio.stop(None)
         }
         Afterwards::Exit
     })
@@ -73,7 +76,7 @@ pub(crate) fn start_monitor(
 impl Monitor {
     fn run(mut self) {
         let (scheduler, start) = (self.watcher.scheduler.clone(), Instant::now());
-        let (mut next_tick, mut has_dozed_long) = (Duration::ZERO, false);
+        let (mut next_tick, mut has_slept_long) = (Duration::ZERO, false);
         while scheduler.stage() != Stage::Drained {
             let now = start.elapsed();
             let is_tick = now >= next_tick;
@@ -91,9 +94,9 @@ impl Monitor {
             if is_tick && scheduler.green_hooks.get().is_some() {
                 self.rescue_green_threads(now, plan.rescues_green_threads);
             }
-            for (worker, order) in plan.orders.into_iter().enumerate() {
+            for (worker, decision) in plan.decisions.into_iter().enumerate() {
                 let backup = seen.workers[worker].backup;
-                self.carry_out(worker, order, backup.is_some_and(Thread::is_stalled));
+                self.carry_out(worker, decision, backup.is_some_and(Thread::is_stalled));
             }
             self.queue_offers(&seen);
             let started = scheduler.start_homes();
@@ -107,20 +110,20 @@ impl Monitor {
             }
             let left = next_tick.saturating_sub(start.elapsed());
             if self.watcher.needs_quick_tick {
-                scheduler.alarm.nap(left.min(QUICK_TICK));
+                scheduler.alarm.sleep_for(left.min(QUICK_TICK));
                 continue;
             }
             scheduler.quick_ticks.turn_off();
             // What has ended a long sleep, such as one tick of a timer, is mostly over by now:
             // `scheduler/ticker-cpu`.
-            let is_over = std::mem::take(&mut has_dozed_long) && seen.is_idle_now();
+            let is_over = std::mem::take(&mut has_slept_long) && seen.is_idle_now();
             let is_needed = lacks_home || scheduler.is_closed() && !seen.is_left_running;
-            if (plan.may_doze || is_over) && !is_needed && self.is_unchanged(&seen) {
-                scheduler.alarm.doze(|| self.is_unchanged(&seen));
-                has_dozed_long = start.elapsed() >= now + TICK;
+            if (plan.may_sleep || is_over) && !is_needed && self.is_unchanged(&seen) {
+                scheduler.alarm.sleep_while(|| self.is_unchanged(&seen));
+                has_slept_long = start.elapsed() >= now + TICK;
                 next_tick = Duration::ZERO;
             } else if is_tick || was_quick || seen.has_announced_wait() || scheduler.is_closed() {
-                scheduler.alarm.nap(left);
+                scheduler.alarm.sleep_for(left);
             } else {
                 // The wait that rang is over already, and a stream of those must not keep this busy.
                 std::thread::sleep(left);
@@ -135,7 +138,7 @@ impl Monitor {
         let workers = self.watcher.scheduler.workers.iter().map(|it| &*it.runner);
         let backups = (self.backups.iter_mut()).map(|it| (&*it.runner, &mut it.trackers));
         for (runner, trackers) in workers.zip(&mut self.trackers).chain(backups) {
-            let progress = runner.vitals.progress();
+            let progress = runner.stats.progress();
             (self.watcher.reporter).end_if_over(&mut trackers.reported, progress, now);
         }
     }
@@ -159,7 +162,7 @@ impl Monitor {
                 && !scheduler
                     .workers
                     .iter()
-                    .all(|it| it.runner.vitals.phase() == Phase::Asleep)
+                    .all(|it| it.runner.stats.phase() == Phase::Asleep)
         };
         if has_fewer || is_tick && (cores.iter().any(is_slow) || is_unknown()) {
             tokio.wake_parked_core();
@@ -168,9 +171,10 @@ impl Monitor {
 
     fn rescue_green_threads(&mut self, now: Duration, lacks_runner: bool) {
         let scheduler = &self.watcher.scheduler;
-        let lacks_timers = match scheduler.is_current_thread() {
-            true => self.green_rescuer.is_caller_blocked(now, scheduler),
-            false => self.cores_left == 0 && !scheduler.tokio.cores.all.is_empty(),
+        let lacks_timers = if scheduler.is_current_thread() {
+            self.green_rescuer.is_caller_blocked(now, scheduler)
+        } else {
+            self.cores_left == 0 && !scheduler.tokio.cores.all.is_empty()
         };
         if lacks_runner || lacks_timers {
             let called = self.green_rescuer.call(scheduler);
@@ -183,7 +187,7 @@ impl Monitor {
         let scheduler = &self.watcher.scheduler;
         for (index, before) in self.unattended.iter_mut().enumerate() {
             let is_unattended = !scheduler.is_current_thread() && scheduler.is_unattended(index);
-            let now = is_unattended.then(|| scheduler.workers[index].runner.vitals.progress());
+            let now = is_unattended.then(|| scheduler.workers[index].runner.stats.progress());
             match now.is_some() && std::mem::replace(before, now) == now {
                 true if self.cores_left == 0 => scheduler.call_home(index),
                 true => scheduler.resume(index),
@@ -207,7 +211,7 @@ impl Monitor {
             });
         }
         for backup in &mut self.backups {
-            let covering = backup.covering();
+            let covering = backup.runner.covering();
             let thread = match covering {
                 Some(worker) => {
                     self.watcher
@@ -229,15 +233,15 @@ impl Monitor {
         seen
     }
 
-    fn carry_out(&mut self, worker: usize, order: Order, is_backup_stalled: bool) {
+    fn carry_out(&mut self, worker: usize, decision: Decision, is_backup_stalled: bool) {
         let present = (self.backups.iter()).position(|it| it.assignment == Some(worker));
         let lacks_core = present.is_some_and(|it| !self.backups[it].has_thread())
             && !is_backup_stalled
             && !self.has_core_to_spare(0);
-        let is_dismissed = match order {
-            Order::Dismiss => true,
-            Order::Keep => lacks_core && self.appoint(worker),
-            Order::Appoint => self.appoint(worker),
+        let is_dismissed = match decision {
+            Decision::Dismiss => true,
+            Decision::Keep => lacks_core && self.appoint(worker),
+            Decision::Appoint => self.appoint(worker),
         };
         if let Some(present) = present.filter(|_| is_dismissed) {
             self.backups[present].assign(None);
@@ -289,17 +293,17 @@ impl Monitor {
             }
         }
         for backup in self.backups.iter().filter(|it| it.trackers.is_stalled()) {
-            if let Some(worker) = backup.covering() {
+            if let Some(worker) = backup.runner.covering() {
                 scheduler.queue_offer(worker, &backup.runner);
             }
         }
     }
 
-    /// The second look that `Alarm::doze` asks for.
+    /// The second look that `Alarm::sleep_while` asks for.
     fn is_unchanged(&self, seen: &Observations) -> bool {
         let scheduler = &self.watcher.scheduler;
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
-        workers.all(|(now, then)| now.runner.vitals.phase() == then.thread.phase)
+        workers.all(|(now, then)| now.runner.stats.phase() == then.thread.phase)
             && self.is_tokio_asleep()
             && (scheduler.is_closed() || !scheduler.extensions.iter().any(Extension::needs_ticks))
     }

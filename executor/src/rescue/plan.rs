@@ -39,7 +39,7 @@ pub(super) struct Observations {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum Decision {
     Dismiss,
     Keep,
     /// In place of the present backup, if there is one.
@@ -49,26 +49,27 @@ pub(super) enum Order {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Plan {
     /// For each worker's backup.
-    pub(super) orders: Vec<Order>,
+    pub(super) decisions: Vec<Decision>,
     pub(super) rescues_green_threads: bool,
     /// Nothing will need doing until some thread wakes.
-    pub(super) may_doze: bool,
+    pub(super) may_sleep: bool,
 }
 
 pub(super) fn plan(seen: &Observations) -> Plan {
     let is_given_up = seen.is_given_up();
     let has_slept = (seen.workers.iter()).all(|it| it.thread.condition == Condition::Asleep);
-    let orders = match is_given_up {
-        true => vec![Order::Dismiss; seen.workers.len()],
-        false => seen.orders(),
+    let decisions = if is_given_up {
+        vec![Decision::Dismiss; seen.workers.len()]
+    } else {
+        seen.decisions()
     };
     let may_wait = |it: Thread| it.cause() != Some(Cause::Computing) || it.seems_deadlocked();
     Plan {
         rescues_green_threads: seen.threads().all(Thread::is_stalled)
             && seen.threads().any(may_wait)
-            && !orders.contains(&Order::Appoint),
-        orders,
-        may_doze: is_given_up || has_slept && seen.is_idle_now(),
+            && !decisions.contains(&Decision::Appoint),
+        decisions,
+        may_sleep: is_given_up || has_slept && seen.is_idle_now(),
     }
 }
 
@@ -97,25 +98,25 @@ impl Thread {
 }
 
 impl Observations {
-    fn orders(&self) -> Vec<Order> {
+    fn decisions(&self) -> Vec<Decision> {
         let (mut cpus, mut places) = (self.cpus_for_jobs(), self.places());
-        let order = |worker: &Worker| {
-            let order = match worker.backup {
-                _ if !worker.thread.is_stalled() => Order::Dismiss,
-                _ if cpus == 0 && !worker.thread.is_parallel() => Order::Dismiss,
-                Some(backup) if !backup.is_stalled() => Order::Keep,
-                _ if places > 0 => Order::Appoint,
+        let decision = |worker: &Worker| {
+            let decision = match worker.backup {
+                _ if !worker.thread.is_stalled() => Decision::Dismiss,
+                _ if cpus == 0 && !worker.thread.is_parallel() => Decision::Dismiss,
+                Some(backup) if !backup.is_stalled() => Decision::Keep,
+                _ if places > 0 => Decision::Appoint,
                 // It goes on when its poll returns, and until then it needs no CPU.
-                Some(_) => return Order::Keep,
-                None => Order::Dismiss,
+                Some(_) => return Decision::Keep,
+                None => Decision::Dismiss,
             };
-            places -= usize::from(order == Order::Appoint);
-            if order != Order::Dismiss {
+            places -= usize::from(decision == Decision::Appoint);
+            if decision != Decision::Dismiss {
                 cpus = cpus.saturating_sub(1);
             }
-            order
+            decision
         };
-        self.workers.iter().map(order).collect()
+        self.workers.iter().map(decision).collect()
     }
 
     /// How many backups may run jobs.

@@ -47,7 +47,7 @@ impl Trackers {
         let used = (self.cpu_time.1.zip(before)).and_then(|(now, before)| now.checked_sub(before));
         // Asking is slow, and a thread that has mostly computed is in good use anyway.
         if used.is_none_or(|used| used < elapsed / 2 || used > 2 * elapsed) {
-            (runner.vitals).note_if_blocked(|| {
+            (runner.stats).note_if_blocked(|| {
                 runner.idle_locals.seem_aside()
                     && runner.probe.thread().is_runnable() == Some(false)
             });
@@ -64,14 +64,14 @@ impl Watcher {
         (runner, trackers): (&RunnerShared, &mut Trackers),
         is_worker: bool,
     ) -> Thread {
-        let (scheduler, vitals, probe) = (&self.scheduler, &runner.vitals, &runner.probe);
-        let (progress, phase, thread) = (vitals.progress(), vitals.phase(), probe.thread());
+        let (scheduler, stats, probe) = (&self.scheduler, &runner.stats, &runner.probe);
+        let (progress, phase, thread) = (stats.progress(), stats.phase(), probe.thread());
         let mut sample = Sample {
             progress,
             is_awake: phase != Phase::Asleep,
-            is_waiting: vitals.is_waiting(),
+            is_waiting: stats.is_waiting(),
         };
-        let core = vitals.core().filter(|_| phase == Phase::Jobs);
+        let core = stats.core().filter(|_| phase == Phase::Jobs);
         if core.is_some() && scheduler.is_current_thread() {
             // As on tokio, nothing takes over from the caller of `block_on`.
             if is_worker {
@@ -90,8 +90,8 @@ impl Watcher {
         }
         let computing = computing::Sample {
             progress,
-            begun: vitals.computations.get(),
-            is_computing: vitals.is_computing(),
+            begun: stats.computations.get(),
+            is_computing: stats.is_computing(),
         };
         let tracker = &mut trackers.stall;
         let condition = match trackers.computing.observe(now, computing) {
@@ -102,7 +102,7 @@ impl Watcher {
             .extend(has_core.map(|core| (core, condition)));
         if let Some((cause, _)) = condition.stall()
             && phase == Phase::Jobs
-            && vitals.is_cancelling.get() == 0
+            && stats.is_cancelling.get() == 0
         {
             self.stalled_polls.all += 1;
             self.stalled_polls.in_place += usize::from(cause == Cause::Announced);
@@ -112,19 +112,19 @@ impl Watcher {
             scheduler.set_stalled(worker, condition.stall().is_some());
         }
         if condition != Condition::Asleep {
-            runner.remind();
+            runner.request_maintenance();
         }
         if matches!(condition, Condition::Slow | Condition::Stalled(..)) {
-            scheduler.relieve(worker, runner);
+            scheduler.wake_helper_for(worker, runner);
         }
         let reported = &mut trackers.reported;
         self.reporter.end_if_over(reported, progress, now);
         if tracker.take_report() && reported.is_none() {
             scheduler.workers[worker].stalls.add(1);
-            let job = scheduler.heaps.find(&vitals.polled);
+            let job = scheduler.heaps.find(&stats.polled);
             let culprit = job.map_or(Culprit::Unknown, |job| Culprit::Task(Task::of(&job)));
             // Had the poll just returned, this would blame the next task, or the next request.
-            if vitals.progress() == progress {
+            if stats.progress() == progress {
                 let stall = (worker, thread, culprit);
                 *reported = Some(self.reporter.begin(stall, progress, tracker.since()));
             }

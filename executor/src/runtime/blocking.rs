@@ -54,7 +54,9 @@ fn send_to_pool(scheduler: &Arc<Scheduler>, job: Job) -> io::Result<()> {
     let (scheduler, run) = (scheduler.clone(), run_or_cancel(job));
     try_spawn_blocking(tokio, move || {
         // The thread may have run a worker, until `block_in_place` took its core.
-        scheduler.config.cpus.iter().for_each(|it| it.follow(None));
+        if let Some(it) = &scheduler.config.cpus {
+            it.follow(None);
+        }
         context::lend(&scheduler, run);
     })
 }
@@ -91,9 +93,12 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
     let can_step_out = can_step_out();
-    while_blocked(|| match can_step_out {
-        true => bridge::block_in_place(block),
-        false => budget::unlimited(block),
+    while_blocked(|| {
+        if can_step_out {
+            bridge::block_in_place(block)
+        } else {
+            budget::unlimited(block)
+        }
     })
 }
 

@@ -111,10 +111,11 @@ impl LocalRuntime {
         F::Output: 'static,
     {
         let (_current, origin) = (self.enter(), Origin::new(None, Location::caller()));
-        match self.handle().0.is_current_thread() {
+        if self.handle().0.is_current_thread() {
             // SAFETY: this is the runtime's thread.
-            true => unsafe { spawn_pinned_here(&self.handle().0, future, origin) },
-            false => carrier::spawn_local(future, origin, Some(self.tasks())),
+            unsafe { spawn_pinned_here(&self.handle().0, future, origin) }
+        } else {
+            carrier::spawn_local(future, origin, Some(self.tasks()))
         }
     }
 
@@ -165,11 +166,12 @@ impl LocalRuntime {
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
         let scheduler = &self.runtime.handle().0;
-        match scheduler.is_current_thread() {
+        if scheduler.is_current_thread() {
             // It panics in a thread that has lost tokio's thread-local.
-            true => ignore_panic(|| self.registration.entered = enter(scheduler)),
+            ignore_panic(|| self.registration.entered = enter(scheduler))
+        } else {
             // A serial runtime's local tasks are in the set, and its shutdown would wait for them.
-            false => self.registration.end(),
+            self.registration.end()
         }
     }
 }

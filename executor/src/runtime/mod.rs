@@ -27,7 +27,6 @@ pub(crate) use blocking::{block_in_place, spawn_function};
 pub use builder::Builder;
 pub(crate) use enter::current;
 pub use enter::{EnterGuard, TryCurrentError};
-#[cfg(feature = "green")]
 pub(crate) use environment::stack_size as default_stack_size;
 pub use handle::Handle;
 pub(crate) use handle::spawn_future;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Builder, Handle, Id, Runtime, tokio_threads};
 use crate::observe::{Dump, StallLog};
 use crate::rescue;
-use crate::scheduler::{Clock, Config, Cpus, Scheduler, context};
+use crate::scheduler::{AllowedCpus, Clock, Config, Scheduler, context};
 use crate::serial::{self, AsSerial, Serial, SerialConfig};
 use crate::sync::{Arc, LOOM};
 use crate::tuning::{CLOCK_INTERVAL, SPARE_CORES};
@@ -77,9 +77,10 @@ fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
         on_unjoined_panic: settings.on_unjoined_panic.clone(),
         hooks: settings.hooks.clone(),
         cpus: (settings.pin_workers && !is_current_thread)
-            .then(Cpus::allowed)
+            .then(AllowedCpus::allowed)
             .flatten(),
-        start_monitor,
+        // Under loom a model takes its place.
+        start_monitor: (!LOOM).then_some(start_monitor),
     }
 }
 

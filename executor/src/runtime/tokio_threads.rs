@@ -45,7 +45,9 @@ fn set_up_threads(builder: &mut TokioBuilder, scheduler: &Arc<Scheduler>) {
         .max_blocking_threads(config.max_blocking_threads)
         .on_thread_start(hook(scheduler, |scheduler| {
             scheduler.tokio.thread_starts();
-            scheduler.config.cpus.iter().for_each(|cpus| cpus.unpin());
+            if let Some(cpus) = &scheduler.config.cpus {
+                cpus.unpin();
+            }
             scheduler.adopt_thread();
             // This also keeps the scheduler for the other hook.
             context::enter(scheduler);

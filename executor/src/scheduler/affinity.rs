@@ -11,9 +11,9 @@ crate::thread_local! {
 
 /// The CPUs that the thread which built the runtime may use.
 #[derive(Clone)]
-pub(crate) struct Cpus(Vec<CoreId>);
+pub(crate) struct AllowedCpus(Vec<CoreId>);
 
-impl Cpus {
+impl AllowedCpus {
     pub(crate) fn allowed() -> Option<Self> {
         core_affinity::get_core_ids()
             .filter(|cpus| !cpus.is_empty())

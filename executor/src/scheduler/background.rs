@@ -5,15 +5,15 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::queues::{Branches, Inbox, Reach, in_turn};
+use super::queues::{Branches, Inbox, Reach, round_robin};
 use super::{Role, Runner, Scheduler, WorkerShared};
 use crate::job::{Job, JoinHandle, Origin, Place, Priority, Running, Work};
-use crate::sync::{Arc, Tally};
+use crate::sync::{Arc, Counter};
 use crate::tuning::BACKGROUND_EVERY;
 
 /// The polls that other jobs have had since a background job's, while one was waiting.
 #[derive(Default)]
-pub(crate) struct BackgroundShare(Tally);
+pub(crate) struct BackgroundShare(Counter);
 
 impl BackgroundShare {
     /// Takes a job of one kind or the other. `background` is told whether it is due, or only asked
@@ -47,10 +47,10 @@ pub(super) struct BackgroundQueues {
     pub(super) branches: Branches,
     pub(super) share: BackgroundShare,
     /// The worker whose jobs are served next, by this one and its backups, while any is stalled.
-    next_worker: Tally,
+    next_worker: Counter,
     /// The worker's count of polls, plus one, when its only job yielded. Until its next poll,
     /// thieves leave that job, or two workers would toss it to and fro.
-    kept_at: Tally,
+    kept_at: Counter,
     /// One of the constants below. It is std's, because under loom nothing is throttled.
     throttle: AtomicU8,
 }
@@ -119,9 +119,10 @@ impl Scheduler {
     /// The priority of the work of this runtime that the thread is running.
     #[inline]
     pub(crate) fn inherited_priority(&self) -> Priority {
-        match self.uses_priorities() {
-            true => self.running_priority(),
-            false => Priority::Normal,
+        if self.uses_priorities() {
+            self.running_priority()
+        } else {
+            Priority::Normal
         }
     }
 
@@ -151,9 +152,10 @@ impl Scheduler {
         priority: Option<Priority>,
     ) -> JoinHandle<W::Output> {
         let (job, handle) = self.create(work, origin);
-        match priority.is_some() || self.uses_priorities() {
-            true => self.submit_with(job, priority),
-            false => self.submit(job),
+        if priority.is_some() || self.uses_priorities() {
+            self.submit_with(job, priority)
+        } else {
+            self.submit(job)
         }
         handle
     }
@@ -174,12 +176,15 @@ impl Scheduler {
         }
         let worker = self.next_background_worker.advance() as usize % self.workers.len();
         // Under the lock that `close` takes, so that the job is queued before that or not at all.
-        let refused = self.shared.edit(|_| match self.refuses(&job) {
-            true => Err(job),
-            false => Ok(self.workers[worker]
-                .background
-                .inbox
-                .push(job, Place::Anywhere)),
+        let refused = self.shared.edit(|_| {
+            if self.refuses(&job) {
+                Err(job)
+            } else {
+                Ok(self.workers[worker]
+                    .background
+                    .inbox
+                    .push(job, Place::Anywhere))
+            }
         });
         match refused {
             Ok(is_first) => self.announce_background(worker, is_first, Place::Anywhere),
@@ -219,7 +224,7 @@ impl Scheduler {
     /// The worker empties its queues before it sleeps, so only a queue's first job is news to it.
     fn announce_background(&self, worker: usize, is_first: bool, place: Place) {
         if is_first {
-            self.workers[worker].runner.remind();
+            self.workers[worker].runner.request_maintenance();
             self.wake_worker(worker, place);
         }
         if !self.is_current_thread() {
@@ -239,7 +244,7 @@ impl Runner {
         own.share
             .choose(self.has_background_job(), take_other, |_| {
                 if self.scheduler.has_stalled_worker() {
-                    in_turn(&own.next_worker, workers.len(), take)
+                    round_robin(&own.next_worker, workers.len(), take)
                 } else {
                     take(self.index)
                 }
@@ -275,16 +280,16 @@ impl Runner {
             .chain(0..self.index)
             .filter(|&victim| workers[victim].has_free_background_job())
             .find_map(|victim| workers[victim].background.steal_into(own))?;
-        self.shared.vitals.steals.add(count as i64);
+        self.shared.stats.steals.add(count as i64);
         Some(job)
     }
 
     /// Notes that the poll that has just been counted is that of a background job.
     #[cold]
     pub(super) fn begin_background_poll(&self) {
-        self.shared.vitals.note_background_poll();
+        self.shared.stats.note_background_poll();
         // The poll may be long, and a timer must not wait behind a second one.
-        self.shared.remind();
+        self.shared.request_maintenance();
     }
 
     #[cold]
@@ -304,7 +309,7 @@ impl Runner {
         if worker != self.index || place != Place::Anywhere && !self.is_home.get() {
             return self.scheduler.queue_background(worker, job);
         }
-        queues.kept_at.set(self.shared.vitals.polls.get() + 1);
+        queues.kept_at.set(self.shared.stats.polls.get() + 1);
         queues.inbox.push(job, place);
         if queues.len_for(Reach::AnyRunner) > 1 && self.wants_help() {
             self.notify();

@@ -8,9 +8,9 @@
 
 use std::ops::ControlFlow;
 
-use super::clock::Pacer;
+use super::clock::StepCounter;
 use super::current_thread::Admission;
-use super::queues::{Reach, in_turn};
+use super::queues::{Reach, round_robin};
 use super::runner::Pause;
 use super::{Phase, Role, Runner, RunnerShared, Scheduler, Stage, WorkerShared};
 use crate::bridge::{Call, Next, Slice, budget};
@@ -44,7 +44,7 @@ impl Scheduler {
 
     /// For a runner that has been in one poll for a while, in the place of `worker`: wakes a sleeper
     /// for the work that the runner had meant to do itself.
-    pub(crate) fn relieve(&self, worker: usize, runner: &RunnerShared) {
+    pub(crate) fn wake_helper_for(&self, worker: usize, runner: &RunnerShared) {
         if self.workers[worker].has_movable_work() || runner.offers.oldest().is_some() {
             self.notify();
         }
@@ -61,7 +61,7 @@ impl Scheduler {
 
     /// Makes a task of the oldest branch that a stalled runner offers, for threads that do not steal.
     pub(crate) fn queue_offer(self: &Arc<Self>, worker: usize, runner: &RunnerShared) {
-        // A shutdown sees the new task, for the runner cannot rest before the theft is over.
+        // A shutdown sees the new task, for the runner cannot become idle before the theft is over.
         if let Some(job) = (runner.offers.oldest()).and_then(|it| runner.steal_branch(it, self)) {
             (self.workers[worker].branches_for(&job)).insert(job, usize::MAX);
             self.resume(worker);
@@ -79,18 +79,11 @@ impl Scheduler {
     pub(crate) fn offer_cover(&self, runner: &Arc<RunnerShared>, worker: Option<usize>) {
         let is_offered = worker.is_some();
         self.edit_cover(runner, worker.unwrap_or(0), |it| it.is_offered = is_offered);
-        runner.remind();
+        runner.request_maintenance();
         if is_offered {
             self.offer_to_tokio();
             self.notify();
         }
-    }
-
-    /// The worker that the backup `runner` covers for.
-    pub(crate) fn covered_by(&self, runner: &Arc<RunnerShared>) -> Option<usize> {
-        let covers = self.covers.lock();
-        let cover = covers.iter().find(|it| Arc::ptr_eq(&it.runner, runner));
-        cover.map(|it| it.worker)
     }
 
     /// A backup is listed for as long as it is offered or running.
@@ -103,6 +96,7 @@ impl Scheduler {
         let mut covers = self.covers.lock();
         let listed = covers.iter().position(|it| Arc::ptr_eq(&it.runner, runner));
         let position = listed.unwrap_or_else(|| {
+            runner.covers_for.set(worker as u64 + 1);
             covers.push(Cover {
                 runner: runner.clone(),
                 worker,
@@ -113,6 +107,7 @@ impl Scheduler {
         });
         let result = edit(&mut covers[position]);
         if !covers[position].is_offered && !covers[position].is_running {
+            runner.covers_for.set(0);
             covers.remove(position);
         }
         result
@@ -201,7 +196,9 @@ impl Scheduler {
         self.with_backup(0, shared, |backup| {
             let runner = &backup.runner;
             runner.move_to_this_thread(None);
-            (self.green_hooks.get()).inspect(|hooks| (hooks.wake_sleepers)());
+            if let Some(hooks) = self.green_hooks.get() {
+                (hooks.wake_sleepers)();
+            }
             let mut jobs = self.shared.extract(is_ready_for_donor);
             for (index, worker) in self.workers.iter().enumerate() {
                 jobs.extend(worker.extract(is_ready_for_donor));
@@ -226,8 +223,11 @@ impl Scheduler {
         run: impl FnOnce(&Backup) -> R,
     ) -> Option<R> {
         let runner = Runner::new(self.clone(), shared.clone(), worker);
-        let pacer = Pacer::new(runner.now(), MAX_POLLS_UNCHECKED);
-        let backup = Backup { runner, pacer };
+        let step_counter = StepCounter::new(runner.now(), MAX_POLLS_UNCHECKED);
+        let backup = Backup {
+            runner,
+            step_counter,
+        };
         backup.runner.join().then(|| {
             let result = Role::Runner(&backup.runner).during(|| run(&backup));
             backup.runner.leave();
@@ -243,12 +243,13 @@ fn is_ready_for_donor(job: &Job) -> bool {
 /// Its first job may be its last, so it must not begin any rotation afresh.
 struct Backup {
     runner: Runner,
-    pacer: Pacer,
+    step_counter: StepCounter,
 }
 
 impl Backup {
     fn begin(&self) {
-        self.pacer.restart(self.runner.begin_allowances(), 1);
+        self.step_counter
+            .restart(self.runner.restart_time_limits(), 1);
     }
 
     fn run(&self, is_wanted: impl Fn() -> bool) {
@@ -262,7 +263,7 @@ impl Backup {
                 _ if !is_wanted() => break,
                 Pause::Park
                     if runner
-                        .rest(|| runner.park(|| runner.sleep(None)))
+                        .while_idle(|| runner.park(|| runner.sleep(None)))
                         .is_break() =>
                 {
                     break;
@@ -276,7 +277,7 @@ impl Backup {
 
     fn step(&self, is_wanted: impl Fn() -> bool) -> ControlFlow<Pause> {
         let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
-        if self.pacer.step() || runner.shared.needs_maintenance() {
+        if self.step_counter.step() || runner.shared.needs_maintenance() {
             runner.shared.begin_maintenance();
             self.maintain(is_wanted())?;
         }
@@ -307,7 +308,7 @@ impl Backup {
 
     fn maintain(&self, is_wanted: bool) -> ControlFlow<Pause> {
         let (runner, now) = (&self.runner, self.runner.now());
-        self.pacer.adjust(now);
+        self.step_counter.adjust(now);
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }
@@ -317,7 +318,7 @@ impl Backup {
         if runner.parker.is_slice_over(now) {
             return ControlFlow::Break(Pause::Yield);
         }
-        runner.renew_allowances(now);
+        runner.renew_time_limits(now);
         ControlFlow::Continue(())
     }
 
@@ -335,7 +336,7 @@ impl Backup {
                 .next()
                 .or_else(|| worker.branches.steal())
         };
-        in_turn(
+        round_robin(
             &scheduler.next_backup_source,
             scheduler.workers.len() + 1,
             take,

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use crate::sync::{LOOM, Mutex};
 use crate::tuning::CLOCK_INTERVAL;
 
+#[derive(Default)]
 pub(crate) enum Clock {
+    #[default]
     System,
     /// It moves only when it is read, and by this much, so that a run can be repeated.
     Counting(Mutex<Instant>, Duration),
@@ -43,7 +45,7 @@ impl Clock {
 const SHORT_STRIDE: u32 = 2;
 
 /// Counts steps, and says when to read the clock: after many short steps, or after one long one.
-pub(super) struct Pacer {
+pub(super) struct StepCounter {
     left: Cell<u32>,
     stride: Cell<u32>,
     max_stride: u32,
@@ -52,7 +54,7 @@ pub(super) struct Pacer {
     last_reading: Cell<Instant>,
 }
 
-impl Pacer {
+impl StepCounter {
     pub(super) fn new(now: Instant, max_stride: u32) -> Self {
         Self {
             left: Cell::new(max_stride),

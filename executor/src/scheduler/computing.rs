@@ -3,11 +3,11 @@
 //! That is no stall, but it needs the same cover, and sooner: it is how the thread is meant to be used.
 
 use super::{Role, Scheduler};
-use crate::sync::Tally;
+use crate::sync::Counter;
 
 /// Whether the monitor samples more often than at each tick.
 #[derive(Default)]
-pub(crate) struct QuickTicks(Tally);
+pub(crate) struct QuickTicks(Counter);
 
 const OFF: u64 = 0;
 const ON: u64 = 1;
@@ -38,7 +38,7 @@ impl QuickTicks {
             self.0.set(REQUESTED);
         }
         if before == OFF {
-            scheduler.alarm.ring();
+            scheduler.alarm.wake();
         }
     }
 }
@@ -47,7 +47,7 @@ impl QuickTicks {
 pub(crate) fn begin() {
     Role::with(|role| {
         if let Some(runner) = role.runner()
-            && runner.shared.vitals.begin_computing()
+            && runner.shared.stats.begin_computing()
         {
             runner.flush_lifo_slot();
             if runner.is_backup || !runner.worker.is_stalled() {
@@ -58,5 +58,5 @@ pub(crate) fn begin() {
 }
 
 pub(crate) fn end() {
-    Role::with(|role| role.runner().map(|it| it.shared.vitals.end_computing()));
+    Role::with(|role| role.runner().map(|it| it.shared.stats.end_computing()));
 }

@@ -80,7 +80,6 @@ pub(crate) fn is_in_block_on() -> bool {
 }
 
 /// How many guards from `Handle::enter` this thread holds.
-#[allow(dead_code, reason = "only some features suspend stacks")]
 #[inline(always)]
 pub(crate) fn enter_depth(barrier: Barrier) -> usize {
     CONTEXT.with_plain(barrier, |context| context.depth.get())
@@ -89,9 +88,10 @@ pub(crate) fn enter_depth(barrier: Barrier) -> usize {
 /// False inside one of this runtime's polls. The budget shows those: `block_in_place` turns it off,
 /// be it dunlin's or tokio's.
 pub(crate) fn may_block() -> bool {
-    match LOOM {
-        true => super::current::worker_index().is_none(),
-        false => CONTEXT.with(|it| it.scope.get().scheduler.is_null()) || !budget::is_limited(),
+    if LOOM {
+        super::current::worker_index().is_none()
+    } else {
+        CONTEXT.with(|it| it.scope.get().scheduler.is_null()) || !budget::is_limited()
     }
 }
 

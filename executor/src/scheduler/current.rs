@@ -1,5 +1,4 @@
 //! What running work can ask about, and of, the thread that it is on.
-#![allow(dead_code, reason = "each feature uses its own subset")]
 
 use std::task::{Context, Poll};
 use std::thread::panicking;
@@ -43,7 +42,7 @@ pub(crate) fn is_backup() -> bool {
 
 /// Whether this runner is driving tokio between two polls. `None` on other threads.
 pub(crate) fn is_driving_tokio() -> Option<bool> {
-    on_runner(|it| it.scheduler.is_serial() && it.shared.vitals.phase() != Phase::Jobs)
+    on_runner(|it| it.scheduler.is_serial() && it.shared.stats.phase() != Phase::Jobs)
 }
 
 /// Whether this thread runs the tasks of a current-thread runtime.
@@ -88,9 +87,10 @@ pub(crate) fn yield_now(cx: &Context<'_>) {
         }
         role.runner().is_none()
     });
-    match is_tokios {
-        true => bridge::defer(cx.waker()),
-        false => cx.waker().wake_by_ref(),
+    if is_tokios {
+        bridge::defer(cx.waker())
+    } else {
+        cx.waker().wake_by_ref()
     }
 }
 
@@ -162,7 +162,9 @@ pub(crate) fn poll_on_worker(cx: &mut Context<'_>) -> Poll<()> {
         return Poll::Ready(());
     };
     Running::with(|running| {
-        running.inspect(|job| job.set_route(job.route().to(place, worker)));
+        if let Some(job) = running {
+            job.set_route(job.route().to(place, worker));
+        }
     });
     again(cx)
 }
@@ -240,14 +242,14 @@ fn announce_block<R>(block: impl FnOnce() -> R) -> R {
             })
             .during(block);
         };
-        let (scheduler, vitals) = (&runner.scheduler, &runner.shared.vitals);
-        let was_waiting = vitals.is_waiting();
-        vitals.set_waiting(true);
-        defer!(vitals.set_waiting(was_waiting));
+        let (scheduler, stats) = (&runner.scheduler, &runner.shared.stats);
+        let was_waiting = stats.is_waiting();
+        stats.set_waiting(true);
+        defer!(stats.set_waiting(was_waiting));
         let Some(dispatcher) = scheduler.dispatcher() else {
             // An idle worker can take the jobs. Only the monitor can find a thread for sockets and timers.
-            scheduler.alarm.ring();
-            scheduler.relieve(runner.index, &runner.shared);
+            scheduler.alarm.wake();
+            scheduler.wake_helper_for(runner.index, &runner.shared);
             return Role::Blocked(runner).during(|| runner.give_up_core(block));
         };
         if was_waiting || runner.is_caller.get() {

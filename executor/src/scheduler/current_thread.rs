@@ -62,9 +62,12 @@ impl Scheduler {
 
     #[cold]
     fn has_pinned_task(&self) -> bool {
-        let found = self.heaps.scan(|job| match job.seems_pinned_task() {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        let found = self.heaps.scan(|job| {
+            if job.seems_pinned_task() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
         found.is_some()
     }
@@ -133,9 +136,10 @@ impl Scheduler {
             let is_needed = || self.is_pinned_caller() && self.has_pinned_task();
             let is_late = left() == Some(Duration::ZERO);
             if (is_late || !is_needed()) && (has_driver || self.has_home(0) || has_green_thread()) {
-                return match has_driver || self.start_driver() {
-                    true => self.leave_to_home(),
-                    false => self.tokio.stop(left()),
+                return if has_driver || self.start_driver() {
+                    self.leave_to_home()
+                } else {
+                    self.tokio.stop(left())
                 };
             }
             if is_late {
@@ -164,7 +168,7 @@ impl Scheduler {
             .extract(|job| job.route().place() == Place::Anywhere);
         inbox.backlog.edit(|jobs| jobs.extend(set_aside));
         self.leave_tokio_threads();
-        self.alarm.ring();
+        self.alarm.wake();
     }
 }
 
@@ -182,9 +186,10 @@ impl Runner {
     #[inline(always)]
     pub(super) fn admit(&self, job: &Job) -> Admission {
         let route = job.route();
-        match route.is(Kind::Task) && !self.is_home.get() && !self.is_cancelling.get() {
-            true => Admission::Here,
-            false => self.admit_slowly(job),
+        if route.is(Kind::Task) && !self.is_home.get() && !self.is_cancelling.get() {
+            Admission::Here
+        } else {
+            self.admit_slowly(job)
         }
     }
 

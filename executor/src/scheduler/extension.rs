@@ -35,14 +35,13 @@ pub(crate) trait Extension: Any + Send + Sync {
     /// Called at each of the monitor's ticks, with the time since that has started.
     fn tick(&self, _: &Arc<Scheduler>, _: Duration) {}
 
-    /// Whether the monitor must stay awake. Whoever makes this true calls `Alarm::end_doze`.
+    /// Whether the monitor must stay awake. Whoever makes this true calls `Alarm::note_awake`.
     fn needs_ticks(&self) -> bool {
         false
     }
 }
 
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "only some features have donors")]
 pub(crate) enum ExtensionSlot {
     Compute,
     Donors,

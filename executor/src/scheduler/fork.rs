@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use super::clock::Pacer;
+use super::clock::StepCounter;
 use super::offers::{Level, Offers, Seen};
 use super::role::Role;
 use super::runner::Runner;
@@ -68,14 +68,14 @@ pub(super) unsafe fn split(
 impl RunnerShared {
     pub(super) fn steal_branch(&self, seen: Seen, scheduler: &Arc<Scheduler>) -> Option<Job> {
         // SAFETY: only an `Opening` makes a runner's offers.
-        unsafe { split(&self.offers, seen, scheduler, || self.vitals.priority()) }
+        unsafe { split(&self.offers, seen, scheduler, || self.stats.priority()) }
     }
 }
 
 /// A runner's own state for forks. A poll is identified by the runner's count of progress.
 pub(crate) struct Forks {
     /// It counts branches that have ended: the way down a tree says nothing of its leaves.
-    pacer: Pacer,
+    step_counter: StepCounter,
     slice_start: Cell<Option<Instant>>,
     /// The last poll in which a slice ran out.
     yielded_in: Cell<u64>,
@@ -90,7 +90,7 @@ pub(crate) struct Forks {
 impl Forks {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            pacer: Pacer::new(now, MAX_BRANCHES_UNCHECKED),
+            step_counter: StepCounter::new(now, MAX_BRANCHES_UNCHECKED),
             slice_start: Cell::new(None),
             yielded_in: Cell::new(0),
             deferred: Cell::new((0, 0)),
@@ -112,7 +112,7 @@ impl Runner {
     #[inline]
     pub(crate) fn restart_forks(&self) {
         self.forks.slice_start.set(None);
-        self.shared.offers.reminder.set(1);
+        self.shared.offers.clock_request.set(1);
     }
 }
 
@@ -159,13 +159,13 @@ impl<'a> Forker<'a> {
     #[inline(never)]
     fn check_slice(self, has_counted: bool) -> bool {
         let (runner, forks, now) = (self.0, &self.0.forks, self.0.now());
-        runner.shared.offers.reminder.set(0);
+        runner.shared.offers.clock_request.set(0);
         if has_counted {
             runner.hint();
-            forks.pacer.adjust(now);
+            forks.step_counter.adjust(now);
         }
         let start = forks.slice_start.get().unwrap_or_else(|| {
-            forks.pacer.restart(now, 1);
+            forks.step_counter.restart(now, 1);
             now
         });
         forks.slice_start.set(Some(start));
@@ -185,7 +185,7 @@ impl<'a> Forker<'a> {
 
     /// As [`Opening::slice_is_over`].
     pub(crate) fn slice_is_over(self) -> bool {
-        self.0.shared.offers.reminder.get() != 0 && self.check_slice(false)
+        self.0.shared.offers.clock_request.get() != 0 && self.check_slice(false)
     }
 
     /// Whether a slice has run out in this poll, so that a pending branch may only be yielding.
@@ -219,18 +219,19 @@ impl<'a> Forker<'a> {
         runner.forks.deferred.set((self.poll(), inner + 1));
         runner.scheduler.prioritise(&mut job, None);
         if job.route().is_background() {
-            runner.shared.remind();
+            runner.shared.request_maintenance();
         }
         runner.worker.branches_for(&job).insert(job, inner);
-        match runner.is_backup {
-            false => runner.hint(),
+        if runner.is_backup {
             // A backup may be dismissed before it gets to the branch.
-            true => runner.scheduler.notify(),
+            runner.scheduler.notify()
+        } else {
+            runner.hint()
         }
     }
 
     fn poll(self) -> u64 {
-        self.0.shared.vitals.progress()
+        self.0.shared.stats.progress()
     }
 }
 
@@ -243,13 +244,14 @@ impl<'a> Opening<'a> {
     /// Whether the computation should yield now. The answer is never yes twice in a row.
     #[inline(always)]
     pub(crate) fn slice_is_over(&self) -> bool {
-        self.1.has_reminder() && self.forker().check_slice(false)
+        self.1.must_read_clock() && self.forker().check_slice(false)
     }
 
     /// As `slice_is_over`, where one branch has ended and the next is about to begin.
     #[inline(always)]
     pub(crate) fn slice_is_over_between_branches(&self) -> bool {
-        (self.0.forks.pacer.step() || self.1.has_reminder()) && self.forker().check_slice(true)
+        (self.0.forks.step_counter.step() || self.1.must_read_clock())
+            && self.forker().check_slice(true)
     }
 
     /// Lets other threads take `branch` while `meanwhile` runs.

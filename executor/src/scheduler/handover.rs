@@ -4,14 +4,14 @@
 //! Whoever gives the worker a job queues that first and then comes here. Whoever releases the
 //! worker comes here first and then looks at its queues. So one of them sees the other.
 
-use crate::sync::{Mutex, Tally};
+use crate::sync::{Counter, Mutex};
 
 pub(super) struct Handover<T> {
     state: Mutex<State<T>>,
     /// Not zero if `claim` would probably succeed.
-    is_free: Tally,
+    is_free: Counter,
     /// Not zero if its home was the last to run it.
-    was_at_home: Tally,
+    was_at_home: Counter,
 }
 
 struct State<T> {
@@ -69,8 +69,8 @@ impl<T> Default for Handover<T> {
                 home: Home::Unstarted,
                 resumer: None,
             }),
-            is_free: Tally::default(),
-            was_at_home: Tally::default(),
+            is_free: Counter::default(),
+            was_at_home: Counter::default(),
         }
     }
 }

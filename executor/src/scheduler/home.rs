@@ -23,9 +23,9 @@ impl Scheduler {
         let worker = &self.workers[index];
         match worker.handover.call_home() {
             CallHome::Nothing => {}
-            CallHome::StartThread => self.alarm.ring(),
+            CallHome::StartThread => self.alarm.wake(),
             CallHome::Wake => worker.runner.signal.notify(),
-            CallHome::Interrupt => worker.runner.remind(),
+            CallHome::Interrupt => worker.runner.request_maintenance(),
         }
     }
 
@@ -56,7 +56,7 @@ impl Scheduler {
     fn run_home(self: &Arc<Self>, index: usize) -> Afterwards {
         let (shared, mut afterwards) = (&self.workers[index], Afterwards::Exit);
         shared.handover.home_starts();
-        shared.runner.remind();
+        shared.runner.request_maintenance();
         loop {
             let worker = match shared.handover.claim_at_home() {
                 Ok(Some(worker)) => worker,
@@ -84,7 +84,7 @@ impl Worker {
         let (runner, scheduler) = (&self.runner, &self.runner.scheduler);
         runner.move_to_this_thread(None);
         runner.is_home.set(true);
-        runner.end_rest();
+        runner.end_idle();
         runner.wake_up(Phase::Jobs);
         self.begin(None);
         if scheduler.uses_tokio_threads() && !scheduler.is_current_thread() {
@@ -98,7 +98,7 @@ impl Worker {
             ) {
                 Pause::Close => runner.close(),
                 Pause::Park if !scheduler.uses_tokio_threads() => {
-                    if runner.rest(|| self.park()).is_break() {
+                    if runner.while_idle(|| self.park()).is_break() {
                         break;
                     }
                 }
@@ -108,16 +108,16 @@ impl Worker {
             }
         }
         runner.end_search();
-        self.run_dry();
+        self.note_out_of_work();
         trim_frames(runner.now());
         runner.fall_asleep();
         runner.is_home.set(false);
-        runner.begin_rest();
+        runner.begin_idle();
     }
 
     fn park(&self) {
         let runner = &self.runner;
-        self.run_dry();
+        self.note_out_of_work();
         runner.park(|| {
             let (scheduler, is_open) = (&runner.scheduler, !runner.is_cancelling.get());
             let call =
@@ -137,9 +137,10 @@ impl Runner {
         let mut pause = Pause::Continue;
         let mut run = || {
             self.scheduler.tokio.repeat(|| {
-                match self.is_cancelling.get() {
-                    true => step_unlimited(&step),
-                    false => step(),
+                if self.is_cancelling.get() {
+                    step_unlimited(&step)
+                } else {
+                    step()
                 }
                 .map_break(|reason| pause = reason)
             });

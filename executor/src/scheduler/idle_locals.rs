@@ -3,7 +3,6 @@
 //! The runner comes and goes at every turn, and a borrower hardly ever. So the runner clears `handle`
 //! and then reads `is_wanted` with no fence between, and the borrower, which does the reverse,
 //! executes a heavy fence for both. At least one sees the other, and a runner that does waits.
-#![allow(dead_code, reason = "only some features put them aside")]
 
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, fence};
@@ -31,10 +30,11 @@ impl IdleLocals {
     #[inline(always)]
     pub(crate) fn take_back(&self) {
         self.handle.store(0, Relaxed);
-        match LOOM {
-            true => fence(SeqCst),
+        if LOOM {
+            fence(SeqCst)
+        } else {
             // loom cannot see this SeqCst: it keeps the compiler from moving the load above the store.
-            false => std::sync::atomic::compiler_fence(SeqCst),
+            std::sync::atomic::compiler_fence(SeqCst)
         }
         if self.is_wanted.load(Acquire) {
             self.await_borrower();

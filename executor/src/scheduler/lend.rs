@@ -2,7 +2,6 @@
 //!
 //! Such code may suspend, and go on under another runner. So whoever holds a reference from a
 //! [`Role`] while user code runs must forbid suspensions, with `tls::stack::forbidding`.
-#![allow(dead_code, reason = "only some features have such code")]
 
 use std::time::Duration;
 
@@ -46,7 +45,7 @@ impl Scheduler {
             if let Some(hooks) = self
                 .green_hooks
                 .get()
-                .filter(|_| runner.vitals.core().is_some())
+                .filter(|_| runner.stats.core().is_some())
             {
                 (hooks.as_runner)(&runner.idle_locals, &as_helper);
             }
@@ -60,7 +59,9 @@ impl Runner {
     pub(crate) fn restore_thread(&self) {
         if self.has_lent_thread.get() {
             self.has_lent_thread.set(false);
-            (self.scheduler.green_hooks.get()).inspect(|hooks| (hooks.restore_thread)());
+            if let Some(hooks) = self.scheduler.green_hooks.get() {
+                (hooks.restore_thread)();
+            }
         }
     }
 }
@@ -105,7 +106,7 @@ impl LentRole {
         let runner = self.0.runner().expect("only runners resume green threads");
         runner.has_lent_thread.set(true);
         let result = turn(&runner.shared.idle_locals);
-        (result, runner.shared.vitals.was_seen_blocked())
+        (result, runner.shared.stats.was_seen_blocked())
     }
 
     /// Runs `call` in this role. Also returns the worker that a proxy was asked to move the job to.

@@ -26,12 +26,14 @@ use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Arc, Condvar, LOOM, Mutex};
 use crate::tuning::PATIENCE;
 
+#[derive(Default)]
 pub(super) struct Lifecycle {
     closed: AtomicBool,
     state: Mutex<State>,
     changed: Condvar,
 }
 
+#[derive(Default)]
 struct State {
     stage: Stage,
     /// Runners that may still be resuming jobs, and how many of them were last seen stalled.
@@ -52,9 +54,10 @@ struct State {
     is_awaited: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     /// The scheduler is open, or polls are still in progress.
+    #[default]
     Polling,
     Cancelling,
     /// Jobs are left, and tokio has been told to stop.
@@ -72,21 +75,17 @@ pub(crate) struct StalledPolls {
 
 impl Lifecycle {
     pub(super) fn new(runners: usize) -> Self {
+        let state = Mutex::new(State {
+            polling: runners,
+            working: runners,
+            fewest: usize::MAX,
+            has_green_threads: true,
+            is_awaited: true,
+            ..State::default()
+        });
         Self {
-            closed: AtomicBool::new(false),
-            state: Mutex::new(State {
-                stage: Stage::Polling,
-                polling: runners,
-                stalled: 0,
-                working: runners,
-                leaked: 0,
-                fewest: usize::MAX,
-                quiet_since: None,
-                next_visit: None,
-                has_green_threads: true,
-                is_awaited: true,
-            }),
-            changed: Condvar::default(),
+            state,
+            ..Self::default()
         }
     }
 }
@@ -133,7 +132,7 @@ impl Scheduler {
         self.interrupt_runners();
         (0..self.workers.len()).for_each(|index| self.close_if_free(index));
         // The monitor has a part in each step.
-        self.alarm.ring();
+        self.alarm.wake();
     }
 
     /// Closes a worker in the place of whichever thread would run it next.
@@ -148,7 +147,7 @@ impl Scheduler {
                 worker.runner.stop_polling();
             }
             worker.begin_in_order();
-            worker.runner.begin_rest();
+            worker.runner.begin_idle();
             _ = self.finish_release(index, shared.handover.release(worker, None));
             if shared.has_job_for_any_thread() {
                 self.resume(index);
@@ -344,7 +343,6 @@ impl Scheduler {
     }
 
     /// For a green thread whose wait has ended as it cleans up.
-    #[allow(dead_code, reason = "only some features have green threads")]
     pub(crate) fn note_progress(&self) {
         if self.is_closed()
             && let mut state = self.lifecycle.state.lock()
@@ -378,7 +376,6 @@ impl Scheduler {
 
 // 4. Abandon. A green thread's job does that, in place of its next turn.
 
-#[allow(dead_code, reason = "only some features have green threads")]
 impl Scheduler {
     /// Whether to abandon a green thread that is not running. One that has been held up gets as
     /// long as the others from `first_chance`, when it could first have unwound.
@@ -394,27 +391,28 @@ impl Scheduler {
 
 impl Runner {
     /// For a runner that has run out of jobs: calls `sleep`, or breaks if every job has ended.
-    pub(super) fn rest(&self, sleep: impl FnOnce()) -> ControlFlow<()> {
-        let is_drained = self.begin_rest();
+    pub(super) fn while_idle(&self, sleep: impl FnOnce()) -> ControlFlow<()> {
+        let is_drained = self.begin_idle();
         if !is_drained {
             sleep();
         }
-        self.end_rest();
-        match is_drained {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        self.end_idle();
+        if is_drained {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     }
 
     /// Returns whether every job has ended.
     #[inline]
-    pub(super) fn begin_rest(&self) -> bool {
-        self.is_cancelling.get() && !self.is_resting.replace(true) && self.stop_working()
+    pub(super) fn begin_idle(&self) -> bool {
+        self.is_cancelling.get() && !self.is_idle.replace(true) && self.stop_working()
     }
 
     #[inline]
-    pub(super) fn end_rest(&self) {
-        if self.is_resting.take() {
+    pub(super) fn end_idle(&self) {
+        if self.is_idle.take() {
             self.scheduler.lifecycle.state.lock().working += 1;
         }
     }
@@ -451,7 +449,7 @@ impl Scheduler {
             // No sooner: until now a thief may make a task of a branch, which scans must find.
             self.release_heaps();
             self.interrupt_runners();
-            self.alarm.ring();
+            self.alarm.wake();
         }
         state.stage == Stage::Drained
     }
@@ -461,9 +459,10 @@ impl Scheduler {
         let mut live = 0;
         let found = self.heaps.scan(|job| {
             live += usize::from(!job.seems_blocking());
-            match live > limit {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            if live > limit {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
         });
         found.is_some()

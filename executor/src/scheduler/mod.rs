@@ -49,27 +49,26 @@ mod role;
 mod runner;
 mod sleepers;
 mod slice;
+mod stats;
 pub(crate) mod threads;
 mod traces;
-mod vitals;
 mod worker;
 
 use std::io;
 use std::sync::OnceLock;
 
-pub(crate) use affinity::Cpus;
+pub(crate) use affinity::AllowedCpus;
 pub(crate) use background::BackgroundShare;
 pub(crate) use clock::Clock;
 pub(crate) use extension::{Dispatcher, Extension, ExtensionSlot};
 pub(crate) use fork::{Forker, Opening, Stealable};
 pub(crate) use idle_locals::IdleLocals;
-#[allow(unused_imports, reason = "only some features use it")]
 pub(crate) use lend::{GreenHooks, LentRole};
 pub(crate) use lifecycle::{Stage, StalledPolls};
 pub(crate) use queues::WorkerShared;
 pub(crate) use role::Role;
 pub(crate) use runner::{Runner, RunnerShared};
-pub(crate) use vitals::{Phase, Vitals};
+pub(crate) use stats::{Phase, Stats};
 pub(crate) use worker::InOrder;
 
 use self::backup::Cover;
@@ -85,9 +84,12 @@ use self::worker::Worker;
 use crate::bridge::{Cores, Tokio};
 use crate::job::{Allocator, Heaps, Host, PanicHook};
 use crate::sync::atomic::AtomicBool;
-use crate::sync::{Alarm, Arc, CachePadded, Mutex, Signal, Tally};
+use crate::sync::{Alarm, Arc, CachePadded, Counter, Mutex, Signal};
+
+type StartMonitor = fn(&Arc<Scheduler>) -> io::Result<()>;
 
 /// What a runtime is built with. With the jobs, it is all that the scheduler's choices depend on.
+#[derive(Default)]
 pub(crate) struct Config {
     pub(crate) id: u64,
     pub(crate) name: Option<String>,
@@ -110,35 +112,9 @@ pub(crate) struct Config {
     pub(crate) on_unjoined_panic: Option<PanicHook>,
     pub(crate) hooks: ThreadHooks,
     /// `Some` if the workers are pinned.
-    pub(crate) cpus: Option<Cpus>,
+    pub(crate) cpus: Option<AllowedCpus>,
     /// Starts the thread that notices stalls, and calls `oversee` in a shutdown.
-    pub(crate) start_monitor: fn(&Arc<Scheduler>) -> io::Result<()>,
-}
-
-impl Config {
-    /// For workers that only their homes run, with every option off.
-    #[cfg(any(test, dunlin_loom))]
-    pub(crate) fn plain(workers: usize, clock: Clock) -> Self {
-        Self {
-            id: 0,
-            name: None,
-            is_current_thread: false,
-            workers,
-            spare_cores: None,
-            max_blocking_threads: 0,
-            stack_size: 0,
-            shuffle: false,
-            clock,
-            seed: 0,
-            dispatcher: None,
-            in_order: None,
-            uses_tokio_threads: false,
-            on_unjoined_panic: None,
-            hooks: ThreadHooks::default(),
-            cpus: None,
-            start_monitor: |_| Ok(()),
-        }
-    }
+    pub(crate) start_monitor: Option<StartMonitor>,
 }
 
 pub(crate) struct Scheduler {
@@ -155,7 +131,7 @@ pub(crate) struct Scheduler {
     /// Set by the first isolated green thread.
     pub(crate) green_hooks: OnceLock<GreenHooks>,
     has_monitor: Mutex<bool>,
-    on_tokio_threads: Tally,
+    on_tokio_threads: Counter,
     /// Whether a call for help with any jobs is on its way to one of tokio's threads.
     has_called: CachePadded<AtomicBool>,
     shared: CachePadded<Queue>,
@@ -163,19 +139,19 @@ pub(crate) struct Scheduler {
     /// For spawns from other threads. It refers back to the scheduler, so it goes at the drain.
     outside: CachePadded<Mutex<Option<Allocator>>>,
     lifecycle: Lifecycle,
-    stalled_workers: Tally,
+    stalled_workers: Counter,
     covers: Mutex<Vec<Cover>>,
     /// The worker whose queues backups serve next, or after the last, the shared queue.
-    next_backup_source: CachePadded<Tally>,
+    next_backup_source: CachePadded<Counter>,
     /// Not zero once there has been a background job.
-    uses_priorities: Tally,
+    uses_priorities: Counter,
     /// Deals background jobs from other threads out to the workers.
-    next_background_worker: CachePadded<Tally>,
+    next_background_worker: CachePadded<Counter>,
     /// On the current-thread flavour: the token of the caller that tasks are pinned to, or zero.
-    pinned_caller: Tally,
+    pinned_caller: Counter,
     /// What that caller waits on while the home has the worker, and how often there was no home.
     home_released: Signal,
-    lacks_home: Tally,
+    lacks_home: Counter,
 }
 
 impl Scheduler {
@@ -197,20 +173,20 @@ impl Scheduler {
             extensions: Extensions::default(),
             green_hooks: OnceLock::new(),
             has_monitor: Mutex::default(),
-            on_tokio_threads: Tally::default(),
+            on_tokio_threads: Counter::default(),
             has_called: CachePadded::new(AtomicBool::new(false)),
             shared: CachePadded::default(),
             sleepers: CachePadded::new(Sleepers::new(config.workers)),
             outside: CachePadded::default(),
             lifecycle: Lifecycle::new(if has_workers { config.workers } else { 0 }),
-            stalled_workers: Tally::default(),
+            stalled_workers: Counter::default(),
             covers: Mutex::default(),
             next_backup_source: CachePadded::default(),
-            uses_priorities: Tally::default(),
+            uses_priorities: Counter::default(),
             next_background_worker: CachePadded::default(),
-            pinned_caller: Tally::default(),
+            pinned_caller: Counter::default(),
             home_released: Signal::default(),
-            lacks_home: Tally::default(),
+            lacks_home: Counter::default(),
             config,
         });
         *scheduler.outside.lock() = Some(scheduler.new_allocator());

@@ -22,7 +22,7 @@ use std::sync::atomic::compiler_fence;
 
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
-use crate::sync::{LOOM, Lock, Tally, heavy_fence};
+use crate::sync::{Counter, LOOM, Lock, heavy_fence};
 
 /// How many offers nest, at most.
 const DEPTH: usize = if LOOM { 2 } else { 1024 };
@@ -45,8 +45,8 @@ pub(crate) struct Offers {
     fenced: AtomicUsize,
     confirmed: AtomicUsize,
     /// Not zero if the next fork should read the clock. It is here because each fork comes here.
-    pub(crate) reminder: Tally,
-    fences_in_vain: Tally,
+    pub(crate) clock_request: Counter,
+    fences_in_vain: Counter,
     has_thief: AtomicBool,
     /// Only for loom, which has no heavy fence: the owner then executes an ordinary one wherever a
     /// heavy one might reach it.
@@ -76,16 +76,17 @@ impl Default for Offers {
 /// The owner's side.
 impl Offers {
     pub(crate) fn new(models_heavy_fence: bool) -> Self {
-        let fenced = match heavy_fence::is_ready() || models_heavy_fence {
-            true => FENCED_AT_ONCE,
-            false => DEPTH,
+        let fenced = if heavy_fence::is_ready() || models_heavy_fence {
+            FENCED_AT_ONCE
+        } else {
+            DEPTH
         };
         Self {
             depth: Default::default(),
             fenced: AtomicUsize::new(fenced),
             confirmed: AtomicUsize::new(fenced),
-            reminder: Tally::default(),
-            fences_in_vain: Tally::default(),
+            clock_request: Counter::default(),
+            fences_in_vain: Counter::default(),
             has_thief: AtomicBool::new(false),
             models_heavy_fence,
             lock: Lock::default(),
@@ -223,8 +224,8 @@ impl Level<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn has_reminder(&self) -> bool {
-        self.offers.reminder.get() != 0
+    pub(crate) fn must_read_clock(&self) -> bool {
+        self.offers.clock_request.get() != 0
     }
 
     /// Lets thieves at `offer`.

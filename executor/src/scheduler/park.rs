@@ -26,7 +26,9 @@ pub(super) fn trim_frames(now: Instant) {
     let due = DUE.get();
     if due <= Some(now) {
         DUE.set(Some(now + TRIM_INTERVAL));
-        due.inspect(|_| crate::frame::trim_pool());
+        if due.is_some() {
+            crate::frame::trim_pool();
+        }
     }
 }
 
@@ -97,10 +99,10 @@ impl Runner {
     }
 
     /// For a thread of dunlin's own that takes up jobs again. Returns the time.
-    pub(crate) fn begin_allowances(&self) -> Instant {
+    pub(crate) fn restart_time_limits(&self) -> Instant {
         let now = self.now();
         self.parker.slice.set(SliceEnd::Never);
-        self.renew_allowances(now);
+        self.renew_time_limits(now);
         now
     }
 
@@ -137,13 +139,13 @@ impl Runner {
     /// For a thread of dunlin's own. One of tokio's shows this through its core.
     pub(crate) fn wake_up(&self, phase: Phase) {
         self.shared.busy.start();
-        self.shared.vitals.set_phase(phase);
-        self.scheduler.alarm.end_doze();
+        self.shared.stats.set_phase(phase);
+        self.scheduler.alarm.note_awake();
     }
 
     pub(crate) fn fall_asleep(&self) {
         self.restore_thread();
-        self.shared.vitals.set_phase(Phase::Asleep);
+        self.shared.stats.set_phase(Phase::Asleep);
         self.shared.busy.stop();
     }
 
@@ -153,7 +155,7 @@ impl Runner {
         let sleepers = &self.scheduler.sleepers;
         sleepers.lack_searcher()
             && !self.worker.has_called.load(Relaxed)
-            && (sleepers.has_parked_thread(false) || self.shared.vitals.core().is_none())
+            && (sleepers.has_parked_thread(false) || self.shared.stats.core().is_none())
     }
 
     /// As `Scheduler::notify`, for a job in this worker's queues. It writes nothing that is shared.
@@ -168,7 +170,7 @@ impl Runner {
     /// Wakes a sleeper for work that this runner will probably get to first: its run-next job, or a
     /// forked branch. Waking costs more than most such work, so after one hint there are no more
     /// until a thief has got something or a millisecond has passed. Should the runner block in the
-    /// meantime, `Scheduler::relieve` makes up for it.
+    /// meantime, `Scheduler::wake_helper_for` makes up for it.
     #[inline(always)]
     pub(super) fn hint(&self) {
         if self.shared.hint_spent.get() == 0 && self.wants_help() {

@@ -4,7 +4,7 @@
     reason = "each method is that of the part, which explains it"
 )]
 
-use super::{Clock, Config, Phase, Scheduler, Stealable, Vitals, fork, offers, ring};
+use super::{Config, Phase, Scheduler, Stats, Stealable, fork, offers, ring};
 use crate::job;
 use crate::sync::{self, Arc};
 
@@ -78,7 +78,10 @@ impl Offers {
     }
 
     fn of(offers: offers::Offers) -> Self {
-        let scheduler = Scheduler::new(Config::plain(1, Clock::System));
+        let scheduler = Scheduler::new(Config {
+            workers: 1,
+            ..Config::default()
+        });
         scheduler.shut_down(None);
         Self(offers, scheduler)
     }
@@ -113,23 +116,23 @@ impl IdleLocals {
 
 /// An alarm, and the two workers that it watches.
 #[derive(Default)]
-pub struct Alarm(sync::Alarm, [Vitals; 2]);
+pub struct Alarm(sync::Alarm, [Stats; 2]);
 
 impl Alarm {
     pub fn worker_wakes(&self, worker: usize) {
         self.1[worker].set_phase(Phase::Jobs);
-        self.0.end_doze();
+        self.0.note_awake();
     }
 
     pub fn worker_sleeps(&self, worker: usize) {
         self.1[worker].set_phase(Phase::Asleep);
     }
 
-    pub fn doze(&self) {
-        (self.0).doze(|| self.1.iter().all(|it| it.phase() == Phase::Asleep));
+    pub fn sleep_while(&self) {
+        (self.0).sleep_while(|| self.1.iter().all(|it| it.phase() == Phase::Asleep));
     }
 
-    pub fn ring(&self) {
-        self.0.ring();
+    pub fn wake(&self) {
+        self.0.wake();
     }
 }

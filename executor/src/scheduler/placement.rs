@@ -137,18 +137,20 @@ impl Scheduler {
 
     /// For a worker that has been given a job for `place`.
     pub(super) fn wake_worker(&self, worker: usize, place: Place) {
-        match place != Place::Anywhere && self.uses_tokio_threads() && !self.is_current_thread() {
-            true => self.call_home(worker),
-            false => self.resume(worker),
+        if place != Place::Anywhere && self.uses_tokio_threads() && !self.is_current_thread() {
+            self.call_home(worker)
+        } else {
+            self.resume(worker)
         }
     }
 
     /// Which queue of an inbox takes the job. On the current-thread flavour no task needs the home.
     #[inline]
     pub(super) fn inbox_place(&self, job: &Job) -> Place {
-        match self.is_current_thread() && !job.route().is(Kind::Green) {
-            true => Place::Anywhere,
-            false => job.route().place(),
+        if self.is_current_thread() && !job.route().is(Kind::Green) {
+            Place::Anywhere
+        } else {
+            job.route().place()
         }
     }
 
@@ -217,7 +219,7 @@ impl Runner {
         let scheduler = &self.scheduler;
         scheduler.send(self.destination(&job).unwrap_or(self.index), job);
         // Rather than call another thread for each job, it looks for one after each poll.
-        if self.shared.vitals.core().is_none() {
+        if self.shared.stats.core().is_none() {
             scheduler.notify();
         }
     }

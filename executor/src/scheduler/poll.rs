@@ -10,15 +10,15 @@ impl Runner {
     #[inline(always)]
     pub(crate) fn poll(&self, mut job: Job) -> Option<Job> {
         self.end_search();
-        let vitals = &self.shared.vitals;
-        vitals.polls.add(1);
+        let stats = &self.shared.stats;
+        stats.polls.add(1);
         if !job.route().is_routine_on(self.index) {
             self.receive(&mut job);
         }
         // SAFETY: a runner polls on its thread's own stack. Only this scheduler's jobs reach its
         // queues, and `run` calls the closure before it gives the job up.
         let barrier = unsafe {
-            vitals.polled.set(&job);
+            stats.polled.set(&job);
             Barrier::assumed()
         };
         let ran = job.run(
@@ -26,7 +26,7 @@ impl Runner {
             self.is_cancelling.get(),
             #[inline(always)]
             |running, trace| {
-                vitals.polled.clear();
+                stats.polled.clear();
                 if budget::is_spent() {
                     self.after_spent_budget(running, barrier);
                 }
@@ -51,7 +51,7 @@ impl Runner {
         if self.is_on_shared_core() {
             running.wake(barrier);
             if self.worker.queue_depth() == 0 && self.parker.end_slice() {
-                self.shared.remind();
+                self.shared.request_maintenance();
             }
         }
     }
@@ -68,7 +68,7 @@ impl Runner {
         }
         debug_assert_ne!(route.place(), Place::Pinned);
         if route.worker().is_some() {
-            self.shared.vitals.moves.add(1);
+            self.shared.stats.moves.add(1);
         }
         job.set_route(route.to(Place::Anywhere, self.index));
     }

@@ -5,7 +5,7 @@ use super::handover::Handover;
 use super::queue::Queue;
 use super::ring::{Ring, RunNext};
 use super::worker::Worker;
-use super::{RunnerShared, Tally};
+use super::{Counter, RunnerShared};
 use crate::job::{Job, Place};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{Arc, CachePadded};
@@ -22,17 +22,17 @@ pub(crate) struct WorkerShared {
     pub(super) inbox: CachePadded<Inbox>,
     pub(super) background: CachePadded<BackgroundQueues>,
     /// Live jobs that are pinned to the worker, and those of them that are in its pinned queue.
-    pub(crate) pinned: Tally,
-    pub(super) pinned_ready: Tally,
+    pub(crate) pinned: Counter,
+    pub(super) pinned_ready: Counter,
     rotation: Rotation,
     /// Any thread takes any of its jobs, and passes on those that it may not poll.
     is_in_order: bool,
     /// Not zero while others should serve these queues. See `Scheduler::set_stalled`.
-    pub(super) stalled: Tally,
+    pub(super) stalled: Counter,
     /// How often it, or a backup for it, was reported as stalled.
-    pub(crate) stalls: Tally,
+    pub(crate) stalls: Counter,
     /// How many closures compute threads have stolen on its CPU.
-    pub(crate) closure_steals: CachePadded<Tally>,
+    pub(crate) closure_steals: CachePadded<Counter>,
 }
 
 /// Jobs that other threads have queued for the worker, by who else may run them if it stalls.
@@ -45,7 +45,7 @@ pub(super) struct Inbox {
     /// Nobody may.
     pub(super) bound: Queue,
     /// One for each `Reach`. With a single one, rescuers could keep the home from the last queue.
-    cursors: [Tally; 3],
+    cursors: [Counter; 3],
 }
 
 /// How many of an inbox's queues a runner may take from.
@@ -60,16 +60,16 @@ pub(super) enum Reach {
 #[derive(Default)]
 struct Rotation {
     /// Rescuers reach only some sources. With one cursor, they could keep the worker from the rest.
-    own_source: Tally,
-    rescued_source: Tally,
+    own_source: Counter,
+    rescued_source: Counter,
 }
 
 /// Forked branches that had to become tasks, oldest first.
 #[derive(Default)]
 pub(super) struct Branches {
     queue: Queue,
-    picks: Tally,
-    taken: Tally,
+    picks: Counter,
+    taken: Counter,
 }
 
 impl Branches {
@@ -130,7 +130,7 @@ impl Inbox {
 
     pub(super) fn pop(&self, reach: Reach) -> Option<Job> {
         let (count, take) = (reach as usize, |n| self.queues(reach).nth(n)?.pop());
-        in_turn(&self.cursors[count - 1], count, take)
+        round_robin(&self.cursors[count - 1], count, take)
     }
 
     #[inline]
@@ -155,12 +155,12 @@ impl WorkerShared {
             branches: CachePadded::default(),
             inbox: CachePadded::default(),
             background: CachePadded::default(),
-            pinned: Tally::default(),
-            pinned_ready: Tally::default(),
+            pinned: Counter::default(),
+            pinned_ready: Counter::default(),
             rotation: Rotation::default(),
             is_in_order,
-            stalled: Tally::default(),
-            stalls: Tally::default(),
+            stalled: Counter::default(),
+            stalls: Counter::default(),
             closure_steals: CachePadded::default(),
         }
     }
@@ -190,31 +190,33 @@ impl WorkerShared {
     /// Whether any worker that looked would find one here.
     pub(super) fn has_free_background_job(&self) -> bool {
         self.background.len_for(Reach::AnyRunner) > 0
-            && (self.is_stalled() || !self.background.is_kept(self.runner.vitals.polls.get()))
+            && (self.is_stalled() || !self.background.is_kept(self.runner.stats.polls.get()))
     }
 
     /// Whether it has a job that need not wait for its home.
     #[inline]
     pub(super) fn has_job_for_any_thread(&self) -> bool {
-        let for_home = match self.is_in_order {
-            true => self.inbox.len() + self.background.len(),
-            false => 0,
+        let for_home = if self.is_in_order {
+            self.inbox.len() + self.background.len()
+        } else {
+            0
         };
         let queued = self.ring.len() + self.branches.len() + self.inbox.backlog.len();
         self.next.is_filled() || queued + self.background.ready(Reach::AnyRunner) + for_home > 0
     }
 
     pub(super) fn branches_for(&self, job: &Job) -> &Branches {
-        match job.route().is_background() {
-            true => &self.background.branches,
-            false => &self.branches,
+        if job.route().is_background() {
+            &self.background.branches
+        } else {
+            &self.branches
         }
     }
 
     /// For the worker: takes from the branches and from `sources` other places, each in its turn.
     pub(super) fn pick(&self, sources: usize, take: impl Fn(usize) -> Option<Job>) -> Option<Job> {
         self.branches
-            .pop_beside(|| in_turn(&self.rotation.own_source, sources, take))
+            .pop_beside(|| round_robin(&self.rotation.own_source, sources, take))
     }
 
     /// The job that the worker would have run next, of those that any runner may, or else any worker.
@@ -227,7 +229,7 @@ impl WorkerShared {
             _ => matches!(reach, Reach::AnyWorker).then(|| self.inbox.preferred.pop())?,
         };
         self.branches
-            .pop_beside(|| in_turn(&self.rotation.rescued_source, 2, take))
+            .pop_beside(|| round_robin(&self.rotation.rescued_source, 2, take))
     }
 
     /// Takes out the jobs that are wanted. A ring has no way to skip one, so its others go to the
@@ -263,8 +265,8 @@ impl WorkerShared {
 }
 
 /// Tries each of `sources`, and begins after the one that gave the last job.
-pub(super) fn in_turn(
-    cursor: &Tally,
+pub(super) fn round_robin(
+    cursor: &Counter,
     sources: usize,
     take: impl Fn(usize) -> Option<Job>,
 ) -> Option<Job> {

@@ -170,13 +170,8 @@ fn prefetch(_job: *mut ()) {
 }
 
 /// The job that a worker runs next, while its data is still in the cache.
+#[derive(Default)]
 pub(super) struct RunNext(AtomicPtr<()>);
-
-impl Default for RunNext {
-    fn default() -> Self {
-        Self(AtomicPtr::new(null_mut()))
-    }
-}
 
 impl RunNext {
     #[inline]

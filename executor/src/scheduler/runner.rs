@@ -10,7 +10,7 @@ use super::offers::Offers;
 use super::park::Parker;
 use super::queues::Reach;
 use super::threads::Afterwards;
-use super::{IdleLocals, Scheduler, Tally, Vitals, WorkerShared};
+use super::{Counter, IdleLocals, Scheduler, Stats, WorkerShared};
 use crate::bridge::{Core, budget};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -19,7 +19,7 @@ use crate::sync::{Arc, BusyTime, CachePadded, Probe, Signal};
 /// The part of a runner that other threads may touch.
 #[derive(Default)]
 pub(crate) struct RunnerShared {
-    pub(crate) vitals: CachePadded<Vitals>,
+    pub(crate) stats: CachePadded<Stats>,
     /// Follows the thread that runs it.
     pub(crate) probe: Probe,
     /// What a thread of its own sleeps on, and the time for which that has been awake.
@@ -27,23 +27,30 @@ pub(crate) struct RunnerShared {
     pub(crate) busy: BusyTime,
     pub(super) offers: CachePadded<Offers>,
     /// Not zero if the runner has woken a sleeper in vain. See `Runner::hint`.
-    pub(super) hint_spent: Tally,
+    pub(super) hint_spent: Counter,
     needs_maintenance: AtomicBool,
+    /// For a backup that is listed, one more than the index of its worker.
+    pub(super) covers_for: Counter,
     pub(crate) idle_locals: IdleLocals,
 }
 
 impl RunnerShared {
+    /// The worker that this backup covers for.
+    pub(crate) fn covering(&self) -> Option<usize> {
+        (self.covers_for.get() as usize).checked_sub(1)
+    }
+
     /// Has the runner read the clock before its next poll, or at its next fork. Counting steps
     /// cannot tell it that they have suddenly become long.
-    pub(crate) fn remind(&self) {
-        self.offers.reminder.set(1);
+    pub(crate) fn request_maintenance(&self) {
+        self.offers.clock_request.set(1);
         // Not a plain store, which could hide the release of `interrupt` from the runner.
         self.needs_maintenance.swap(true, Relaxed);
     }
 
     /// Has the runner see what this thread has written, before its next poll.
     pub(crate) fn interrupt(&self) {
-        self.offers.reminder.set(1);
+        self.offers.clock_request.set(1);
         // Not a store, which loom cannot order against the swaps of other threads.
         self.needs_maintenance.swap(true, Release);
         self.signal.notify();
@@ -54,7 +61,7 @@ impl RunnerShared {
         self.needs_maintenance.load(Relaxed)
     }
 
-    /// Returns whether the runner has been reminded or interrupted.
+    /// Returns whether another thread has asked for it.
     pub(super) fn begin_maintenance(&self) -> bool {
         self.needs_maintenance() && self.needs_maintenance.swap(false, Acquire)
     }
@@ -72,7 +79,7 @@ pub(crate) struct Runner {
     /// The runtime is shutting down, so jobs are cancelled rather than resumed.
     pub(crate) is_cancelling: Cell<bool>,
     /// A shutdown does not count it as working.
-    pub(super) is_resting: Cell<bool>,
+    pub(super) is_idle: Cell<bool>,
     /// It is a worker, and its home runs it.
     pub(crate) is_home: Cell<bool>,
     /// It is on the thread that drives a current-thread runtime.
@@ -118,7 +125,7 @@ impl Runner {
             parker: Parker::new(now),
             forks: Forks::new(now),
             is_cancelling: Cell::new(false),
-            is_resting: Cell::new(false),
+            is_idle: Cell::new(false),
             is_home: Cell::new(false),
             is_caller: Cell::new(false),
             is_backup: !Arc::ptr_eq(&shared, &scheduler.workers[index].runner),
@@ -140,7 +147,7 @@ impl Runner {
     /// Also shows that to the monitor. Polls read the runner's own copy.
     pub(crate) fn set_cancelling(&self, is_cancelling: bool) {
         self.is_cancelling.set(is_cancelling);
-        self.shared.vitals.is_cancelling.set(is_cancelling.into());
+        self.shared.stats.is_cancelling.set(is_cancelling.into());
     }
 
     /// Which of its own worker's jobs it may take.
@@ -154,7 +161,7 @@ impl Runner {
 
     /// Whether it runs on one of a multi-threaded tokio's threads.
     pub(super) fn is_on_shared_core(&self) -> bool {
-        !self.scheduler.is_current_thread() && self.shared.vitals.core().is_some()
+        !self.scheduler.is_current_thread() && self.shared.stats.core().is_some()
     }
 
     pub(super) fn now(&self) -> Instant {
@@ -173,7 +180,7 @@ impl Runner {
         let (scheduler, shared) = (&self.scheduler, &self.shared);
         self.forks.move_to_this_stack(scheduler.config.stack_size);
         shared.probe.attach_to_this_thread();
-        shared.vitals.set_core(core.map(|core| core.index));
+        shared.stats.set_core(core.map(|core| core.index));
         (self.is_caller).set(core.is_some() && scheduler.is_current_thread());
         if let (Some(cpus), Some(_)) = (&scheduler.config.cpus, core) {
             cpus.follow(Some(self.index).filter(|_| !self.is_backup));
@@ -181,7 +188,7 @@ impl Runner {
     }
 
     /// Begins the spans of time that follow a reading of the clock between polls.
-    pub(super) fn renew_allowances(&self, now: Instant) {
+    pub(super) fn renew_time_limits(&self, now: Instant) {
         self.restart_forks();
         self.renew_hint(now);
     }

@@ -81,16 +81,18 @@ impl Sleepers {
     }
 
     pub(super) fn set_core_parked(&self, is_parked: bool) {
-        match is_parked {
-            true => self.parked_cores.fetch_add(1, Relaxed),
-            false => self.parked_cores.fetch_sub(1, Relaxed),
+        if is_parked {
+            self.parked_cores.fetch_add(1, Relaxed)
+        } else {
+            self.parked_cores.fetch_sub(1, Relaxed)
         };
     }
 
     pub(super) fn set_free(&self, has_free: bool) {
-        match has_free {
-            true => self.counts.fetch_or(FREE, Relaxed),
-            false => self.counts.fetch_and(!FREE, Relaxed),
+        if has_free {
+            self.counts.fetch_or(FREE, Relaxed)
+        } else {
+            self.counts.fetch_and(!FREE, Relaxed)
         };
     }
 

@@ -91,9 +91,10 @@ impl Scheduler {
         let (runner, core) = (&worker.runner, slice.core);
         let (index, shared) = (runner.index, &self.workers[runner.index]);
         core.worker.set(index as u64);
-        let pause = match self.may_run_here(runner) {
-            true => Role::Worker(&worker).during(|| worker.run_slice(slice, helps)),
-            false => Pause::Wait,
+        let pause = if self.may_run_here(runner) {
+            Role::Worker(&worker).during(|| worker.run_slice(slice, helps))
+        } else {
+            Pause::Wait
         };
         let resume = Call::Resume(index as u16);
         let next = match pause {
@@ -102,7 +103,7 @@ impl Scheduler {
             Pause::Park | Pause::Wait | Pause::HandOver => Next::Done,
         };
         if next == Next::Done {
-            runner.begin_rest();
+            runner.begin_idle();
         }
         let resumer = (next != Next::Done).then_some(core.index);
         match self.finish_release(index, shared.handover.release(worker, resumer)) {
@@ -159,7 +160,9 @@ impl Scheduler {
 
     /// For a thread that is about to park in tokio.
     pub(crate) fn before_park(&self, core: &Core) {
-        core.busy.stop().into_iter().for_each(trim_frames);
+        if let Some(now) = core.busy.stop() {
+            trim_frames(now);
+        }
         if self.is_current_thread() {
             return;
         }
@@ -167,9 +170,10 @@ impl Scheduler {
         fence(SeqCst);
         // While polls are in progress at a shutdown, slices turn away from jobs.
         if self.uses_tokio_threads() && (!self.is_closed() || self.stage() > Stage::Polling) {
-            match self.sleepers.has_free() && self.sleepers.lack_searcher() && self.work_waits() {
-                true => self.tokio.call_here(core, Call::Search),
-                false => self.look_again(),
+            if self.sleepers.has_free() && self.sleepers.lack_searcher() && self.work_waits() {
+                self.tokio.call_here(core, Call::Search)
+            } else {
+                self.look_again()
             }
         }
     }
@@ -198,9 +202,12 @@ impl Scheduler {
     ) -> Result<(), Job> {
         let (index, mut refused) = (core.worker.get() as usize, None);
         let handover = &self.workers[index].handover;
-        let needs_slice = handover.give(core.index, job, |worker, job| match admit(worker) {
-            true => worker.push_between_slices(job),
-            false => refused = Some(job),
+        let needs_slice = handover.give(core.index, job, |worker, job| {
+            if admit(worker) {
+                worker.push_between_slices(job)
+            } else {
+                refused = Some(job);
+            }
         })?;
         if needs_slice {
             self.tokio.call_here(core, Call::Resume(index as u16));
@@ -236,8 +243,8 @@ impl Runner {
         step: impl Fn() -> ControlFlow<Pause>,
     ) -> Pause {
         self.move_to_this_thread(Some(slice.core));
-        self.end_rest();
-        self.shared.vitals.set_phase(Phase::Jobs);
+        self.end_idle();
+        self.shared.stats.set_phase(Phase::Jobs);
         // Behind a reference, so that the loop is compiled once.
         let steps: &dyn Fn() -> Pause = &|| {
             loop {
@@ -262,21 +269,21 @@ impl Runner {
         };
         self.end_search();
         self.restore_thread();
-        self.shared.vitals.set_phase(Phase::Asleep);
+        self.shared.stats.set_phase(Phase::Asleep);
         pause
     }
 
     /// Runs `block`, while another thread has the core that this one had, if any. Otherwise a
     /// shutdown could not stop tokio's drivers, which `block` may be waiting on.
     pub(super) fn give_up_core<R>(&self, block: impl FnOnce() -> R) -> R {
-        if self.shared.vitals.core().is_none() || self.scheduler.is_current_thread() {
+        if self.shared.stats.core().is_none() || self.scheduler.is_current_thread() {
             return block();
         }
         if self.shared.probe.token() == ThreadToken::current() {
             let result = bridge::try_block_in_place(block);
             if !bridge::has_core() {
                 // Or the monitor would take the rest of the slice for tokio's `block_in_place`.
-                self.shared.vitals.set_core(None);
+                self.shared.stats.set_core(None);
             }
             return result;
         }
@@ -294,7 +301,7 @@ impl Runner {
     /// woken.
     pub(super) fn flush_lifo_slot(&self) {
         let tokio = &self.scheduler.tokio;
-        if self.shared.vitals.is_first_flush()
+        if self.shared.stats.is_first_flush()
             && let Some(core) = tokio.cores.current()
         {
             tokio.flush_lifo_slot(core);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Scheduler, context};
 use crate::job::ignore_panic;
-use crate::sync::{Arc, Condvar, LOOM, Mutex, thread};
+use crate::sync::{Arc, Condvar, Mutex, thread};
 
 /// For the threads that watch the others. It is generous, because a subscriber may run on them.
 pub(crate) const HELPER_STACK_SIZE: usize = 2 << 20;
@@ -86,8 +86,8 @@ impl Scheduler {
     /// It does nothing if the monitor is running.
     pub(crate) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
         let mut has_monitor = self.has_monitor.lock();
-        if !*has_monitor && !LOOM {
-            (self.config.start_monitor)(self)?;
+        if let Some(start) = self.config.start_monitor.filter(|_| !*has_monitor) {
+            start(self)?;
             *has_monitor = true;
         }
         Ok(())
@@ -145,7 +145,6 @@ impl Threads {
     }
 
     /// Blocks for ever, and has `join` pass over the calling thread.
-    #[allow(dead_code, reason = "only some features abandon work")]
     pub(crate) fn abandon_this_thread(&self) -> ! {
         let this = thread::current().id();
         (self.state.lock().running).retain(|(_, handle)| handle.thread().id() != this);

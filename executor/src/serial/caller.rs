@@ -62,7 +62,7 @@ impl Drop for Caller<'_> {
             state.has_caller = false;
             state.readmit(CALLER);
             let caller = &mut state.members[CALLER];
-            caller.shared.vitals.set_phase(Phase::Asleep);
+            caller.shared.stats.set_phase(Phase::Asleep);
             caller.shared.busy.stop();
             // A shutdown's deadline can pass just as a step is given.
             if let Some(Step::Poll(job, _)) = caller.step.take() {
@@ -145,9 +145,10 @@ impl AsSerial<'_> {
                 panic!("{report}");
             }
             is_ready = poll(&mut Context::from_waker(&waker)).is_ready();
-            match is_ready {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            if is_ready {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
         };
         Participant::with(self, CALLER, |it| _ = it.run(None, &mut poll_main));
@@ -176,7 +177,7 @@ impl AsSerial<'_> {
             let drop_tasks = || self.drop_tasks_here(caller, deadline);
             stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
         }
-        self.scheduler.alarm.ring();
+        self.scheduler.alarm.wake();
     }
 
     /// Never inlined, because it uses foreign thread-locals for a stack that may have moved.

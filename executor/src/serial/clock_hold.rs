@@ -35,7 +35,9 @@ impl AsSerial<'_> {
                 state: Mutex::new((Status::Waiting, None)),
             })
         }));
-        hold.0.as_ref().inspect(|it| it.change(|_| Status::Woken));
+        if let Some(it) = &hold.0 {
+            it.change(|_| Status::Woken);
+        }
         hold
     }
 }
@@ -65,7 +67,9 @@ impl ClockHold {
 
     /// For a thread that blocks until the future's next wake.
     pub(crate) fn await_wake(&self) {
-        self.0.as_ref().inspect(|it| it.set_thread_awaiting(true));
+        if let Some(it) = &self.0 {
+            it.set_thread_awaiting(true);
+        }
     }
 }
 
@@ -112,6 +116,8 @@ impl Wake for Inner {
             _ => Status::Woken,
         });
         let waker = self.state.lock().1.clone();
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::panic::Location;
 
 use tokio::time::Instant;
 
-use super::ready::Twist;
+use super::ready::Perturbation;
 use crate::job::{Job, Kind};
 
 const LENGTH: usize = 40;
@@ -25,7 +25,7 @@ struct Record {
     time: Instant,
     worker: Option<usize>,
     subject: Subject,
-    twist: Twist,
+    perturbation: Perturbation,
 }
 
 enum Subject {
@@ -56,24 +56,29 @@ impl History {
     }
 
     /// Notes a poll of `job`, or of the caller's future. Call it in tokio's context.
-    pub(super) fn record(&mut self, job: Option<&Job>, worker: Option<usize>, twist: Twist) {
+    pub(super) fn record(
+        &mut self,
+        job: Option<&Job>,
+        worker: Option<usize>,
+        perturbation: Perturbation,
+    ) {
         let subject = job.map_or(Subject::Main, |job| Subject::Job {
             is_green: job.route().is(Kind::Green),
             ordinal: job.id().ordinal(),
             name: job.origin().name().map(Box::from),
             line: job.origin().location(),
         });
-        self.push(subject, worker, twist);
+        self.push(subject, worker, perturbation);
     }
 
     /// Notes a visit to tokio, unless the step before was one.
     pub(super) fn record_tokio(&mut self, worker: Option<usize>) {
         if !matches!(self.last.back(), Some(last) if matches!(last.subject, Subject::Tokio)) {
-            self.push(Subject::Tokio, worker, Twist::default());
+            self.push(Subject::Tokio, worker, Perturbation::default());
         }
     }
 
-    fn push(&mut self, subject: Subject, worker: Option<usize>, twist: Twist) {
+    fn push(&mut self, subject: Subject, worker: Option<usize>, perturbation: Perturbation) {
         if self.is_frozen {
             return;
         }
@@ -87,7 +92,7 @@ impl History {
             time,
             worker,
             subject,
-            twist,
+            perturbation,
         });
     }
 }
@@ -106,7 +111,7 @@ impl fmt::Display for History {
                 "\n{number:>6} {time:>9.3} s  {thread:<9} {}",
                 record.subject
             )?;
-            if let Some(budget) = record.twist.budget {
+            if let Some(budget) = record.perturbation.budget {
                 write!(f, ", with a budget of {budget}")?;
             }
         }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::permit::{Mode, Step};
-use super::ready::{Entry, Twist};
+use super::ready::{Entry, Perturbation};
 use super::{AsSerial, CALLER};
 use crate::bridge::{self, budget};
 use crate::job::{Job, Kind, Place, ignore_panic};
@@ -92,23 +92,26 @@ impl<'a> Participant<'a> {
             runner.wake_up(Phase::Jobs);
             loop {
                 let step = self.next_step(after.take(), deadline);
-                whole.as_ref().inspect(|whole| whole.restore());
+                if let Some(whole) = &whole {
+                    whole.restore();
+                }
                 after = Some(match step {
-                    Step::Poll(job, twist) => self.poll(job, twist),
-                    Step::PollMain(twist) => {
-                        self.begin_poll(None, twist);
+                    Step::Poll(job, perturbation) => self.poll(job, perturbation),
+                    Step::PollMain(perturbation) => {
+                        self.begin_poll(None, perturbation);
                         poll_main()?;
                         After::Nothing
                     }
                     Step::PollTokio => self.visit_tokio(|| self.poll_tokio()),
                     Step::Park => self.visit_tokio(|| {
-                        match self.try_drive(Some(&runner.shared.signal)) {
-                            true => runner.wake_up(Phase::Jobs),
-                            false => runner.sleep(Some(RETRY)),
+                        if self.try_drive(Some(&runner.shared.signal)) {
+                            runner.wake_up(Phase::Jobs)
+                        } else {
+                            runner.sleep(Some(RETRY))
                         }
-                        runner.begin_allowances();
+                        runner.restart_time_limits();
                     }),
-                    Step::Nap => self.visit_tokio(|| {
+                    Step::Wait => self.visit_tokio(|| {
                         runner.sleep(Some(RETRY));
                         self.poll_tokio();
                     }),
@@ -141,7 +144,7 @@ impl<'a> Participant<'a> {
                 runner.set_cancelling(state.mode != Mode::Open);
                 let leave = (state.mode == Mode::Drained).then_some(Step::Leave);
                 let step = state.members[me].step.take();
-                if matches!(step, Some(Step::Park | Step::Nap)) {
+                if matches!(step, Some(Step::Park | Step::Wait)) {
                     if !state.is_parked {
                         // The wake that ends the park may have merged with the one that brought it.
                         runner.shared.signal.notify();
@@ -164,13 +167,13 @@ impl<'a> Participant<'a> {
     }
 
     #[inline]
-    fn poll(&self, job: Job, twist: Twist) -> After {
+    fn poll(&self, job: Job, perturbation: Perturbation) -> After {
         let runner = self.runner;
         if self.number != CALLER && self.owner.config().is_current_thread {
-            runner.worker.runner.vitals.polls.add(1);
+            runner.worker.runner.stats.polls.add(1);
         }
         let woken = if !runner.is_cancelling.get() {
-            self.begin_poll(Some(&job), twist);
+            self.begin_poll(Some(&job), perturbation);
             runner.poll(job)
         } else if self.may_drop(&job) {
             budget::unlimited(|| runner.poll(job))
@@ -190,11 +193,18 @@ impl<'a> Participant<'a> {
     }
 
     #[inline]
-    fn begin_poll(&self, job: Option<&Job>, twist: Twist) {
+    fn begin_poll(&self, job: Option<&Job>, perturbation: Perturbation) {
         if let Some(history) = &self.owner.serial.history {
-            history.lock().record(job, self.worker_index(), twist);
-            twist.budget.into_iter().for_each(budget::cut_to);
-            self.runner.forks.before_theft.set(twist.forks_before_theft);
+            history
+                .lock()
+                .record(job, self.worker_index(), perturbation);
+            if let Some(left) = perturbation.budget {
+                budget::cut_to(left);
+            }
+            self.runner
+                .forks
+                .before_theft
+                .set(perturbation.forks_before_theft);
         }
     }
 
@@ -205,10 +215,11 @@ impl<'a> Participant<'a> {
         {
             history.lock().record_tokio(self.worker_index());
         }
-        match self.number == CALLER && self.runner.is_cancelling.get() {
+        if self.number == CALLER && self.runner.is_cancelling.get() {
             // It is not in that context then.
-            true => self.runner.sleep(Some(RETRY)),
-            false => bridge::block_in_place(visit),
+            self.runner.sleep(Some(RETRY))
+        } else {
+            bridge::block_in_place(visit)
         }
         self.runner.restart_forks();
         After::TokioPolled
@@ -217,14 +228,14 @@ impl<'a> Participant<'a> {
     /// Runs a batch of tokio's tasks and polls for events, without waiting for any.
     fn poll_tokio(&self) {
         self.try_drive(None);
-        self.runner.begin_allowances();
+        self.runner.restart_time_limits();
     }
 
     fn try_drive(&self, until: Option<&Signal>) -> bool {
-        let vitals = &self.runner.shared.vitals;
-        vitals.set_phase(Phase::Tokio);
+        let stats = &self.runner.shared.stats;
+        stats.set_phase(Phase::Tokio);
         let has_driven = self.runner.scheduler.tokio.try_drive(until);
-        vitals.set_phase(Phase::Jobs);
+        stats.set_phase(Phase::Jobs);
         has_driven
     }
 
@@ -262,7 +273,7 @@ impl Participant<'_> {
             match state.holder == Some(me) {
                 // A call that ends soon leaves the run as the seed has it. The watchdog waits for that.
                 true if owner.config().is_seeded && state.mode == Mode::Open => {
-                    owner.scheduler.alarm.ring();
+                    owner.scheduler.alarm.wake();
                 }
                 true => state.overtake(owner),
                 false => state.notify(owner),
@@ -272,7 +283,7 @@ impl Participant<'_> {
 
     /// Waits for the permit.
     pub(super) fn end_block(self) {
-        let (owner, me, vitals) = (self.owner, self.number, &self.runner.shared.vitals);
+        let (owner, me, stats) = (self.owner, self.number, &self.runner.shared.stats);
         let is_overtaken = owner.edit(|state| {
             (state.members[me].is_waiting, state.members[me].is_awaiting) = (false, false);
             let is_overtaken = state.members[me].is_overtaken;
@@ -282,9 +293,9 @@ impl Participant<'_> {
             is_overtaken
         });
         if is_overtaken {
-            let phase = vitals.phase();
+            let phase = stats.phase();
             self.next_step(None, None);
-            vitals.set_phase(phase);
+            stats.set_phase(phase);
             // One of tokio's tasks may have blocked within a park, which no later wake would end:
             // this thread has the permit again, and does not count as parked.
             if phase != Phase::Jobs {
@@ -299,9 +310,10 @@ impl Participant<'_> {
         let (owner, me) = (self.owner, self.number);
         owner.edit(|state| {
             state.members[me].is_awaiting = is_awaiting;
-            match state.holder == Some(me) {
-                true => state.overtake(owner),
-                false => state.notify(owner),
+            if state.holder == Some(me) {
+                state.overtake(owner)
+            } else {
+                state.notify(owner)
             }
         });
     }

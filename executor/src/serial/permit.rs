@@ -5,7 +5,7 @@
 
 use std::task::Waker;
 
-use super::ready::{Choice, Entry, Ready, Twist};
+use super::ready::{Choice, Entry, Perturbation, Ready};
 use super::{AsSerial, CALLER, Participant};
 use crate::job::{Job, Kind, Place};
 use crate::scheduler::RunnerShared;
@@ -13,15 +13,15 @@ use crate::sync::Arc;
 
 /// What the holder of the permit is to do with it.
 pub(super) enum Step {
-    Poll(Job, Twist),
-    PollMain(Twist),
+    Poll(Job, Perturbation),
+    PollMain(Perturbation),
     /// Go on with the poll that blocked.
     Unblock,
     PollTokio,
     /// Sleep in tokio.
     Park,
     /// Wait for events, but keep a paused clock still.
-    Nap,
+    Wait,
     /// Every job has ended.
     Leave,
 }
@@ -66,8 +66,8 @@ pub(super) struct State {
     pub(super) is_green_step: bool,
     /// How many steps have been given out.
     pub(super) steps: u64,
-    /// How many of those were naps.
-    pub(super) naps: u64,
+    /// How many of those were waits.
+    pub(super) waits: u64,
     pub(super) mode: Mode,
     /// The shutdown has got to the green threads, whose destructors may need tokio.
     cancels_green_threads: bool,
@@ -148,11 +148,11 @@ impl State {
             return;
         };
         self.holder = Some(thread);
-        self.is_parked = matches!(step, Step::Park | Step::Nap);
+        self.is_parked = matches!(step, Step::Park | Step::Wait);
         self.is_green_step = matches!(&step, Step::Poll(job, _) if job.route().is(Kind::Green));
         self.cancels_green_threads |= self.is_green_step && self.mode != Mode::Open;
         self.steps += 1;
-        self.naps += u64::from(matches!(step, Step::Nap));
+        self.waits += u64::from(matches!(step, Step::Wait));
         self.members[thread].parks = matches!(step, Step::Park);
         self.members[thread].step = Some(step);
         if from != Some(thread) {
@@ -173,14 +173,19 @@ impl State {
         while self.mode == Mode::Cancelling || is_open && self.has_caller {
             match self.ready.choose() {
                 Choice::Run(Entry::Job(job)) => match self.thread_for(owner, &job, from) {
-                    Ok(thread) => return Some((thread, Step::Poll(job, self.ready.twist()))),
+                    Ok(thread) => {
+                        return Some((thread, Step::Poll(job, self.ready.perturbation())));
+                    }
                     Err(thread) => self.members[thread].backlog.push(Entry::Job(job)),
                 },
                 Choice::Run(Entry::Main) if !self.has_caller => {}
-                Choice::Run(Entry::Main) => match self.members[CALLER].is_overtaken {
-                    false => return Some((CALLER, Step::PollMain(self.ready.twist()))),
-                    true => self.members[CALLER].backlog.push(Entry::Main),
-                },
+                Choice::Run(Entry::Main) => {
+                    if self.members[CALLER].is_overtaken {
+                        self.members[CALLER].backlog.push(Entry::Main)
+                    } else {
+                        return Some((CALLER, Step::PollMain(self.ready.perturbation())));
+                    }
+                }
                 Choice::Run(Entry::Unblocked(thread)) => {
                     self.readmit(thread);
                     return Some((thread, Step::Unblock));
@@ -201,12 +206,12 @@ impl State {
         if self.mode != Mode::Open && owner.scheduler.try_drain() {
             self.mode = Mode::Drained;
             (self.members.iter()).for_each(|member| member.shared.signal.notify());
-            owner.scheduler.alarm.ring();
+            owner.scheduler.alarm.wake();
             return None;
         }
         let step = match self.is_clock_held() {
             _ if owner.scheduler.tokio.is_stopping() && !self.lacks_thread => return None,
-            true => Step::Nap,
+            true => Step::Wait,
             false => Step::Park,
         };
         Some((self.thread_for_tokio(owner, from)?, step))
@@ -273,9 +278,10 @@ impl State {
     }
 
     fn only(&mut self, owner: AsSerial<'_>, thread: usize) -> Result<usize, usize> {
-        match !self.members[thread].is_overtaken && self.start(owner, thread) {
-            true => Ok(thread),
-            false => Err(thread),
+        if !self.members[thread].is_overtaken && self.start(owner, thread) {
+            Ok(thread)
+        } else {
+            Err(thread)
         }
     }
 

@@ -42,7 +42,7 @@ pub(super) enum Choice {
 
 /// What a seed does to one poll.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Twist {
+pub(super) struct Perturbation {
     /// How much of tokio's budget the poll gets, if not all.
     pub(super) budget: Option<u8>,
     /// How many forks run in place before one is stolen, if any is.
@@ -170,9 +170,9 @@ impl Ready {
     }
 
     #[inline]
-    pub(super) fn twist(&mut self) -> Twist {
+    pub(super) fn perturbation(&mut self) -> Perturbation {
         let Some(Seeded { random, .. }) = &mut self.seeded else {
-            return Twist::default();
+            return Perturbation::default();
         };
         // Mostly 0 to 2, but it can reach far into a long poll.
         let mut sometimes = |one_in| {
@@ -180,7 +180,7 @@ impl Ready {
                 (random.u8(..one_in) == 0).then(|| random.u8(1..=6).min(random.u8(1..=6)))?;
             Some(random.u8(..1 << bits))
         };
-        Twist {
+        Perturbation {
             budget: sometimes(2),
             // A theft makes two more polls, so at one in two a whole tree would become tasks.
             forks_before_theft: sometimes(3),

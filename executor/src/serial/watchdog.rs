@@ -110,8 +110,8 @@ impl<'a> Watchdog<'a> {
             let look_again = self.look();
             let is_overseeing = scheduler.is_closed() && scheduler.oversee(owner.stalled_polls());
             match is_overseeing.then_some(TICK).or(look_again) {
-                Some(limit) => scheduler.alarm.nap(limit),
-                None => scheduler.alarm.doze(|| owner.status() == status),
+                Some(limit) => _ = scheduler.alarm.sleep_for(limit),
+                None => scheduler.alarm.sleep_while(|| owner.status() == status),
             }
         }
     }
@@ -205,7 +205,7 @@ impl<'a> Watchdog<'a> {
         let owner = self.owner;
         let holder = owner.edit(|state| Some(state.members[state.holder?].shared.clone()));
         // First, for the poll may return as soon as the others go on.
-        let job = holder.and_then(|it| owner.scheduler.heaps.find(&it.vitals.polled));
+        let job = holder.and_then(|it| owner.scheduler.heaps.find(&it.stats.polled));
         if owner.overtake(step) {
             let culprit = job.map_or_else(
                 || "the future of `block_on`, or one of tokio's tasks,".to_owned(),
@@ -253,14 +253,14 @@ impl AsSerial<'_> {
             };
             let (member, is_current_thread) =
                 (&state.members[thread], self.config().is_current_thread);
-            let vitals = &member.shared.vitals;
+            let stats = &member.shared.stats;
             // Read first: the thread changes its phase without this lock.
-            let progress = vitals.progress();
+            let progress = stats.progress();
             match state.is_parked {
                 true if state.is_clock_held() => Status::Held {
-                    step: step - state.naps,
+                    step: step - state.waits,
                 },
-                true if vitals.phase() == Phase::Asleep => Status::Parked { step, progress },
+                true if stats.phase() == Phase::Asleep => Status::Parked { step, progress },
                 true => Status::Busy { step },
                 // Only a green thread could go on beside the caller of a current-thread runtime.
                 false
@@ -301,7 +301,7 @@ impl AsSerial<'_> {
     fn stalled_polls(self) -> StalledPolls {
         let state = self.serial.state.lock();
         let stalled = (state.members.iter())
-            .filter(|it| it.is_overtaken && it.shared.vitals.is_cancelling.get() == 0);
+            .filter(|it| it.is_overtaken && it.shared.stats.is_cancelling.get() == 0);
         StalledPolls {
             all: stalled.clone().count(),
             in_place: stalled.filter(|it| it.is_waiting).count(),

@@ -37,10 +37,10 @@ const STAGGER_LINES: usize = 15;
 /// A stack that has not overwritten this pattern, at the bottom of its top 4 KiB, is taken to have
 /// gone no deeper, which saves [`Stack::trim`] a system call. A frame can step over it only with a
 /// large local that it leaves unwritten, and then the stack merely keeps its memory while pooled.
-const TIDE_MARK: TideMark = [0x5eed_5eed_5eed_5eed; 32];
-const TIDE_MARK_DEPTH: usize = 4 << 10;
+const WATERMARK: Watermark = [0x5eed_5eed_5eed_5eed; 32];
+const WATERMARK_DEPTH: usize = 4 << 10;
 
-type TideMark = [u64; 32];
+type Watermark = [u64; 32];
 
 /// One slot of a chunk.
 pub(crate) struct Stack {
@@ -48,12 +48,12 @@ pub(crate) struct Stack {
     size_in_kib: u32,
     /// From the base to the end of the slot.
     stagger: u16,
-    wear: Wear,
+    usage: Usage,
     _valgrind: ValgrindStackRegistration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Wear {
+enum Usage {
     /// It has no memory, and no guard yet.
     Unguarded,
     /// It has no memory.
@@ -84,51 +84,51 @@ impl Stack {
 
     /// Records that the stack is about to be run on, and returns the addresses of its guard.
     ///
-    /// # Panics
-    ///
-    /// If the stack is from `batch`, and the system has since come to refuse every kind of guard.
+    /// It fails if the stack is from `batch`, and the system has since come to refuse every kind of guard.
     #[inline]
-    pub(crate) fn begin_use(&mut self) -> Range<usize> {
-        if self.wear != Wear::Used {
-            self.prepare();
+    pub(crate) fn begin_use(&mut self) -> io::Result<Range<usize>> {
+        if self.usage != Usage::Used {
+            self.prepare()?;
         }
-        self.guard()
+        Ok(self.guard())
     }
 
     /// As `begin_use`, for a stack from `new` that will not be pooled. It touches no page.
     pub(crate) fn begin_use_unmarked(&mut self) -> Range<usize> {
-        self.wear = Wear::Trimmed;
+        self.usage = Usage::Trimmed;
         self.guard()
     }
 
     #[inline(never)]
-    fn prepare(&mut self) {
-        if self.wear == Wear::Unguarded {
+    fn prepare(&mut self) -> io::Result<()> {
+        if self.usage == Usage::Unguarded {
             let guard = self.guard();
             // SAFETY: these pages of its slot hold nothing, and a chunk outlives its stacks.
             let installed = unsafe {
-                match mapping::install_guard_region(&guard) {
-                    true => Ok(()),
-                    false => arena().holder(guard.start).1.mapping.install_guard(guard),
+                if mapping::install_guard_region(&guard) {
+                    Ok(())
+                } else {
+                    arena().holder(guard.start).1.mapping.install_guard(guard)
                 }
             };
-            installed.unwrap_or_else(|error| panic!("failed to start a green thread: {error}"));
+            installed?;
         }
-        self.wear = Wear::Used;
+        self.usage = Usage::Used;
         if POOLED {
             // SAFETY: the mark lies in this stack, on which nothing is live.
-            unsafe { self.tide_mark().write(TIDE_MARK) };
+            unsafe { self.watermark().write(WATERMARK) };
         }
+        Ok(())
     }
 
     /// Gives the memory of all but the top pages back to the system.
     pub(super) fn trim(&mut self) {
-        if self.wear != Wear::Used {
+        if self.usage != Usage::Used {
             return;
         }
-        self.wear = Wear::Trimmed;
+        self.usage = Usage::Trimmed;
         // SAFETY: `begin_use` wrote the mark. The read is volatile because frames have been there.
-        if unsafe { self.tide_mark().read_volatile() } != TIDE_MARK {
+        if unsafe { self.watermark().read_volatile() } != WATERMARK {
             let usable = self.usable();
             // SAFETY: a coroutine owns the stack that it runs on, so nothing is live on this one.
             unsafe { mapping::discard(usable.start..usable.end - whole_pages(TRIMMED_SIZE)) };
@@ -136,8 +136,8 @@ impl Stack {
     }
 
     #[inline]
-    fn tide_mark(&self) -> *mut TideMark {
-        ptr::with_exposed_provenance_mut(self.usable().end - TIDE_MARK_DEPTH)
+    fn watermark(&self) -> *mut Watermark {
+        ptr::with_exposed_provenance_mut(self.usable().end - WATERMARK_DEPTH)
     }
 
     #[inline]
@@ -158,7 +158,7 @@ impl Stack {
 unsafe impl corosensei::stack::Stack for Stack {
     #[inline]
     fn base(&self) -> StackPointer {
-        assert!(self.wear != Wear::Unguarded, "`begin_use` comes first");
+        assert!(self.usage != Usage::Unguarded, "`begin_use` comes first");
         self.base
     }
 
@@ -170,11 +170,11 @@ unsafe impl corosensei::stack::Stack for Stack {
 
 impl Drop for Stack {
     fn drop(&mut self) {
-        if matches!(self.wear, Wear::Trimmed | Wear::Used) {
+        if matches!(self.usage, Usage::Trimmed | Usage::Used) {
             // SAFETY: as in `trim`.
             unsafe { mapping::discard(self.usable()) };
         }
-        let is_guarded = self.wear != Wear::Unguarded;
+        let is_guarded = self.usage != Usage::Unguarded;
         let emptied = arena().release(self.size(), self.guard().start, is_guarded);
         // Unmapping is slow, so it waits until the lock is released.
         drop(emptied);
@@ -257,9 +257,10 @@ impl Arena {
             base: StackPointer::new(limit + slot_size(size) - stagger).expect("inside a mapping"),
             stagger: stagger as u16,
             size_in_kib: (size >> 10).try_into().expect("at most `MAX_SIZE`"),
-            wear: match is_deferred {
-                true => Wear::Unguarded,
-                false => Wear::Untouched,
+            usage: if is_deferred {
+                Usage::Unguarded
+            } else {
+                Usage::Untouched
             },
             _valgrind: ValgrindStackRegistration::new(bottom, slot_size(size)),
         })

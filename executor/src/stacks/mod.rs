@@ -2,10 +2,6 @@
 //!
 //! Each has a guard, counts against the limit on mappings, and has its overflow reported. Its memory
 //! is committed as it is touched, and [`pool`] keeps it for reuse.
-#![cfg_attr(
-    not(feature = "green"),
-    allow(dead_code, unused_imports, reason = "green threads use the most")
-)]
 
 #[cfg(unix)]
 mod arena;
@@ -52,7 +48,7 @@ pub(crate) fn run_on_spare<R>(
 ) -> io::Result<R> {
     overflow::watch_this_thread(barrier());
     let mut stack = pool::take_spare(size)?;
-    let (guard, base) = (stack.begin_use(), stack.base().get());
+    let (guard, base) = (stack.begin_use()?, stack.base().get());
     let guard = Guard {
         addresses: (guard.start, guard.end),
         purpose,

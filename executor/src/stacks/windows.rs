@@ -36,8 +36,8 @@ impl Stack {
 
     /// Returns the addresses at which an overflow of this stack can fault. The guard moves, so
     /// that is all of them.
-    pub(crate) fn begin_use(&mut self) -> Range<usize> {
-        self.limit().get()..self.base().get()
+    pub(crate) fn begin_use(&mut self) -> io::Result<Range<usize>> {
+        Ok(self.limit().get()..self.base().get())
     }
 
     /// Exchanges a stack that has grown for a new one, since the guard never moves back.

@@ -1,7 +1,7 @@
 //! Lets an observer sleep for as long as every thread that it watches does.
 //!
-//! The observer raises `dozing`, fences and looks at the threads again. A thread that wakes shows
-//! that, fences and looks at `dozing`. So one of them sees the other.
+//! The observer raises `is_asleep`, fences and looks at the threads again. A thread that wakes shows
+//! that, fences and looks at `is_asleep`. So one of them sees the other.
 
 use std::time::Duration;
 
@@ -11,36 +11,36 @@ use super::atomic::{AtomicBool, fence};
 
 #[derive(Default)]
 pub(crate) struct Alarm {
-    dozing: AtomicBool,
+    is_asleep: AtomicBool,
     signal: Signal,
 }
 
 impl Alarm {
     /// For a thread that has just shown that it is awake.
-    pub(crate) fn end_doze(&self) {
+    pub(crate) fn note_awake(&self) {
         fence(SeqCst);
-        if self.dozing.load(Relaxed) {
-            self.ring();
+        if self.is_asleep.load(Relaxed) {
+            self.wake();
         }
     }
 
-    /// Sleeps until `end_doze` or `ring` is called, if `all_asleep` still holds. It may also return
+    /// Sleeps until `note_awake` or `wake` is called, if `all_asleep` still holds. It may also return
     /// for no reason.
-    pub(crate) fn doze(&self, all_asleep: impl FnOnce() -> bool) {
-        self.dozing.store(true, Relaxed);
+    pub(crate) fn sleep_while(&self, all_asleep: impl FnOnce() -> bool) {
+        self.is_asleep.store(true, Relaxed);
         fence(SeqCst);
         if all_asleep() {
             self.signal.wait(None);
         }
-        self.dozing.store(false, Relaxed);
+        self.is_asleep.store(false, Relaxed);
     }
 
-    /// Sleeps for up to `limit`, or until `ring` is called.
-    pub(crate) fn nap(&self, limit: Duration) {
-        self.signal.wait(Some(limit));
+    /// Sleeps for up to `limit`, and returns whether `wake` has cut that short.
+    pub(crate) fn sleep_for(&self, limit: Duration) -> bool {
+        self.signal.take(Some(limit))
     }
 
-    pub(crate) fn ring(&self) {
+    pub(crate) fn wake(&self) {
         self.signal.notify();
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::Tally;
+use super::Counter;
 
 const AWAKE: u64 = 1 << 63;
 
@@ -15,8 +15,8 @@ pub(crate) struct BusyTime {
     epoch: Instant,
     /// In nanoseconds, whichever total stands still: the time awake, or with `AWAKE`, the time
     /// asleep. It is one word so that readers need no protocol.
-    standing: Tally,
-    changes: Tally,
+    standing: Counter,
+    changes: Counter,
     /// The most that a reader has been told.
     reported: AtomicU64,
 }
@@ -25,8 +25,8 @@ impl Default for BusyTime {
     fn default() -> Self {
         Self {
             epoch: Instant::now(),
-            standing: Tally::default(),
-            changes: Tally::default(),
+            standing: Counter::default(),
+            changes: Counter::default(),
             reported: AtomicU64::new(0),
         }
     }

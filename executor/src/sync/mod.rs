@@ -1,14 +1,13 @@
 //! std's primitives, or loom's under `--cfg dunlin_loom`, and the means to park and watch a thread.
 //!
 //! Whatever loom must explore comes from here. Statics, statistics and hints name std's atomics.
-#![allow(dead_code, unused_imports, reason = "each feature uses its own subset")]
 
 mod alarm;
 mod busy;
+mod counter;
 pub(crate) mod heavy_fence;
 mod probe;
 mod signal;
-mod tally;
 
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -32,9 +31,9 @@ pub(crate) use std::sync::{Arc, Weak};
 
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::busy::BusyTime;
-pub(crate) use self::probe::{OsThread, Probe, ThreadToken};
+pub(crate) use self::counter::Counter;
+pub(crate) use self::probe::{OsThread, Probe, ThreadToken, request_short_time_slices};
 pub(crate) use self::signal::Signal;
-pub(crate) use self::tally::Tally;
 
 /// Whether loom drives this build. Constants shrink under it, so that models reach the limits.
 pub(crate) const LOOM: bool = cfg!(dunlin_loom);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Tally;
+use super::Counter;
 
 /// A number that no other thread ever has. It is never zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +33,8 @@ fn this_thread() -> (ThreadToken, OsThread) {
 /// Follows whichever thread has attached it last.
 #[derive(Default)]
 pub(crate) struct Probe {
-    token: Tally,
-    thread: Tally,
+    token: Counter,
+    thread: Counter,
 }
 
 impl Probe {
@@ -115,5 +115,25 @@ impl OsThread {
 
     pub(crate) fn cpu_time(self) -> Option<Duration> {
         None
+    }
+}
+
+/// From Linux 6.12, this lets the calling thread preempt others as soon as it wakes. Its share of the
+/// CPU stays the same.
+pub(crate) fn request_short_time_slices() {
+    #[cfg(all(target_os = "linux", not(dunlin_loom)))]
+    // SAFETY: zeroes are a valid `sched_attr`, and each call gets one with its size.
+    unsafe {
+        let (mut attr, size) = (
+            std::mem::zeroed::<libc::sched_attr>(),
+            size_of::<libc::sched_attr>(),
+        );
+        let is_known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) == 0;
+        // The flag keeps the slice from new threads, but would also take a higher priority from them.
+        if is_known && attr.sched_policy == libc::SCHED_OTHER as u32 && attr.sched_nice >= 0 {
+            attr.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+            attr.sched_runtime = 100_000; // The least that the kernel takes, in nanoseconds.
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
+        }
     }
 }

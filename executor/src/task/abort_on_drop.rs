@@ -72,7 +72,9 @@ impl<T> Future for AbortOnDropHandle<T> {
 
 impl<T> Drop for AbortOnDropHandle<T> {
     fn drop(&mut self) {
-        self.0.iter().for_each(JoinHandle::abort);
+        if let Some(handle) = &self.0 {
+            handle.abort();
+        }
     }
 }
 

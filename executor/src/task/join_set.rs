@@ -31,7 +31,7 @@ use crate::sync::{Arc, Mutex};
 /// # });
 /// ```
 pub struct JoinSet<T> {
-    /// Each handle has been given a [`Bell`].
+    /// Each handle has been given a [`MemberWaker`].
     members: Slab<JoinHandle<T>>,
     finished: Arc<Mutex<Finished>>,
 }
@@ -43,13 +43,13 @@ struct Finished {
     waiter: Option<Waker>,
 }
 
-/// One member's join waker. It rings once, when that member has finished.
-struct Bell {
+/// One member's join waker. It is woken once, when that member has finished.
+struct MemberWaker {
     key: usize,
     finished: Arc<Mutex<Finished>>,
 }
 
-impl Wake for Bell {
+impl Wake for MemberWaker {
     fn wake(self: Arc<Self>) {
         let mut finished = self.finished.lock();
         finished.keys.push_back(self.key);
@@ -87,7 +87,7 @@ impl<T> JoinSet<T> {
 
     /// Empties the set and lets its tasks run on.
     pub fn detach_all(&mut self) {
-        // Bells that are ringing right now must not name the members that come next.
+        // Wakers that are being called right now must not name the members that come next.
         self.finished = Arc::default();
         self.members.clear();
     }
@@ -161,7 +161,7 @@ impl<T: 'static> JoinSet<T> {
     fn insert(&mut self, mut handle: JoinHandle<T>) -> AbortHandle {
         let abort = handle.abort_handle();
         let entry = self.members.vacant_entry();
-        handle.watch(Waker::from(Arc::new(Bell {
+        handle.watch(Waker::from(Arc::new(MemberWaker {
             key: entry.key(),
             finished: self.finished.clone(),
         })));

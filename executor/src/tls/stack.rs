@@ -2,10 +2,6 @@
 //!
 //! Code that depends on its thread says so here, and whoever switches stacks looks first, and
 //! exchanges the whole [`StackState`].
-#![cfg_attr(
-    any(not(feature = "green"), dunlin_loom),
-    allow(dead_code, reason = "nothing switches stacks in this build")
-)]
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -193,7 +189,6 @@ pub(crate) fn without_suspending<R>(
 }
 
 /// As [`without_suspending`], from any stack.
-#[allow(dead_code, reason = "each feature uses its own subset")]
 #[inline(never)]
 pub(crate) fn forbidding<R>(reason: &'static NoSuspending, f: impl FnOnce() -> R) -> R {
     without_suspending(barrier(), reason, f)

@@ -233,6 +233,32 @@ fn running_out_of_mappings_names_the_limit_and_passes() {
 }
 
 #[test]
+fn the_stacks_of_joins_count_against_the_limit_on_mappings() {
+    const THREADS: usize = 20_000;
+    static WAITING: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+
+    fn wait_in_a_join() {
+        let wait = || {
+            WAITING.fetch_add(1, SeqCst);
+            green::wait(std::future::pending::<()>())
+        };
+        dunlin::parallel::join(wait, || ());
+    }
+
+    isolated(|| {
+        Kernel::Old.pretend();
+        let runtime = runtime(2);
+        let spawn = |_| try_spawn(&runtime, Builder::new(), wait_in_a_join).ok();
+        let threads = Vec::from_iter((0..THREADS).map_while(spawn));
+        assert!(threads.len() >= 12_000, "{}", threads.len());
+        crate::support::eventually(|| WAITING.load(SeqCst) == threads.len());
+        // The rest of the program can still map memory.
+        black_box(vec![1_u8; 1 << 20]);
+        cancel_all(&runtime, threads);
+    });
+}
+
+#[test]
 fn a_pooled_stack_that_can_get_no_guard_is_not_run_on() {
     let allowance = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
     if !has_guard_regions() || allowance.trim().parse::<usize>().unwrap() > 1 << 17 {

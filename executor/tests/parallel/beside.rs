@@ -29,8 +29,13 @@ impl Hog {
         };
     }
 
+    /// How many have begun.
+    pub(crate) fn threads(&self) -> usize {
+        self.0.0.load(SeqCst)
+    }
+
     pub(crate) fn await_threads(&self, threads: usize) {
-        eventually(|| self.0.0.load(SeqCst) == threads);
+        eventually(|| self.threads() == threads);
     }
 
     pub(crate) fn stop(&self) {

@@ -213,3 +213,113 @@ fn the_closures_of_a_destructors_join_may_wait_during_an_abort() {
     let failed = Vec::from_iter(failed);
     assert!(failed.is_empty(), "{failed:#?}");
 }
+
+fn spawn_isolated<T: Send + 'static>(runtime: &Runtime, f: fn() -> T) -> JoinHandle<T> {
+    let _current = runtime.handle().enter();
+    green::spawn_isolated(f)
+}
+
+#[test]
+fn stolen_closures_that_wait_leave_their_cpus_to_other_joins() {
+    static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+    fn wait_for_ever() {
+        WAITING.fetch_add(1, SeqCst);
+        green::wait(pending())
+    }
+
+    isolated(|| {
+        let runtime = runtime(2);
+        for count in 1..=4 {
+            spawn_isolated(&runtime, || join_with_theft(|| (), wait_for_ever));
+            eventually(|| WAITING.load(SeqCst) == count);
+        }
+        let other = runtime.spawn(async { join_with_theft(|| 1, || 2) });
+        assert_eq!(runtime.block_on(other).unwrap(), (1, 2));
+    });
+}
+
+#[test]
+fn an_abort_reaches_a_stolen_closure_whose_waits_are_always_ready() {
+    static HAS_BEGUN: AtomicUsize = AtomicUsize::new(0);
+
+    fn never_pending() {
+        let semaphore = tokio::sync::Semaphore::new(1);
+        loop {
+            HAS_BEGUN.store(1, SeqCst);
+            drop(green::wait(semaphore.acquire()));
+        }
+    }
+
+    isolated(|| {
+        let runtime = runtime(2);
+        let thread = spawn_isolated(&runtime, || join_with_theft(|| (), never_pending));
+        eventually(|| HAS_BEGUN.load(SeqCst) == 1);
+        thread.abort();
+        assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+    });
+}
+
+#[test]
+fn uninterruptible_covers_a_stolen_closure_inside_any_outer_join() {
+    static STAGE: AtomicUsize = AtomicUsize::new(0);
+
+    fn outlast_the_abort() {
+        STAGE.store(1, SeqCst);
+        while STAGE.load(SeqCst) == 1 {
+            green::yield_now();
+        }
+        (0..20).for_each(|_| green::sleep(Duration::from_millis(1)));
+        STAGE.store(3, SeqCst);
+    }
+
+    fn shielded() {
+        green::uninterruptible(|| join_with_theft(|| (), outlast_the_abort));
+        green::wait(pending())
+    }
+
+    let cases: [fn(); _] = [
+        shielded,
+        || join(shielded, || ()).0,
+        || join_with_theft(|| (), shielded).1,
+    ];
+    let ended = in_children(&cases, |&body| {
+        let runtime = runtime(2);
+        let thread = spawn_isolated(&runtime, body);
+        eventually(|| STAGE.load(SeqCst) == 1);
+        thread.abort();
+        STAGE.store(2, SeqCst);
+        assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+        assert_eq!(STAGE.load(SeqCst), 3);
+    });
+    assert!(ended.iter().all(|it| it.returned()), "{ended:#?}");
+}
+
+#[test]
+fn a_join_is_as_deep_and_as_parallel_in_an_unwind() {
+    static DEPTH: AtomicUsize = AtomicUsize::new(0);
+
+    fn left(depth: usize) -> usize {
+        match depth {
+            0 => join_with_theft(|| 0, || ()).0,
+            _ => join(|| left(depth - 1), || 1).0 + 1,
+        }
+    }
+
+    fn joins_on_drop() {
+        let _guard = OnDrop(|| DEPTH.store(left(50_000), SeqCst));
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    let ended = in_children(&[true, false], |&is_isolated| {
+        let runtime = runtime(2);
+        let thread = if is_isolated {
+            spawn_isolated(&runtime, joins_on_drop)
+        } else {
+            spawn(&runtime, joins_on_drop)
+        };
+        assert!(runtime.block_on(thread).unwrap_err().is_panic());
+        assert_eq!(DEPTH.load(SeqCst), 50_000);
+    });
+    assert!(ended.iter().all(|it| it.returned()), "{ended:#?}");
+}

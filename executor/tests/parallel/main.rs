@@ -9,6 +9,7 @@ mod green;
 #[cfg(feature = "rayon")]
 mod iter;
 mod join;
+mod limits;
 mod priority;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

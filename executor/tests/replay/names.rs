@@ -70,7 +70,7 @@ fn idle_blocking_threads_leave_after_their_keep_alive() {
     let start = std::time::Instant::now();
     runtime.block_on(runtime.spawn_blocking(|| ())).unwrap();
     eventually(|| stops.load(SeqCst) == 1);
-    assert!(start.elapsed() < crate::secs(10), "that is the default");
+    assert!(start.elapsed() < crate::secs(5), "the default is 10 s");
 }
 
 #[test]

@@ -157,7 +157,8 @@ fn shutdown_timeout_returns_when_every_worker_is_stuck() {
     let _latch = block_worker(&runtime, 0);
     let start = std::time::Instant::now();
     runtime.shutdown_timeout(millis(20));
-    assert!(start.elapsed() < DEADLINE);
+    // Without the timeout, its first wait for the poll is this long.
+    assert!(start.elapsed() < millis(1000));
 }
 
 #[test]

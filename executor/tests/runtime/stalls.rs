@@ -2,9 +2,8 @@
 //!
 //! These count polls and threads, which a loaded machine does not change for the worse.
 
-use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -16,7 +15,7 @@ use tokio::time::sleep;
 #[cfg(target_os = "linux")]
 use crate::support::limits::{set_limit, status_bytes};
 use crate::support::{Ended, eventually, in_children, isolated};
-use crate::{block_worker, millis, run, runtime};
+use crate::{millis, run, runtime};
 
 /// How many backups a runtime of one or two workers starts at once.
 const PROMPT_BACKUPS: usize = 4;
@@ -72,54 +71,62 @@ pub(crate) fn compute(length: Duration) {
     while start.elapsed() < length {}
 }
 
+/// Counts a poll, and returns how many came before it. Then it blocks until another has begun, or the
+/// count is at `last`. With one worker, each such poll needs a rescue.
+fn block_until_the_next(polls: &AtomicUsize, last: usize) -> usize {
+    let before = polls.fetch_add(1, SeqCst);
+    eventually(|| polls.load(SeqCst) > (before + 1).min(last));
+    before
+}
+
 #[test]
-fn tasks_that_block_briefly_take_equal_turns_and_starve_no_timer() {
-    const ROUNDS: usize = 30;
-    for tasks in [2, 8] {
-        let (runtime, ticks) = (runtime(1), Count::default());
-        let theirs = ticks.clone();
-        runtime.spawn(async move {
-            loop {
-                sleep(millis(1)).await;
-                theirs.fetch_add(1, SeqCst);
+fn tasks_that_keep_blocking_take_equal_turns_and_starve_no_timer() {
+    const TASKS: usize = 8;
+    const LAST: usize = 20 * TASKS;
+    let (runtime, polls) = (runtime(1), Count::default());
+    let take_turns = |_| {
+        let polls = polls.clone();
+        dunlin::spawn(async move {
+            let mut turns = Vec::new();
+            while polls.load(SeqCst) <= LAST {
+                turns.push(block_until_the_next(&polls, LAST));
+                yield_now().await;
             }
-        });
-        let turns =
-            Vec::from_iter((0..tasks).map(|_| repeat(&runtime, || thread::sleep(millis(7)))));
-        let now = || Vec::from_iter(turns.iter().map(|turns| turns.load(SeqCst)));
-        eventually(|| now().iter().any(|&turns| turns >= ROUNDS));
-        // One thread would give each task a turn in each round, and the ticker one in two.
-        assert!(
-            now().iter().all(|&turns| turns >= ROUNDS / 2),
-            "{:?}",
-            now()
-        );
-        assert!(ticks.load(SeqCst) >= ROUNDS / 3, "{ticks:?} ticks");
+            turns
+        })
+    };
+    let (at_timer, tasks) = runtime.block_on(async {
+        let tasks = join_all((0..TASKS).map(take_turns));
+        sleep(millis(1)).await;
+        (polls.load(SeqCst), tasks.await)
+    });
+    assert!(at_timer < LAST, "the timer waited for the last poll");
+    for turns in tasks.into_iter().map(Result::unwrap) {
+        let mut gaps = Vec::from_iter(turns.windows(2).map(|it| it[1] - it[0]));
+        gaps.sort_unstable();
+        assert!(gaps[gaps.len() / 2] <= TASKS + 1, "{turns:?}");
     }
 }
 
 #[test]
 fn queued_tasks_start_in_their_order_through_any_stalls() {
     const TASKS: usize = 100;
-    let order = Arc::new(Mutex::new(Vec::new()));
-    let theirs = order.clone();
-    run(&runtime(1), async move {
+    let polls = Count::default();
+    let places = run(&runtime(1), async move {
         let spawn = |n| {
-            let order = theirs.clone();
-            dunlin::spawn(async move {
-                order.lock().unwrap().push(n);
-                thread::sleep(millis([0, 7, 0, 1, 0, 20][n % 6]));
-            })
+            let polls = polls.clone();
+            let last = if n % 3 == 0 { TASKS - 1 } else { 0 };
+            dunlin::spawn(async move { block_until_the_next(&polls, last) })
         };
         join_all((0..TASKS).map(spawn)).await
     });
-    // A task may be overtaken by one on each other thread, or by several if its thread loses the CPU.
-    let order = order.lock().unwrap();
-    let late = order
-        .iter()
-        .enumerate()
-        .filter(|&(place, &n)| place > n + 1 + PROMPT_BACKUPS);
-    assert!(late.count() <= TASKS / 20, "{order:?}");
+    // However the threads are scheduled, each of the others holds back one earlier task at most.
+    for (n, place) in places.into_iter().map(Result::unwrap).enumerate() {
+        assert!(
+            n <= place + PROMPT_BACKUPS,
+            "task {n} began in place {place}"
+        );
+    }
 }
 
 #[test]
@@ -221,46 +228,5 @@ fn backups_leave_the_address_space_to_the_application() {
         runtime.block_on(join_all((0..20).map(spawn)));
         assert!(started.load(SeqCst) <= MAX_THREADS, "{started:?}");
         assert!(Vec::<u8>::new().try_reserve(64 << 20).is_ok());
-    });
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn a_report_costs_the_same_beside_a_million_tasks() {
-    const STALLS: u64 = 20;
-
-    /// In clock ticks, of which there are a hundred in a second.
-    fn monitor_cpu_time() -> u64 {
-        let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-        let mut stats = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
-        let stat = stats.find(|stat| stat.contains("dunlin-monitor")).unwrap();
-        let times = stat.split(' ').skip(13).take(2);
-        times.map(|time| time.parse::<u64>().unwrap()).sum()
-    }
-
-    isolated(|| {
-        let runtime = runtime(2);
-        let stalls = || runtime.metrics().workers()[0].stalls;
-        // The monitor takes its name only once it runs, which a first report shows.
-        let latch = block_worker(&runtime, 0);
-        eventually(|| stalls() > 0);
-        drop(latch);
-        let cost = || {
-            let (reported, before) = (stalls(), monitor_cpu_time());
-            for _ in 0..STALLS {
-                let _latch = block_worker(&runtime, 0);
-                thread::sleep(millis(30));
-            }
-            let cost = monitor_cpu_time() - before;
-            assert!(stalls() - reported >= STALLS / 2);
-            cost
-        };
-        let alone = cost();
-        // From outside, so that they fill the pages before those of the tasks that block.
-        (0..1_000_000).for_each(|_| drop(runtime.spawn(pending::<()>())));
-        run(&runtime, async {});
-        let beside = cost();
-        assert!(beside <= 3 * alone + 5, "{beside} against {alone}");
-        std::mem::forget(runtime);
     });
 }

@@ -9,7 +9,7 @@ use dunlin_loom_tests::{explore, race};
 fn a_worker_that_wakes_ends_the_doze() {
     explore(3, &[], || {
         let [alarm, monitor] = std::array::repeat(Rc::new(Alarm::default()));
-        race(move || alarm.worker_wakes(0), move || monitor.doze());
+        race(move || alarm.worker_wakes(0), move || monitor.sleep_while());
     });
 }
 
@@ -22,7 +22,7 @@ fn a_worker_that_wakes_again_ends_the_next_doze() {
             alarm.worker_sleeps(0);
             alarm.worker_wakes(0);
         };
-        race(worker, move || (0..2).for_each(|_| monitor.doze()));
+        race(worker, move || (0..2).for_each(|_| monitor.sleep_while()));
     });
 }
 
@@ -30,6 +30,6 @@ fn a_worker_that_wakes_again_ends_the_next_doze() {
 fn a_ring_ends_the_doze() {
     explore(3, &[], || {
         let [alarm, monitor] = std::array::repeat(Rc::new(Alarm::default()));
-        race(move || alarm.ring(), move || monitor.doze());
+        race(move || alarm.wake(), move || monitor.sleep_while());
     });
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin::__loom::{IdleLocals, Link, Monitor, Parting};
+use dunlin::__loom::{Exit, IdleLocals, Link, Monitor};
 use dunlin::green;
 use dunlin_loom_tests::{
     Flag, Gate, OnDrop, Token, explore, explore_schedules, finish, parked, runtime, saw,
@@ -32,7 +32,7 @@ impl Locals {
 struct Donor {
     link: Arc<Link>,
     locals: Locals,
-    thread: JoinHandle<Parting>,
+    thread: JoinHandle<Exit>,
 }
 
 impl Donor {
@@ -43,11 +43,11 @@ impl Donor {
         let thread = thread::spawn(move || {
             let (link, locals) = theirs;
             locals.touch();
-            let parting = link.serve(keep_alive, |errand| errand());
-            if parting == Parting::Retired {
+            let exit = link.serve(keep_alive, |message| message());
+            if exit == Exit::Retired {
                 locals.touch();
             }
-            parting
+            exit
         });
         Self {
             link,
@@ -77,7 +77,7 @@ impl Donor {
     fn retire(self) {
         self.link.release();
         self.link.dismiss();
-        assert_eq!(self.thread.join().unwrap(), Parting::Retired);
+        assert_eq!(self.thread.join().unwrap(), Exit::Retired);
     }
 }
 
@@ -119,7 +119,7 @@ fn an_idle_donor_is_leased_or_retires_but_not_both() {
             saw("retired");
         }
         // Nobody dismisses it, so one that stayed dormant would be a deadlock.
-        assert_eq!(donor.thread.join().unwrap(), Parting::Retired);
+        assert_eq!(donor.thread.join().unwrap(), Exit::Retired);
     });
 }
 
@@ -131,7 +131,7 @@ fn a_donor_that_is_dismissed_outlasts_its_lease() {
         let shutdown = thread::spawn(move || link.dismiss());
         donor.borrow();
         donor.link.release();
-        assert_eq!(donor.thread.join().unwrap(), Parting::Retired);
+        assert_eq!(donor.thread.join().unwrap(), Exit::Retired);
         shutdown.join().unwrap();
     });
 }
@@ -144,7 +144,7 @@ fn a_lease_may_end_before_the_donor_has_started() {
         assert!(donor.link.try_lease());
         donor.borrow();
         donor.link.abandon();
-        assert_eq!(donor.thread.join().unwrap(), Parting::Abandoned);
+        assert_eq!(donor.thread.join().unwrap(), Exit::Abandoned);
     });
 }
 

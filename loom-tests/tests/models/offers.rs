@@ -65,3 +65,10 @@ fn a_thief_reaches_an_offer_whose_owner_does_not_fence() {
         steal_against_withdrawal(Offers::new(true), vec![jobs(1), jobs(1)], 2);
     });
 }
+
+#[test]
+fn a_thief_that_is_refused_its_fence_has_the_owner_fence() {
+    explore(3, &["none stolen", "one stolen"], || {
+        steal_against_withdrawal(Offers::with_refused_fence(), vec![jobs(1), jobs(1)], 2);
+    });
+}

@@ -64,7 +64,7 @@ fn a_sleeper_takes_the_run_next_job_of_a_relieved_worker() {
         });
         spawned.pass();
         let monitor = Monitor(runtime.handle().clone());
-        (0..2).for_each(|worker| monitor.relieve(worker));
+        (0..2).for_each(|worker| monitor.wake_helper_for(worker));
         runtime.block_on(parent).unwrap();
         finish(runtime);
     });
@@ -249,6 +249,6 @@ fn a_reminder_does_not_hide_the_shutdown() {
         let runtime = parked(|| runtime(1));
         let monitor = Monitor(runtime.handle().clone());
         runtime.spawn(async {});
-        race(move || monitor.remind(0), || drop(runtime));
+        race(move || monitor.request_maintenance(0), || drop(runtime));
     });
 }

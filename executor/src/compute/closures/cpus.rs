@@ -17,23 +17,23 @@ use super::is_parallel;
 use crate::job::Priority;
 use crate::rescue::{Sample, StallTracker};
 use crate::scheduler::{Scheduler, current};
-use crate::sync::{CachePadded, LOOM, Mutex, OsThread, Signal, Tally};
+use crate::sync::{CachePadded, Counter, LOOM, Mutex, OsThread, Signal};
 use crate::tuning::{LONG_COMPUTATION, PATIENCE, STALL, TICK};
 
 pub(super) struct Cpus {
     all: Box<[CachePadded<Cpu>]>,
     /// The computations that wait to begin, in the foreground and in the background.
-    lines: [Line; 2],
-    is_closed: Tally,
+    waiters: [Waiters; 2],
+    is_closed: Counter,
 }
 
 #[derive(Default)]
 struct Cpu {
     state: Mutex<State>,
     /// The threads that have a seat, those that are not blocked, and those of them in the foreground.
-    seated: Tally,
-    running: Tally,
-    in_foreground: Tally,
+    seated: Counter,
+    running: Counter,
+    in_foreground: Counter,
 }
 
 #[derive(Default)]
@@ -59,18 +59,18 @@ pub(super) struct Seat {
 
 /// Whoever has the lock is the first, and waits on the signal.
 #[derive(Default)]
-struct Line {
+struct Waiters {
     lock: Mutex<()>,
     signal: Signal,
-    has_waiter: Tally,
+    has_waiter: Counter,
 }
 
 impl Cpus {
     pub(super) fn new(count: usize) -> Self {
         Self {
             all: (0..count).map(|_| CachePadded::default()).collect(),
-            lines: Default::default(),
-            is_closed: Tally::default(),
+            waiters: Default::default(),
+            is_closed: Counter::default(),
         }
     }
 
@@ -87,20 +87,20 @@ impl Cpus {
         };
         let seat = try_sit(None).unwrap_or_else(|| {
             current::while_blocked(|| {
-                let line = &self.lines[usize::from(priority == Priority::Background)];
-                let (_first, start) = (line.lock.lock(), Instant::now());
-                line.has_waiter.set(1);
+                let waiters = &self.waiters[usize::from(priority == Priority::Background)];
+                let (_first, start) = (waiters.lock.lock(), Instant::now());
+                waiters.has_waiter.set(1);
                 loop {
                     if let Some(seat) = try_sit(Some(start)) {
-                        line.has_waiter.set(0);
+                        waiters.has_waiter.set(0);
                         return seat;
                     }
-                    scheduler.alarm.end_doze();
-                    line.signal.wait(Some(TICK));
+                    scheduler.alarm.note_awake();
+                    waiters.signal.wait(Some(TICK));
                 }
             })
         });
-        scheduler.alarm.end_doze();
+        scheduler.alarm.note_awake();
         seat
     }
 
@@ -136,9 +136,9 @@ impl Cpus {
 
     pub(super) fn leave(&self, seat: Seat) {
         self.all[seat.cpu].edit(|state| state.threads.retain(|it| it.seat.id != seat.id));
-        let waiting = self.lines.iter().find(|it| it.has_waiter.get() != 0);
-        if let Some(line) = waiting {
-            line.signal.notify();
+        let waiting = self.waiters.iter().find(|it| it.has_waiter.get() != 0);
+        if let Some(waiters) = waiting {
+            waiters.signal.notify();
         }
     }
 
@@ -172,7 +172,7 @@ impl Cpus {
     }
 
     fn has_waiter(&self) -> bool {
-        self.lines.iter().any(|it| it.has_waiter.get() != 0)
+        self.waiters.iter().any(|it| it.has_waiter.get() != 0)
     }
 
     fn sit(
@@ -222,7 +222,7 @@ impl State {
         running.map(|it| &it.seat)
     }
 
-    /// Later computations may keep overtaking the first in a line, so its own wait counts too.
+    /// Later computations may keep overtaking the first waiter, so its own wait counts too.
     fn has_room(&self, priority: Priority, now: Instant, waiting_since: Option<Instant>) -> bool {
         let counts = |it: &&Seat| it.priority == Priority::Normal || it.priority == priority;
         let starts = || self.running().filter(counts).filter_map(|it| it.since);

@@ -30,11 +30,9 @@ use std::time::Duration;
 
 use self::cpus::Cpus;
 use self::strand::{CurrentStrand, Strands};
-#[allow(unused_imports, reason = "only some features suspend")]
 pub(crate) use self::strand::{note_new_shield, while_suspended};
-#[allow(unused_imports, reason = "only some features suspend")]
 pub(crate) use self::theft::{SUSPENDER, Suspender, Theft};
-use self::threads::Threads;
+use self::threads::ComputeThreads;
 use crate::scheduler::{Extension, ExtensionSlot, Scheduler};
 use crate::sync::{Arc, CachePadded};
 
@@ -43,7 +41,7 @@ struct Computations {
     cpus: Cpus,
     /// For each CPU, so that a join shares no lock with those on the others.
     strands: Box<[CachePadded<Strands>]>,
-    threads: Threads,
+    threads: ComputeThreads,
 }
 
 impl Computations {
@@ -51,7 +49,7 @@ impl Computations {
         scheduler.extensions.get(ExtensionSlot::Compute, || Self {
             cpus: Cpus::new(scheduler.workers.len()),
             strands: (scheduler.workers.iter().map(|_| CachePadded::default())).collect(),
-            threads: Threads::default(),
+            threads: ComputeThreads::default(),
         })
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, line: &'static Location<'static
         computing::begin();
         let outcome = join_in_new_strand(Site::new(&scheduler, seat, None), &inherited, a, b);
         computing::end();
-        computations.leave(&scheduler, seat);
+        computations.cpus.leave(seat);
         conclude(outcome, a, b);
     };
     if is_in_tokios_task() {

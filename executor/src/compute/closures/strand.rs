@@ -17,7 +17,7 @@ use crate::job::Priority;
 use crate::scheduler::offers::{Level, Offers};
 use crate::scheduler::{Scheduler, computing};
 use crate::stacks;
-use crate::sync::{Arc, LOOM, Mutex, Tally};
+use crate::sync::{Arc, Counter, LOOM, Mutex};
 use crate::tls::{self, stack, stack::RUNNING};
 
 /// The part of a stack in which joins may begin. Below it, the last closure has as much as a worker.
@@ -68,7 +68,7 @@ pub(super) struct Entry {
 #[repr(C, align(128))]
 pub(super) struct Shared {
     /// The lowest address at which a join may begin. Zero sends the next join the slow way.
-    floor: Tally,
+    floor: Counter,
     /// The `Strand`, for its own stack alone.
     owner: AtomicPtr<()>,
     pub(super) offers: Offers,
@@ -93,7 +93,7 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct Strands {
     list: Mutex<List>,
-    len: Tally,
+    len: Counter,
 }
 
 #[derive(Default)]
@@ -197,7 +197,6 @@ impl Strand<'_> {
 }
 
 /// Calls `suspend`, which suspends the running stack. Any computation on it frees its CPU meanwhile.
-#[allow(dead_code, reason = "only some features suspend")]
 #[inline(never)]
 pub(crate) fn while_suspended<R>(suspend: impl FnOnce() -> R) -> R {
     CurrentStrand::with(|strand| {
@@ -205,11 +204,11 @@ pub(crate) fn while_suspended<R>(suspend: impl FnOnce() -> R) -> R {
             return suspend();
         };
         let site = strand.site;
-        site.computations.leave(site.scheduler, site.seat);
+        site.computations.cpus.leave(site.seat);
         let result = strand.while_paused(suspend);
         tls::afresh(|_| {
             site.computations.cpus.come_back(site.seat);
-            site.scheduler.alarm.end_doze();
+            site.scheduler.alarm.note_awake();
             computing::begin();
         });
         result
@@ -290,7 +289,6 @@ impl<'a> Site<'a> {
 }
 
 /// Has the next join on the running stack ask for its `Suspender` again.
-#[allow(dead_code, reason = "only some features suspend")]
 pub(crate) fn note_new_shield() {
     CurrentStrand::with(|strand| strand.map(|it| it.0.floor.set(0)));
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Release};
-use crate::sync::{Arc, Mutex, Signal, Tally};
+use crate::sync::{Arc, Counter, Mutex, Signal};
 
 /// What a computation needs if its closures may suspend the stack that began it.
 pub(crate) trait Suspender: Sync {
@@ -40,9 +40,14 @@ pub(crate) struct Theft {
     is_done: AtomicBool,
     /// The owner blocks on this, and is woken for the end and for offers that it may take.
     signal: Signal,
-    is_awaited: Tally,
+    /// One of the constants below.
+    owner: Counter,
     suspension: Mutex<Suspension>,
 }
+
+const OWNER_BUSY: u64 = 0;
+const OWNER_FREE: u64 = 1;
+const OWNER_WOKEN: u64 = 2;
 
 #[derive(Default)]
 struct Suspension {
@@ -65,7 +70,7 @@ impl Theft {
             parent,
             is_done: AtomicBool::new(false),
             signal: Signal::default(),
-            is_awaited: Tally::default(),
+            owner: Counter::default(),
             suspension: Mutex::default(),
         })
     }
@@ -79,27 +84,32 @@ impl Theft {
         self.is_done.store(true, Release);
         self.signal.notify();
         let owner = self.suspension.lock().owner.take();
-        owner.into_iter().for_each(Waker::wake);
+        if let Some(waker) = owner {
+            waker.wake();
+        }
     }
 
-    /// For the owner: has it woken for offers from now on.
-    pub(super) fn ask_for_offers(&self) {
-        self.is_awaited.set(1);
+    /// For the owner: says whether it is free to take an offer, and is to be woken for one.
+    pub(super) fn set_owner_free(&self, is_free: bool) {
+        self.owner
+            .set(if is_free { OWNER_FREE } else { OWNER_BUSY });
     }
 
     pub(super) fn block(&self) {
         self.signal.wait(None);
     }
 
-    /// Wakes the owners that may take what this closure forks, and returns whether there were any.
+    /// Wakes the owners that may take what this closure forks, and returns whether any is free to.
     pub(super) fn wake_owners(&self) -> bool {
-        let mut has_woken = false;
-        for theft in self.helped_through().filter(|it| it.is_awaited.get() != 0) {
-            theft.is_awaited.set(0);
-            theft.signal.notify();
-            has_woken = true;
+        let mut is_any_free = false;
+        for theft in self.helped_through() {
+            is_any_free |= theft.owner.get() != OWNER_BUSY;
+            if theft.owner.get() == OWNER_FREE {
+                theft.owner.set(OWNER_WOKEN);
+                theft.signal.notify();
+            }
         }
-        has_woken
+        is_any_free
     }
 
     /// For the owner of `other`, while it waits.
@@ -111,7 +121,7 @@ impl Theft {
         once(self).chain(self.helpable.iter().map(|it| &**it))
     }
 
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    fn ancestry(&self) -> impl Iterator<Item = &Self> {
         successors(Some(self), |theft| theft.parent.as_deref())
     }
 
@@ -127,7 +137,7 @@ impl Theft {
 }
 
 impl Drop for Theft {
-    /// A thread that is slow to let go of one may be left with a lineage too long to recurse over.
+    /// A thread that is slow to let go of one may be left with a chain of parents too long to recurse over.
     fn drop(&mut self) {
         self.helpable.clear();
         let mut parent = self.parent.take();
@@ -137,7 +147,6 @@ impl Drop for Theft {
     }
 }
 
-#[allow(dead_code, reason = "only some features suspend")]
 impl Theft {
     /// For the thief, when its stack has suspended: has `waker` woken for a cancellation.
     ///
@@ -145,7 +154,7 @@ impl Theft {
     /// their owners may be the one that a cancellation reaches.
     pub(crate) fn note_suspension(&self, waker: &Waker) {
         let innermost = self.suspension.lock().innermost.clone();
-        for theft in innermost.as_deref().unwrap_or(self).lineage() {
+        for theft in innermost.as_deref().unwrap_or(self).ancestry() {
             let mut suspension = theft.suspension.lock();
             if suspension.thieves.iter().any(|it| it.will_wake(waker)) {
                 // So it is with the rest.
@@ -164,8 +173,8 @@ impl Theft {
     /// For the thief: whether what its stack is running has been cancelled.
     pub(crate) fn is_cancelled(&self) -> bool {
         let innermost = self.suspension.lock().innermost.clone();
-        let mut lineage = innermost.as_deref().unwrap_or(self).lineage();
-        lineage.any(|theft| theft.suspension.lock().is_cancelled)
+        let mut ancestry = innermost.as_deref().unwrap_or(self).ancestry();
+        ancestry.any(|theft| theft.suspension.lock().is_cancelled)
     }
 
     /// For the owner, once the closure has suspended.
@@ -177,9 +186,10 @@ impl Theft {
             drop(suspension);
             thieves.into_iter().for_each(Waker::wake);
         }
-        match self.is_done() {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+        if self.is_done() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
         }
     }
 }
@@ -197,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_lineage_is_dropped_without_recursion() {
+    fn a_long_chain_is_dropped_without_recursion() {
         let root = Theft::new(None, None);
         drop(back_and_forth(&root, 200_000));
         assert_eq!(Arc::strong_count(&root), 1);

@@ -16,18 +16,16 @@ use crate::scheduler::offers::Seen;
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Role, Scheduler, computing};
 use crate::stacks::ThreadRoom;
-use crate::sync::{Arc, Condvar, LOOM, Mutex, Tally};
+use crate::sync::{Arc, Condvar, Counter, LOOM, Mutex};
 use crate::tuning::{CLOSURE_SEARCH_ROUNDS, STEAL_PAUSE};
 
 /// The compute threads. They start at first need, and stay until the shutdown.
 #[derive(Default)]
-pub(super) struct Threads {
+pub(super) struct ComputeThreads {
     state: Mutex<State>,
     woken: Condvar,
     /// Not zero from a wake until a theft or a tick, so that brief offers cannot keep one spinning.
-    has_woken: Tally,
-    /// Not zero if an offer has found no CPU free.
-    lacks_cpu: Tally,
+    has_woken: Counter,
 }
 
 #[derive(Default)]
@@ -47,7 +45,7 @@ struct Target {
     inherited: Inherited,
 }
 
-impl Threads {
+impl ComputeThreads {
     pub(super) fn allow_wake(&self) {
         if self.has_woken_one() {
             self.has_woken.set(0);
@@ -108,7 +106,7 @@ impl Computations {
     fn serve(&self, scheduler: &Arc<Scheduler>) {
         while self.threads.sleep() {
             if let Some(seat) = self.cpus.take_free() {
-                scheduler.alarm.end_doze();
+                scheduler.alarm.note_awake();
                 let role = Role::proxy(seat.cpu, scheduler.workers.len());
                 role.during(|| self.steal_while_alone(scheduler, seat));
                 self.cpus.leave(seat);
@@ -186,17 +184,9 @@ impl Computations {
 
     /// Wakes a thread for an offer that is part of `theft`: an owner, or else a compute thread.
     fn advertise(&self, scheduler: &Arc<Scheduler>, theft: Option<&Theft>) {
-        if theft.is_some_and(Theft::wake_owners)
-            || self.threads.has_woken_one()
-            || !is_parallel(scheduler)
-        {
-            return;
-        }
-        let has_cpu = self.cpus.has_free();
-        if self.threads.lacks_cpu.get() != u64::from(!has_cpu) {
-            self.threads.lacks_cpu.set((!has_cpu).into());
-        }
-        if has_cpu {
+        let is_taken_care_of =
+            theft.is_some_and(Theft::wake_owners) || self.threads.has_woken_one();
+        if !is_taken_care_of && is_parallel(scheduler) && self.cpus.has_free() {
             self.threads.wake(scheduler);
         }
     }
@@ -210,16 +200,6 @@ impl Computations {
             has_offer |= strand.has_offer() && !theft.is_some_and(Theft::wake_owners);
         });
         if has_offer {
-            self.advertise(scheduler, None);
-        }
-    }
-
-    /// For a thread whose computation has ended or is suspended.
-    pub(super) fn leave(&self, scheduler: &Arc<Scheduler>, seat: Seat) {
-        self.cpus.leave(seat);
-        // Its own offers are gone, or have been advertised with this CPU taken.
-        let has_offer = |it: &super::Strands| it.find(|it| it.has_offer().then_some(())).is_some();
-        if self.threads.lacks_cpu.get() != 0 && self.strands.iter().any(|it| has_offer(it)) {
             self.advertise(scheduler, None);
         }
     }
@@ -269,9 +249,10 @@ impl Strand<'_> {
                 continue;
             }
             if let Some(suspender) = self.inherited().suspender.filter(|_| theft.has_suspended()) {
+                theft.set_owner_free(false);
                 suspender.wait(theft);
             }
-            theft.ask_for_offers();
+            theft.set_owner_free(true);
             if !theft.is_done() {
                 theft.block();
             }
@@ -284,7 +265,7 @@ impl Strand<'_> {
         for rounds_left in (0..CLOSURE_SEARCH_ROUNDS).rev() {
             // Two looks follow, which find an offer that was made too soon to be advertised.
             if rounds_left == 1 && ask_to_advertise {
-                theft.ask_for_offers();
+                theft.set_owner_free(true);
                 computations.for_each_strand(|strand| {
                     if strand.is_within(theft) {
                         strand.ask_to_advertise();
@@ -307,6 +288,7 @@ impl Strand<'_> {
     }
 
     fn help_with(&self, theft: &Theft, target: &Target) -> bool {
+        theft.set_owner_free(false);
         let part = Theft::new(target.inherited.theft.clone(), Some(theft));
         let outermost = self.site.outermost;
         let outer = outermost.and_then(|it| it.set_innermost(Some(part.clone())));

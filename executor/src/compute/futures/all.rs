@@ -7,7 +7,7 @@ use std::{mem, vec};
 
 use futures_util::future::{self, BoxFuture};
 
-use super::branch::{Patience, Site, Spawned, interest, runtime_for_branches};
+use super::branch::{Line, SlicesPassed, Spawned, interest, runtime_for_branches};
 use crate::job::Job;
 use crate::scheduler::{Forker, Opening, Scheduler, Stealable};
 use crate::sync::Arc;
@@ -41,7 +41,7 @@ pin_project_lite::pin_project! {
         #[pin]
         current: Option<F>,
         rest: Rest<F>,
-        patience: Patience,
+        slices_passed: SlicesPassed,
         // It is a task, so no other stack would have more room for it.
         is_task: bool,
         has_ended: bool,
@@ -53,7 +53,7 @@ struct Rest<F: Future> {
     unstarted: vec::IntoIter<F>,
     /// Runs of branches that were split off the back of `unstarted`, so the last run is first.
     tails: Vec<Tail<F::Output>>,
-    site: Site,
+    line: Line,
 }
 
 enum Tail<T> {
@@ -73,9 +73,9 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Rest<F> {
         let count = self.unstarted.len() - start;
         let mut tail = Vec::from_iter(self.unstarted.by_ref().rev().take(count));
         tail.reverse();
-        let mut run = JoinAll::new(tail.into_iter(), self.site);
+        let mut run = JoinAll::new(tail.into_iter(), self.line);
         run.is_task = true;
-        let (job, task) = Spawned::create(run, self.site, scheduler);
+        let (job, task) = Spawned::create(run, self.line, scheduler);
         self.tails.push(Tail::Spawned(task));
         job
     }
@@ -128,16 +128,16 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Stealable for Rest<F> {
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
     #[inline]
-    fn new(unstarted: vec::IntoIter<F>, site: Site) -> Self {
+    fn new(unstarted: vec::IntoIter<F>, line: Line) -> Self {
         Self {
             outputs: Vec::with_capacity(unstarted.len()),
             current: None,
             rest: Rest {
                 unstarted,
                 tails: Vec::new(),
-                site,
+                line,
             },
-            patience: Patience::default(),
+            slices_passed: SlicesPassed::default(),
             is_task: false,
             has_ended: false,
         }
@@ -156,12 +156,13 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> JoinAll<F> {
             let Some(current) = this.current.as_mut().as_pin_mut() else {
                 return Poll::Ready(());
             };
-            let poll = match this.rest.is_all_started() {
-                true => current.poll(cx),
-                false => opening.offer(this.rest, || current.poll(cx)),
+            let poll = if this.rest.is_all_started() {
+                current.poll(cx)
+            } else {
+                opening.offer(this.rest, || current.poll(cx))
             };
             let Poll::Ready(output) = poll else {
-                if !this.rest.is_all_started() && !this.patience.lasts(forker, cx) {
+                if !this.rest.is_all_started() && !this.slices_passed.may_wait(forker, cx) {
                     this.rest.defer(forker);
                 }
                 return Poll::Ready(());
@@ -249,10 +250,10 @@ impl<F: Future<Output: Send + 'static> + Send + 'static> Future for JoinAll<F> {
             }
             None => {
                 self.as_mut().advance_without_offers(cx, |rest| {
-                    let (futures, site) = (mem::take(&mut rest.unstarted), rest.site);
+                    let (futures, line) = (mem::take(&mut rest.unstarted), rest.line);
                     rest.tails.push(match runtime_for_branches() {
                         Some(runtime) => {
-                            Tail::Spawned(Spawned::on(&runtime, Self::new(futures, site), site))
+                            Tail::Spawned(Spawned::on(&runtime, Self::new(futures, line), line))
                         }
                         None => Tail::Local(Box::pin(future::join_all(futures))),
                     });

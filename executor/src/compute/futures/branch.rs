@@ -12,7 +12,7 @@ use crate::sync::Arc;
 /// watching for something that the branch does.
 const MAX_SLICES_PASSED_OVER: u16 = 1024;
 
-pub(super) type Site = &'static Location<'static>;
+pub(super) type Line = &'static Location<'static>;
 
 /// A branch that runs as a task. Dropping this cancels it, and its panic resumes here.
 pub(super) struct Spawned<T> {
@@ -34,19 +34,19 @@ impl<T: Send + 'static> Spawned<T> {
     }
 
     /// The caller queues or runs the job.
-    pub(super) fn create<F>(future: F, site: Site, scheduler: &Arc<Scheduler>) -> (Job, Self)
+    pub(super) fn create<F>(future: F, line: Line, scheduler: &Arc<Scheduler>) -> (Job, Self)
     where
         F: Future<Output = T> + Send + 'static,
     {
-        let (job, handle) = scheduler.create(Task { future }, Origin::new(None, site));
+        let (job, handle) = scheduler.create(Task { future }, Origin::new(None, line));
         (job, Self::new(handle))
     }
 
-    pub(super) fn on<F>(scheduler: &Arc<Scheduler>, future: F, site: Site) -> Self
+    pub(super) fn on<F>(scheduler: &Arc<Scheduler>, future: F, line: Line) -> Self
     where
         F: Future<Output = T> + Send + 'static,
     {
-        Self::new(scheduler.spawn(Task { future }, Origin::new(None, site)))
+        Self::new(scheduler.spawn(Task { future }, Origin::new(None, line)))
     }
 }
 
@@ -101,18 +101,18 @@ pub(super) fn interest(all_before_are_done: bool) -> Interest {
 /// Decides whether the branches behind a pending one stay unstarted. That keeps a computation depth
 /// first, and so small, but is safe only if the pending one is not waiting for them.
 #[derive(Default)]
-pub(super) struct Patience(u16);
+pub(super) struct SlicesPassed(u16);
 
-impl Patience {
+impl SlicesPassed {
     #[cold]
-    pub(super) fn lasts(&mut self, forker: Forker<'_>, cx: &Context<'_>) -> bool {
-        let lasts = forker.has_yielded() && self.0 < MAX_SLICES_PASSED_OVER;
-        if lasts {
+    pub(super) fn may_wait(&mut self, forker: Forker<'_>, cx: &Context<'_>) -> bool {
+        let may_wait = forker.has_yielded() && self.0 < MAX_SLICES_PASSED_OVER;
+        if may_wait {
             self.0 += 1;
             // The fork that yielded has asked for this too, but it may have been dropped since.
             cx.waker().wake_by_ref();
         }
-        lasts
+        may_wait
     }
 }
 

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use scopeguard::guard;
 
-use super::branch::{Patience, Site, Spawned, interest, runtime_for_branches};
+use super::branch::{Line, SlicesPassed, Spawned, interest, runtime_for_branches};
 use crate::job::{Interest, Job};
 use crate::scheduler::{Forker, Scheduler, Stealable};
 use crate::sync::{Arc, cold_path};
@@ -36,10 +36,10 @@ where
         first: ManuallyDrop::new(Branch::Future(a)),
         second: ManuallyDrop::new(Second {
             branch: Branch::Future(b),
-            site: Location::caller(),
+            line: Location::caller(),
         }),
         stage: Stage::New,
-        patience: Patience::default(),
+        slices_passed: SlicesPassed::default(),
     }
 }
 
@@ -48,7 +48,7 @@ struct Join<A: Future, B: Future> {
     first: ManuallyDrop<Branch<A>>,
     second: ManuallyDrop<Second<B>>,
     stage: Stage,
-    patience: Patience,
+    slices_passed: SlicesPassed,
 }
 
 impl<A: Future, B: Future> Drop for Join<A, B> {
@@ -69,7 +69,7 @@ impl<A: Future, B: Future> Drop for Join<A, B> {
 
 /// A future is pinned from its first poll. Until then it may move out, into a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u16)] // One store sets it together with the patience.
+#[repr(u16)] // One store sets it together with the slices_passed.
 enum Stage {
     /// Both branches are futures that have not been polled.
     New,
@@ -89,7 +89,7 @@ enum Branch<F: Future> {
 
 struct Second<B: Future> {
     branch: Branch<B>,
-    site: Site,
+    line: Line,
 }
 
 impl<F: Future<Output: Send + 'static> + Send + 'static> Branch<F> {
@@ -187,7 +187,7 @@ impl<B: Future<Output: Send + 'static> + Send + 'static> Stealable for Second<B>
     fn split_off(&mut self, scheduler: &Arc<Scheduler>) -> (Job, bool) {
         let job = self
             .branch
-            .spawn(|future| Spawned::create(future, self.site, scheduler));
+            .spawn(|future| Spawned::create(future, self.line, scheduler));
         (job, false)
     }
 }
@@ -282,7 +282,7 @@ where
     #[inline(never)]
     fn after_steal_or_wait(&mut self, forker: Forker<'_>, cx: &mut Context<'_>) -> Poll<()> {
         if self.second.branch.is_future() {
-            if self.patience.lasts(forker, cx) {
+            if self.slices_passed.may_wait(forker, cx) {
                 self.stage = Stage::FirstStarted;
                 return Poll::Pending;
             }
@@ -303,12 +303,12 @@ where
 
     /// Goes on in new tasks, which start again from the bottom of a native stack.
     fn poll_too_deep(&mut self, forker: Forker<'_>, cx: &mut Context<'_>) -> Poll<()> {
-        let (site, scheduler) = (self.second.site, forker.scheduler());
+        let (line, scheduler) = (self.second.line, forker.scheduler());
         let stage = mem::replace(&mut self.stage, Stage::BothStarted);
         if stage == Stage::New {
             forker.defer(
                 self.first
-                    .spawn(|future| Spawned::create(future, site, scheduler)),
+                    .spawn(|future| Spawned::create(future, line, scheduler)),
             );
         }
         if matches!(stage, Stage::New | Stage::FirstStarted) {
@@ -322,9 +322,9 @@ where
         if stage == Stage::New
             && let Some(runtime) = runtime_for_branches()
         {
-            let site = self.second.site;
-            (self.first).spawn(|future| ((), Spawned::on(&runtime, future, site)));
-            (self.second.branch).spawn(|future| ((), Spawned::on(&runtime, future, site)));
+            let line = self.second.line;
+            (self.first).spawn(|future| ((), Spawned::on(&runtime, future, line)));
+            (self.second.branch).spawn(|future| ((), Spawned::on(&runtime, future, line)));
         }
         self.poll_both(None, cx)
     }
@@ -358,9 +358,10 @@ where
         let is_first_done = self.first.is_done();
         // SAFETY: by the contract.
         unsafe { self.second.branch.advance(interest(is_first_done), cx) };
-        match is_first_done && self.second.branch.is_done() {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+        if is_first_done && self.second.branch.is_done() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
         }
     }
 }

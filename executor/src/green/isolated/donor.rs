@@ -5,10 +5,10 @@ use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::task::{Poll, Waker};
 
-use super::alarm::AlarmClock;
-use super::link::{Errand, Link, Parting};
+use super::deadline::DeadlineSlot;
+use super::donors::Donors;
+use super::link::{Exit, Link, Message};
 use super::placement::Spawns;
-use super::pool::Pool;
 use super::switch::{Lender, ThreadPointer};
 use crate::green::size;
 use crate::runtime;
@@ -25,7 +25,7 @@ pub(super) struct Donor {
     thread_pointer: OnceLock<ThreadPointer>,
     /// The last lessee's stack. It is kept here because a cache in each donor would hoard stacks.
     spare_stack: Mutex<Option<Stack>>,
-    pub(super) alarm: AlarmClock,
+    pub(super) deadline: DeadlineSlot,
     spawns: Arc<Spawns>,
     /// The id of its runtime.
     runtime: u64,
@@ -41,13 +41,13 @@ pub(super) fn lease(
     stack_size: usize,
 ) -> io::Result<Option<(Lease, Stack)>> {
     let size = size::rounded(stack_size)?;
-    let pool = Pool::of(scheduler);
+    let donors = Donors::of(scheduler);
     if scheduler.is_closed() && scheduler.stage() == Stage::Drained {
         return Ok(None);
     }
-    let Some(donor) = pool.take() else {
+    let Some(donor) = donors.take() else {
         let stack = Stack::new(size)?;
-        let donor = start(scheduler, pool).or_else(|error| pool.take_any().ok_or(error))?;
+        let donor = start(scheduler, donors).or_else(|error| donors.take_any().ok_or(error))?;
         return Ok(Some((Lease(ManuallyDrop::new(donor)), stack)));
     };
     let lease = Lease(ManuallyDrop::new(donor));
@@ -58,47 +58,47 @@ pub(super) fn lease(
 
 /// Starts a donor that is leased to the caller, and does not wait for it.
 #[cold]
-fn start(scheduler: &Arc<Scheduler>, pool: &Pool) -> io::Result<Arc<Donor>> {
+fn start(scheduler: &Arc<Scheduler>, donors: &Donors) -> io::Result<Arc<Donor>> {
     let room = ThreadRoom::reserve()?;
     let donor = Arc::new(Donor {
         link: Link::leased(),
         thread_pointer: OnceLock::new(),
         spare_stack: Mutex::new(None),
-        alarm: AlarmClock::default(),
-        spawns: pool.spawns.clone(),
+        deadline: DeadlineSlot::default(),
+        spawns: donors.spawns.clone(),
         runtime: scheduler.config.id,
     });
-    let (membership, theirs) = (pool.admit(&donor), donor.clone());
+    let (membership, theirs) = (donors.admit(&donor), donor.clone());
     // For the application's hooks and for thread-locals' destructors. Turns have a stack of their own.
     let stack_size = runtime::default_stack_size().max(size::SMALL);
     scheduler.spawn_thread_with_stack(None, stack_size, move |_| {
         let _room = room;
-        let parting = theirs.alarm.during(|| theirs.serve());
+        let exit = theirs.deadline.during(|| theirs.serve());
         drop(membership);
-        match parting {
-            Parting::Retired => Afterwards::Exit,
-            Parting::Abandoned => Afterwards::Linger,
+        match exit {
+            Exit::Retired => Afterwards::Exit,
+            Exit::Abandoned => Afterwards::Linger,
         }
     })?;
     Ok(donor)
 }
 
 impl Donor {
-    fn serve(&self) -> Parting {
+    fn serve(&self) -> Exit {
         overflow::pass_over_this_thread();
         let lender = Lender::prepare();
         if let Some(lender) = &lender {
             self.thread_pointer.get_or_init(|| lender.thread_pointer());
         }
-        let parting = self.link.serve(DONOR_KEEP_ALIVE, |errand| {
+        let exit = self.link.serve(DONOR_KEEP_ALIVE, |message| {
             overflow::watch_this_thread_after_all();
             match &lender {
-                Some(lender) => lender.with_signals(errand),
-                None => errand(),
+                Some(lender) => lender.with_signals(message),
+                None => message(),
             }
         });
         drop(self.spare_stack.lock().take());
-        parting
+        exit
     }
 }
 
@@ -123,8 +123,8 @@ impl Lease {
         self.0.link.wait_until_parked();
     }
 
-    pub(super) fn send(&self, errand: Errand) {
-        self.0.link.send(errand);
+    pub(super) fn send(&self, message: Message) {
+        self.0.link.send(message);
     }
 
     /// Leaves a stack on which nothing is live to the next lessee.
@@ -153,8 +153,8 @@ impl Drop for Lease {
         let donor = unsafe { ManuallyDrop::take(&mut self.0) };
         donor.link.release();
         let scheduler = context::scheduler().filter(|it| it.config.id == donor.runtime);
-        match scheduler.as_deref().map(|it| Pool::of(it)) {
-            Some(pool) => pool.put(donor),
+        match scheduler.as_deref().map(|it| Donors::of(it)) {
+            Some(donors) => donors.put(donor),
             None => donor.link.dismiss(),
         }
     }

@@ -2,21 +2,21 @@
 //!
 //! # Who may use the donor's thread-locals
 //!
-//! 1. While `BUSY` is set, the donor: it is starting, or running an errand. Only the lessee sets
+//! 1. While `BUSY` is set, the donor: it is starting, or running a message. Only the lessee sets
 //!    that flag, and only the donor clears it. Both release, and the other side acquires.
 //! 2. While `LEASED` is set and `BUSY` is not, the lessee.
 //! 3. Once `RETIRED` is set, the donor, for their destructors. It sets that flag only in place of
 //!    a lease, in one exchange, and nobody can lease it afterwards.
 //!
-//! So between two errands, [`Link::serve`] touches only `state` and the bells. It takes no lock,
+//! So between two messages, [`Link::serve`] touches only `state` and the signals. It takes no lock,
 //! since std's read a thread-local to learn of panics, and it calls no C library, for `errno`'s sake.
 //!
 //! # No wake is lost
 //!
-//! A bell keeps a ring that comes before the wait, and whoever makes a change that the other side
-//! waits for rings afterwards. A lessee that polls leaves its waker under the lock that the donor
-//! takes to end the errand. Waking needs thread-locals, so the donor does that before it clears
-//! `BUSY`, and a lessee that comes back in between waits for the bell.
+//! A signal keeps a notification that comes before the wait, and whoever makes a change that the other side
+//! waits for notifies afterwards. A lessee that polls leaves its waker under the lock that the donor
+//! takes to end the message. Waking needs thread-locals, so the donor does that before it clears
+//! `BUSY`, and a lessee that comes back in between waits for the signal.
 #![cfg_attr(
     not(dunlin_loom),
     expect(unreachable_pub, reason = "the loom models use it")
@@ -25,7 +25,7 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::bell::Bell;
+use super::futex_signal::FutexSignal;
 use crate::stacks::trim_thread_stack;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU32;
@@ -46,12 +46,12 @@ const DISMISSED: u32 = 1 << 6;
 const ABANDONED: u32 = 1 << 7;
 
 /// Work for the donor's own thread. It returns a waker to wake when it is over.
-pub type Errand = Box<dyn FnOnce() -> Option<Waker> + Send>;
+pub type Message = Box<dyn FnOnce() -> Option<Waker> + Send>;
 
 /// Why a donor has stopped serving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Parting {
+pub enum Exit {
     /// Its thread-locals are its own again.
     Retired,
     /// Something that was leaked points to its thread-locals.
@@ -62,12 +62,12 @@ pub enum Parting {
 pub struct Link {
     state: AtomicU32,
     mailbox: Mutex<Mailbox>,
-    donors_bell: Bell,
-    lessees_bell: Bell,
+    donors_signal: FutexSignal,
+    lessees_signal: FutexSignal,
 }
 
 struct Mailbox {
-    errand: Option<Errand>,
+    message: Option<Message>,
     /// False once the donor has nothing left to do but park.
     is_running: bool,
     waker: Option<Waker>,
@@ -80,12 +80,12 @@ impl Link {
         Self {
             state: AtomicU32::new(BUSY | LEASED),
             mailbox: Mutex::new(Mailbox {
-                errand: None,
+                message: None,
                 is_running: true,
                 waker: None,
             }),
-            donors_bell: Bell::new(),
-            lessees_bell: Bell::new(),
+            donors_signal: FutexSignal::new(),
+            lessees_signal: FutexSignal::new(),
         }
     }
 
@@ -104,7 +104,7 @@ impl Link {
         let step = |now| Some(now & !(LEASED | DORMANT) | USED);
         let (Ok(before) | Err(before)) = self.state.fetch_update(Release, Relaxed, step);
         if before & (DORMANT | DISMISSED) != 0 {
-            self.donors_bell.ring();
+            self.donors_signal.notify();
         }
     }
 
@@ -118,10 +118,10 @@ impl Link {
         self.tell_donor(DISMISSED);
     }
 
-    /// Starts an errand on a donor that is parked.
-    pub fn send(&self, errand: Errand) {
+    /// Starts a message on a donor that is parked.
+    pub fn send(&self, message: Message) {
         let mut mailbox = self.mailbox.lock();
-        (mailbox.errand, mailbox.is_running) = (Some(errand), true);
+        (mailbox.message, mailbox.is_running) = (Some(message), true);
         drop(mailbox);
         self.tell_donor(BUSY);
     }
@@ -129,9 +129,10 @@ impl Link {
     /// Ready once the donor is parked, and its thread-locals are the lessee's.
     #[inline]
     pub fn poll_parked(&self, waker: &Waker) -> Poll<()> {
-        match self.is_parked() {
-            true => Poll::Ready(()),
-            false => self.poll_busy(waker),
+        if self.is_parked() {
+            Poll::Ready(())
+        } else {
+            self.poll_busy(waker)
         }
     }
 
@@ -159,51 +160,51 @@ impl Link {
             return;
         }
         while self.state.fetch_or(AWAITED, Acquire) & BUSY != 0 {
-            self.lessees_bell.wait(None);
+            self.lessees_signal.wait(None);
         }
         self.state.fetch_and(!AWAITED, Relaxed);
     }
 
     fn tell_donor(&self, flag: u32) {
-        // loom cannot see this Release: the lock orders an errand, but taking it uses thread-locals.
+        // loom cannot see this Release: the lock orders a message, but taking it uses thread-locals.
         self.state.fetch_or(flag, Release);
-        self.donors_bell.ring();
+        self.donors_signal.notify();
     }
 }
 
 /// The donor's side.
 impl Link {
-    /// Has `run` run each errand, until the donor has had no lease for between one and two
+    /// Has `run` run each message, until the donor has had no lease for between one and two
     /// `keep_alive`s, or is dismissed or abandoned.
-    pub fn serve(&self, keep_alive: Duration, run: impl Fn(Errand) -> Option<Waker>) -> Parting {
+    pub fn serve(&self, keep_alive: Duration, run: impl Fn(Message) -> Option<Waker>) -> Exit {
         // That wake runs deep, and most donors never use their stacks again.
         self.hand_back(None, trim_thread_stack);
         loop {
-            if let Some(parting) = self.park(keep_alive) {
-                return parting;
+            if let Some(exit) = self.park(keep_alive) {
+                return exit;
             }
-            let errand = self.mailbox.lock().errand.take();
-            self.hand_back(errand.and_then(&run), || ());
+            let message = self.mailbox.lock().message.take();
+            self.hand_back(message.and_then(&run), || ());
         }
     }
 
-    fn hand_back(&self, errands_waker: Option<Waker>, after_wake: fn()) {
+    fn hand_back(&self, messages_waker: Option<Waker>, after_wake: fn()) {
         let mut mailbox = self.mailbox.lock();
         mailbox.is_running = false;
         let lessees_waker = mailbox.waker.take();
         drop(mailbox);
-        if errands_waker.is_some() || lessees_waker.is_some() {
-            (errands_waker.into_iter().chain(lessees_waker)).for_each(Waker::wake);
+        if messages_waker.is_some() || lessees_waker.is_some() {
+            (messages_waker.into_iter().chain(lessees_waker)).for_each(Waker::wake);
             after_wake();
         }
         // This is the end of rule 1.
         if self.state.fetch_and(!BUSY, Release) & AWAITED != 0 {
-            self.lessees_bell.ring();
+            self.lessees_signal.notify();
         }
     }
 
-    /// Returns `None` for an errand.
-    fn park(&self, keep_alive: Duration) -> Option<Parting> {
+    /// Returns `None` for a message.
+    fn park(&self, keep_alive: Duration) -> Option<Exit> {
         let mut has_timed_out = false;
         loop {
             let step = |now| next_state(now, has_timed_out);
@@ -214,12 +215,12 @@ impl Link {
             };
             match now {
                 _ if now & BUSY != 0 => return None,
-                _ if now & RETIRED != 0 => return Some(Parting::Retired),
-                _ if now & ABANDONED != 0 => return Some(Parting::Abandoned),
+                _ if now & RETIRED != 0 => return Some(Exit::Retired),
+                _ if now & ABANDONED != 0 => return Some(Exit::Abandoned),
                 _ => {}
             }
             let limit = (now & DORMANT == 0).then_some(keep_alive);
-            has_timed_out = self.donors_bell.wait(limit);
+            has_timed_out = self.donors_signal.wait(limit);
         }
     }
 }

@@ -19,21 +19,21 @@
 //!    `link`. To Rust, that is one thread which the kernel moves between processors.
 //! 3. Nothing else runs with that storage meanwhile, and nothing of the green thread runs with a
 //!    worker's. The closure and its result are `Send`, and they alone cross.
-//! 4. What the scheduler lends to a turn, it takes back at the end of that turn: see `guest`.
+//! 4. What the scheduler lends to a turn, it takes back at the end of that turn: see `inside`.
 //! 5. The donor outlives every stack that points into its storage. A stack that cannot be unwound
 //!    is leaked, and its donor never exits.
 
-mod alarm;
-mod bell;
 mod bulky;
 mod cores;
+mod deadline;
 mod donor;
-mod guest;
+mod donors;
+mod futex_signal;
+mod inside;
 pub(crate) mod link;
 mod mode;
 mod own_thread;
 mod placement;
-mod pool;
 #[cfg_attr(
     not(all(
         target_os = "linux",
@@ -49,8 +49,8 @@ mod work;
 
 use std::io;
 
-pub(super) use self::alarm::Alarm;
 use self::bulky::{Unboxing, boxed};
+pub(super) use self::deadline::Deadline;
 pub(super) use self::mode::running_isolation;
 pub use self::mode::{Isolation, isolation};
 pub use self::own_thread::on_own_thread;
@@ -59,7 +59,7 @@ use self::work::Isolated;
 use super::fiber::Fiber;
 use super::late;
 use super::thread::GreenThread;
-use super::turn::{Label, Tether};
+use super::turn::{Label, Pinning};
 use crate::job::{JoinHandle, Origin, is_bulky};
 use crate::scheduler::{GreenHooks, Scheduler};
 use crate::stacks::overflow;
@@ -70,7 +70,7 @@ const HOOKS: GreenHooks = GreenHooks {
     as_runner: cores::as_runner,
     after_panic: super::abandon::after_blocking_call_panics,
     restore_thread: overflow::restore_this_thread,
-    wake_sleepers: pool::wake_sleepers,
+    wake_sleepers: donors::wake_sleepers,
 };
 
 #[inline]
@@ -106,7 +106,7 @@ where
                 let _unstarted = f;
                 unreachable!("the job is refused")
             };
-            let fiber = Fiber::new(body, label, Tether::ForLife)?;
+            let fiber = Fiber::new(body, label, Pinning::Always)?;
             scheduler.spawn(GreenThread::<_, _, false>::new(fiber), origin)
         }
     })

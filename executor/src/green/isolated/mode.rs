@@ -24,9 +24,10 @@ impl Isolation {
     /// The nearest that this system has.
     #[inline]
     pub(in crate::green) fn or_fallback(self) -> Self {
-        match switch::is_available() {
-            true => self,
-            false => Self::OsThread,
+        if switch::is_available() {
+            self
+        } else {
+            Self::OsThread
         }
     }
 }

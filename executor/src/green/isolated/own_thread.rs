@@ -62,11 +62,12 @@ where
 #[track_caller]
 fn leave_for_own_thread(is_there: bool) -> Option<Switch> {
     let barrier = barrier();
-    let turn = match panicking() {
-        // SAFETY: this does not suspend.
-        false => unsafe { suspendable_turn(barrier, "green::on_own_thread") },
+    let turn = if panicking() {
         // SAFETY: as above.
-        true => unsafe { turn::current(barrier) }.filter(|_| may_suspend(barrier))?,
+        unsafe { turn::current(barrier) }.filter(|_| may_suspend(barrier))?
+    } else {
+        // SAFETY: this does not suspend.
+        unsafe { suspendable_turn(barrier, "green::on_own_thread") }
     };
     (!is_there || turn.is_interrupted()).then(|| {
         turn.waker.wake_by_ref();

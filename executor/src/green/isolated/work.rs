@@ -11,11 +11,11 @@ use std::thread::Result;
 use tokio::runtime::Handle as TokioHandle;
 
 use super::donor::Lease;
-use super::guest::{Guest, Visit};
+use super::inside::{Inside, TurnContext};
 use super::placement::{Balance, YIELDS_ON_DONOR, time_blocking};
 use super::{Isolation, ThreadPointer};
 use crate::frame::trace::{self, Trace};
-use crate::green::abandon::Patience;
+use crate::green::abandon::AbandonTimer;
 use crate::green::cancel;
 use crate::green::fiber::Fiber;
 use crate::green::turn::Label;
@@ -29,26 +29,26 @@ use crate::tls::Barrier;
 #[repr(align(64))]
 pub(super) struct Isolated<F, T> {
     /// The donor's while it runs a turn, and the job's otherwise.
-    guest: UnsafeCell<Guest<F, T>>,
+    inside: UnsafeCell<Inside<F, T>>,
     donor: ManuallyDrop<Lease>,
     has_started: Cell<bool>,
     balance: Balance,
-    patience: Patience,
+    abandon_timer: AbandonTimer,
     /// Every turn must run within a poll.
     is_serial: bool,
-    /// The donor points to `guest` during polls.
+    /// The donor points to `inside` during polls.
     _pinned: PhantomPinned,
 }
 
-// SAFETY: the closure and its result are `Send`. All else that the guest holds is bound to the
+// SAFETY: the closure and its result are `Send`. All else that the inside holds is bound to the
 // donor's thread-locals, and is used only with them.
 unsafe impl<F: Send, T: Send> Send for Isolated<F, T> {}
 
 /// What a turn on the donor takes with it.
-struct Luggage<F, T>(*const UnsafeCell<Guest<F, T>>, Visit);
+struct SentTurn<F, T>(*const UnsafeCell<Inside<F, T>>, TurnContext);
 
 // SAFETY: `send_to_donor` keeps the contracts of both parts.
-unsafe impl<F: Send, T: Send> Send for Luggage<F, T> {}
+unsafe impl<F: Send, T: Send> Send for SentTurn<F, T> {}
 
 /// The way to a dump for the trace of a turn that outlasts its poll.
 struct Reply(Arc<Scheduler>, Id);
@@ -83,11 +83,11 @@ where
         let balance = Balance::new::<F>(label.spawned_at);
         let fiber = Fiber::isolated(body, label, stack, isolation);
         Self {
-            guest: UnsafeCell::new(Guest::new(fiber)),
+            inside: UnsafeCell::new(Inside::new(fiber)),
             donor: ManuallyDrop::new(donor),
             has_started: Cell::new(false),
             balance,
-            patience: Patience::default(),
+            abandon_timer: AbandonTimer::default(),
             is_serial,
             _pinned: PhantomPinned,
         }
@@ -97,21 +97,22 @@ where
     ///
     /// No turn is away.
     #[inline(always)]
-    unsafe fn with_guest<R>(&self, use_it: impl FnOnce(&mut Guest<F, T>) -> R) -> R {
+    unsafe fn with_guest<R>(&self, use_it: impl FnOnce(&mut Inside<F, T>) -> R) -> R {
         // SAFETY: by the contract. The job is polled by one thread at a time.
-        self.guest.with_mut(|guest| use_it(unsafe { &mut *guest }))
+        self.inside
+            .with_mut(|inside| use_it(unsafe { &mut *inside }))
     }
 
     #[inline(always)]
-    fn credit_turn(&self, guest: &mut Guest<F, T>) {
-        if let Some(blocked) = guest.blocked.take_if(|_| true) {
+    fn credit_turn(&self, inside: &mut Inside<F, T>) {
+        if let Some(blocked) = inside.blocked.take_if(|_| true) {
             self.balance.note_turn(self.donor.spawns(), blocked);
         }
     }
 
     /// Runs or begins one turn. `None` means that the stack is to be leaked.
     ///
-    /// It must not unwind, nor be ready, while a turn is away: either would free the guest.
+    /// It must not unwind, nor be ready, while a turn is away: either would free the inside.
     #[inline(always)]
     fn advance(&self, cx: &mut Context<'_>, is_aborted: bool) -> Poll<Option<Result<T>>> {
         if self.is_serial {
@@ -121,14 +122,15 @@ where
             trace::note(|trace| trace.is_away = true);
             return Poll::Pending;
         }
-        let collect = |guest: &mut Guest<F, T>| {
-            self.credit_turn(guest);
-            (guest.result.take(), guest.destination.take())
+        let collect = |inside: &mut Inside<F, T>| {
+            self.credit_turn(inside);
+            (inside.result.take(), inside.destination.take())
         };
         // SAFETY: the donor is parked.
         let (result, destination) = unsafe { self.with_guest(collect) };
         let has_started = self.has_started.get();
-        let is_over = |guest: &mut Guest<F, T>| self.patience.is_over(guest.fiber.control());
+        let is_over =
+            |inside: &mut Inside<F, T>| self.abandon_timer.is_over(inside.fiber.control());
         // SAFETY: as above.
         let is_abandoned = || unsafe { self.with_guest(is_over) };
         if result.is_some()
@@ -151,7 +153,7 @@ where
     unsafe fn take_turn(&self, waker: &Waker, is_cancelled: bool) -> Poll<Result<T>> {
         // SAFETY: work is reached only through its cell's vtable, on a stack that does not suspend.
         let barrier = unsafe { Barrier::assumed() };
-        let mut visit = Visit {
+        let mut turn_context = TurnContext {
             role: LentRole::this_thread(barrier),
             job: LentJob::running(barrier),
             is_cancelled,
@@ -159,19 +161,19 @@ where
         };
         let (spawns, mut is_timed) = (self.donor.spawns(), false);
         let may_block = !self.is_serial && self.balance.favours_donor(spawns);
-        let goes_away = may_block || !self.is_serial && visit.role.is_backup();
-        let prepare = |guest: &mut Guest<F, T>| {
+        let goes_away = may_block || !self.is_serial && turn_context.role.is_backup();
+        let prepare = |inside: &mut Inside<F, T>| {
             if !self.has_started.replace(true) {
-                guest.tokio = TokioHandle::try_current().ok();
+                inside.tokio = TokioHandle::try_current().ok();
             }
             // With the runner's own thread-locals.
-            guest
+            inside
                 .fiber
                 .control()
                 .budget
                 .iter()
                 .for_each(|it| it.renew());
-            let state = guest.fiber.isolated_state();
+            let state = inside.fiber.isolated_state();
             let stays = !goes_away && !state.wants_own_thread.get();
             let in_place = self.donor.thread_pointer().filter(|_| stays);
             let yields = if may_block { YIELDS_ON_DONOR } else { 0 };
@@ -181,7 +183,7 @@ where
                 && !self.is_serial
                 && match state.isolation {
                     Isolation::Switch => !state.wants_own_thread.get(),
-                    Isolation::OsThread => visit.role.takes_turns(),
+                    Isolation::OsThread => turn_context.role.takes_turns(),
                 };
             in_place
         };
@@ -191,12 +193,12 @@ where
                 overflow::watch_this_thread(barrier);
                 let own = thread_pointer.current().address();
                 // SAFETY: the donor is leased and parked, and stays so: only this job sends it
-                // errands. The turn is within this poll, on this thread's stack.
-                let (woke_itself, has_blocked) = visit.role.lend_thread(|locals| unsafe {
-                    self.with_guest(|guest| {
+                // messages. The turn is within this poll, on this thread's stack.
+                let (woke_itself, has_blocked) = turn_context.role.lend_thread(|locals| unsafe {
+                    self.with_guest(|inside| {
                         thread_pointer.call(|| {
                             locals.put_aside(own);
-                            let woke_itself = guest.take_turn(&visit, waker);
+                            let woke_itself = inside.take_turn(&turn_context, waker);
                             locals.take_back();
                             woke_itself
                         })
@@ -207,30 +209,30 @@ where
                 }
                 woke_itself
             }
-            None if self.is_serial || visit.role.takes_turns() && !goes_away => {
+            None if self.is_serial || turn_context.role.takes_turns() && !goes_away => {
                 // SAFETY: the donor is parked, and this thread does nothing until it is again.
-                unsafe { self.send_to_donor(visit, waker, is_timed) };
+                unsafe { self.send_to_donor(turn_context, waker, is_timed) };
                 self.donor.wait_until_parked();
                 false
             }
             None => {
-                visit.role = LentRole::proxy();
+                turn_context.role = LentRole::proxy();
                 // SAFETY: the donor is parked, and the role is a proxy's.
-                unsafe { self.send_to_donor(visit, waker, is_timed) };
+                unsafe { self.send_to_donor(turn_context, waker, is_timed) };
                 return Poll::Pending;
             }
         };
         if woke_itself {
             waker.wake_by_ref();
         }
-        let collect = |guest: &mut Guest<F, T>| {
+        let collect = |inside: &mut Inside<F, T>| {
             if is_timed {
-                self.credit_turn(guest);
+                self.credit_turn(inside);
             }
-            if visit.is_traced {
-                trace::relay(*guest.trace.take().unwrap_or_default());
+            if turn_context.is_traced {
+                trace::relay(*inside.trace.take().unwrap_or_default());
             }
-            guest.result.take().map_or(Poll::Pending, Poll::Ready)
+            inside.result.take().map_or(Poll::Pending, Poll::Ready)
         };
         // SAFETY: the turn is over, and the donor parked.
         unsafe { self.with_guest(collect) }
@@ -240,29 +242,32 @@ where
     ///
     /// The donor is parked, and the contract of [`LentRole::during`] holds until it is again.
     #[inline(never)]
-    unsafe fn send_to_donor(&self, visit: Visit, waker: &Waker, is_timed: bool) {
-        let (luggage, waker) = (Luggage(&raw const self.guest, visit), waker.clone());
-        let reply = (visit.is_traced && visit.role.is_proxy())
+    unsafe fn send_to_donor(&self, turn_context: TurnContext, waker: &Waker, is_timed: bool) {
+        let (sent, waker) = (
+            SentTurn(&raw const self.inside, turn_context),
+            waker.clone(),
+        );
+        let reply = (turn_context.is_traced && turn_context.role.is_proxy())
             .then(Reply::promise)
             .flatten();
         self.donor.send(Box::new(move || {
-            let Luggage(guest, visit) = { luggage };
-            // SAFETY: the job neither ends nor touches the guest until the donor is parked, and its
+            let SentTurn(inside, turn_context) = { sent };
+            // SAFETY: the job neither ends nor touches the inside until the donor is parked, and its
             // work is pinned. This is the donor's thread, and its own stack.
-            let is_ready = unsafe { &*guest }.with_mut(|guest| unsafe {
-                let is_first = !(*guest).fiber.has_started();
-                let turn = || (*guest).take_turn(&visit, &waker);
+            let is_ready = unsafe { &*inside }.with_mut(|inside| unsafe {
+                let is_first = !(*inside).fiber.has_started();
+                let turn = || (*inside).take_turn(&turn_context, &waker);
                 let woke_itself = if is_timed {
                     let (woke_itself, blocked) = time_blocking(is_first, turn);
-                    (*guest).blocked = blocked;
+                    (*inside).blocked = blocked;
                     woke_itself
                 } else {
                     turn()
                 };
                 if let Some(reply) = reply {
-                    reply.send(*(*guest).trace.take().unwrap_or_default());
+                    reply.send(*(*inside).trace.take().unwrap_or_default());
                 }
-                woke_itself || (*guest).result.is_some()
+                woke_itself || (*inside).result.is_some()
             });
             is_ready.then_some(waker)
         }));
@@ -286,7 +291,7 @@ where
             // A shutdown has reached it through its children, in mid-turn. `cancel` reports that.
             Err(unwind) if cancel::is_payload(&*unwind) && current::is_shutting_down() => {
                 // SAFETY: the last turn is over, so the donor is parked.
-                unsafe { self.with_guest(|guest| guest.result = Some(Err(unwind))) };
+                unsafe { self.with_guest(|inside| inside.result = Some(Err(unwind))) };
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
@@ -295,7 +300,7 @@ where
     }
 
     fn cancel(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        // SAFETY: no turn has been sent to the donor, which alone would touch the guest.
+        // SAFETY: no turn has been sent to the donor, which alone would touch the inside.
         if !self.has_started.get() && unsafe { self.with_guest(|it| it.fiber.try_discard()) } {
             return Poll::Ready(None);
         }
@@ -312,14 +317,14 @@ impl<F, T> Drop for Isolated<F, T> {
         // SAFETY: the field is not used again.
         let donor = unsafe { ManuallyDrop::take(&mut self.donor) };
         // SAFETY: no turn is away, for `advance` has been ready or has begun none.
-        let guest = self.guest.with_mut(|guest| unsafe { &mut *guest });
-        if guest.fiber.is_suspended() {
+        let inside = self.inside.with_mut(|inside| unsafe { &mut *inside });
+        if inside.fiber.is_suspended() {
             return donor.abandon();
         }
-        if mem::take(&mut guest.has_leaked_guard) {
+        if mem::take(&mut inside.has_leaked_guard) {
             donor.dismiss();
         }
-        if let Some(stack) = guest.fiber.take_idle_stack() {
+        if let Some(stack) = inside.fiber.take_idle_stack() {
             donor.leave_stack(stack);
         }
     }

@@ -10,10 +10,9 @@ use crate::job::{GreenKind, Place};
 
 /// How many of its tasks an entry names.
 const EXAMPLES: usize = 3;
-/// If a spawn line has more names than this, they are data and tell its tasks apart no longer.
-const NAMES_PER_LINE: usize = 20;
-/// This many of the commonest routes tell tasks apart.
-const ROUTES: usize = 20;
+/// The most patterns of names, and of routes, that tell the tasks of one spawn line apart. Beyond
+/// these they are data, and a dump must stay short however many tasks there are.
+const PATTERNS_PER_LINE: usize = 20;
 /// The most entries of a spawn line, besides running tasks. The smallest are left out.
 const ENTRIES_PER_LINE: usize = 40;
 
@@ -23,21 +22,15 @@ type Line = &'static Location<'static>;
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub(super) green: Option<GreenKind>,
-    /// The `pattern` of the name, unless there is none or the spawn line has too many.
+    /// The `pattern` of the name, unless there is none or it is rare.
     pub(super) name: Option<String>,
     pub(super) line: Line,
     pub(super) state: State,
-    pub(super) serving: Serving,
+    /// `Some` if they serve requests, with the route unless that is rare.
+    pub(super) route: Option<Option<String>>,
     pub(super) is_background: bool,
     pub(super) is_pinned: bool,
     outline: Option<Trace>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Serving {
-    Nothing,
-    Route(String),
-    RareRoute,
 }
 
 /// The tasks of an entry, and what differs among them although it is not in the key.
@@ -58,18 +51,14 @@ pub(super) struct Folded<'a> {
 }
 
 impl Key {
-    fn of(task: &Task, names: &Names, routes: &HashSet<String>) -> Self {
-        let origin = task.job.origin();
+    fn of(task: &Task, names: &Telling, routes: &Telling) -> Self {
+        let line = task.job.origin().location();
         Self {
             green: task.route.green_kind(),
-            name: (origin.name().filter(|_| !names.are_many(origin.location()))).map(pattern),
-            line: origin.location(),
+            name: name(task).and_then(|it| names.keep(line, it)),
+            line,
             state: task.state,
-            serving: match route(task) {
-                Some(route) if routes.contains(&route) => Serving::Route(route),
-                Some(_) => Serving::RareRoute,
-                None => Serving::Nothing,
-            },
+            route: route(task).map(|it| routes.keep(line, it)),
             is_background: task.route.is_background(),
             is_pinned: task.route.place() == Place::Pinned,
             outline: task.trace.as_deref().map(Trace::outline),
@@ -100,26 +89,38 @@ impl<'a> Members<'a> {
     }
 }
 
-/// The patterns of each spawn line's names, until they are too many.
-struct Names(HashMap<Line, HashSet<String>>);
+/// The patterns that tell tasks apart: all of a spawn line's if they are few, and otherwise the
+/// commonest of those that several tasks share.
+struct Telling(HashSet<(Line, String)>);
 
-impl Names {
-    fn of(tasks: &[Task]) -> Self {
-        let mut lines = HashMap::<_, HashSet<_>>::new();
-        for origin in tasks.iter().map(|task| task.job.origin()) {
-            if let Some(name) = origin.name() {
-                let patterns = lines.entry(origin.location()).or_default();
-                if patterns.len() <= NAMES_PER_LINE {
-                    patterns.insert(pattern(name));
-                }
-            }
+impl Telling {
+    fn among(tasks: &[Task], pattern_of: fn(&Task) -> Option<String>) -> Self {
+        let mut lines = HashMap::<Line, HashMap<String, usize>>::new();
+        for (task, pattern) in tasks.iter().filter_map(|it| Some((it, pattern_of(it)?))) {
+            let counts = lines.entry(task.job.origin().location()).or_default();
+            *counts.entry(pattern).or_default() += 1;
         }
-        Self(lines)
+        let telling = lines.into_iter().flat_map(|(line, counts)| {
+            let are_few = counts.len() <= PATTERNS_PER_LINE;
+            let shared = counts.into_iter().filter(|it| are_few || it.1 > 1);
+            let mut shared = Vec::from_iter(shared.map(|(it, count)| (Reverse(count), it)));
+            shared.sort_unstable();
+            shared
+                .into_iter()
+                .take(PATTERNS_PER_LINE)
+                .map(move |it| (line, it.1))
+        });
+        Self(telling.collect())
     }
 
-    fn are_many(&self, line: Line) -> bool {
-        self.0[line].len() > NAMES_PER_LINE
+    fn keep(&self, line: Line, pattern: String) -> Option<String> {
+        let key = (line, pattern);
+        self.0.contains(&key).then_some(key.1)
     }
+}
+
+fn name(task: &Task) -> Option<String> {
+    task.job.origin().name().map(pattern)
 }
 
 /// The method of the task's request, and the `pattern` of its path.
@@ -130,14 +131,6 @@ fn route(task: &Task) -> Option<String> {
         request.method,
         pattern(&request.path.to_string())
     ))
-}
-
-fn commonest_routes(tasks: &[Task]) -> HashSet<String> {
-    let mut counts = HashMap::<_, usize>::new();
-    (tasks.iter().filter_map(route)).for_each(|route| *counts.entry(route).or_default() += 1);
-    let mut routes = Vec::from_iter(counts.into_iter().map(|(it, count)| (Reverse(count), it)));
-    routes.sort_unstable();
-    routes.into_iter().take(ROUTES).map(|it| it.1).collect()
 }
 
 /// The name, with `#` for each run of digits.
@@ -155,7 +148,7 @@ fn pattern(name: &str) -> String {
 }
 
 pub(super) fn fold(tasks: &[Task]) -> Folded<'_> {
-    let (names, routes) = (Names::of(tasks), commonest_routes(tasks));
+    let (names, routes) = (Telling::among(tasks, name), Telling::among(tasks, route));
     let (mut entries, mut groups) = (Vec::new(), HashMap::<_, Members<'_>>::new());
     for task in tasks {
         let key = Key::of(task, &names, &routes);

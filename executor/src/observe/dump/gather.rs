@@ -19,7 +19,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(50);
 pub(super) struct Findings {
     /// In the order of their ids.
     pub(super) tasks: Vec<Task>,
-    pub(super) workers: Vec<Activity>,
+    pub(super) workers: Vec<ThreadState>,
     /// Each of tokio's cores that was in tokio's own tasks.
     pub(super) in_tokio: Vec<InTokio>,
     /// How many were asked, and not polled in time.
@@ -52,7 +52,7 @@ pub(super) enum State {
 }
 
 /// What a thread was doing when the dump began.
-pub(super) struct Activity {
+pub(super) struct ThreadState {
     pub(super) running: Option<Id>,
     pub(super) phase: Phase,
     /// It has got nowhere since.
@@ -69,7 +69,7 @@ pub(super) struct InTokio {
 impl InTokio {
     fn find_all(scheduler: &Scheduler, backups: &[Arc<RunnerShared>]) -> Vec<Self> {
         let runners = scheduler.workers.iter().map(|it| &it.runner).chain(backups);
-        let in_slices = runners.filter(|it| it.vitals.phase() == Phase::Jobs);
+        let in_slices = runners.filter(|it| it.stats.phase() == Phase::Jobs);
         let threads = Vec::from_iter(in_slices.map(|it| it.probe.token()));
         let cores = scheduler.tokio.cores.all.iter();
         let busy = cores.filter(|it| !it.is_asleep() && !threads.contains(&it.probe.token()));
@@ -88,13 +88,13 @@ impl State {
     }
 }
 
-impl Activity {
+impl ThreadState {
     fn of(scheduler: &Scheduler, runner: &RunnerShared) -> Self {
-        let vitals = &runner.vitals;
+        let stats = &runner.stats;
         Self {
-            progress: vitals.progress(),
-            running: scheduler.heaps.find(&vitals.polled).map(|job| job.id()),
-            phase: vitals.phase(),
+            progress: stats.progress(),
+            running: scheduler.heaps.find(&stats.polled).map(|job| job.id()),
+            phase: stats.phase(),
             is_stuck: false,
         }
     }
@@ -132,13 +132,13 @@ impl Task {
 impl Findings {
     pub(super) fn gather(scheduler: &Arc<Scheduler>, caller: Option<Id>) -> Self {
         let _collecting = scheduler.traces.open();
-        let activity = |runner: &RunnerShared| Activity::of(scheduler, runner);
-        let workers = Vec::from_iter(scheduler.workers.iter().map(|it| activity(&it.runner)));
+        let thread_state = |runner: &RunnerShared| ThreadState::of(scheduler, runner);
+        let workers = Vec::from_iter(scheduler.workers.iter().map(|it| thread_state(&it.runner)));
         let green_runner = AsSerial::of(scheduler).and_then(AsSerial::green_runner);
         let mut elsewhere = vec![
             (caller, State::OnOtherThread),
             (
-                green_runner.and_then(|it| activity(&it).running),
+                green_runner.and_then(|it| thread_state(&it).running),
                 State::OnOtherThread,
             ),
         ];
@@ -147,7 +147,7 @@ impl Findings {
         elsewhere.extend(
             backups
                 .iter()
-                .map(|it| (activity(it).running, State::OnBackup)),
+                .map(|it| (thread_state(it).running, State::OnBackup)),
         );
 
         let mut tasks = Vec::from_iter(scheduler.heaps.live_jobs().into_iter().map(Task::of));
@@ -201,9 +201,10 @@ impl Findings {
             (tasks.filter(|task| task.is_away())).for_each(|task| task.job.trace());
         }
         for task in awaited {
-            match self.tasks[task].is_away() {
-                true => self.tasks[task].state = State::OnOwnThread,
-                false => self.silent_tasks += 1,
+            if self.tasks[task].is_away() {
+                self.tasks[task].state = State::OnOwnThread
+            } else {
+                self.silent_tasks += 1;
             }
         }
     }
@@ -224,14 +225,15 @@ impl Findings {
 
     fn judge_workers(&mut self, scheduler: &Scheduler) {
         for (index, worker) in (0..=u16::MAX).zip(&scheduler.workers) {
-            let (vitals, before) = (&worker.runner.vitals, &mut self.workers[usize::from(index)]);
-            let is_still = before.phase != Phase::Asleep && vitals.progress() == before.progress;
-            let is_meant = vitals.is_waiting() || vitals.is_computing();
+            let (stats, before) = (&worker.runner.stats, &mut self.workers[usize::from(index)]);
+            let is_still = before.phase != Phase::Asleep && stats.progress() == before.progress;
+            let is_meant = stats.is_waiting() || stats.is_computing();
             let has_had_time = self.silent_tasks > 0 || worker.is_stalled();
             before.is_stuck = is_still && !is_meant && has_had_time;
-            let state = match before.is_stuck {
-                true => State::StuckOnWorker(index),
-                false => State::OnWorker(index),
+            let state = if before.is_stuck {
+                State::StuckOnWorker(index)
+            } else {
+                State::OnWorker(index)
             };
             let running = before.running;
             self.set_state(running, state);

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::fold::{Key, Members, Serving, fold};
+use super::fold::{Key, Members, fold};
 use super::gather::{Findings, InTokio, State};
 use super::symbols::Symbols;
 use crate::frame::trace::{Stack, Trace};
@@ -66,13 +66,13 @@ impl Printer {
     fn workers(&mut self, findings: &Findings) -> fmt::Result {
         let verb = |is_stuck| if is_stuck { "blocked in" } else { "running" };
         let mut in_tokio = Vec::from_iter(&findings.in_tokio);
-        for (worker, activity) in findings.workers.iter().enumerate() {
+        for (worker, thread_state) in findings.workers.iter().enumerate() {
             let (task, verb) = (
-                activity.running.and_then(|id| findings.find(id)),
-                verb(activity.is_stuck),
+                thread_state.running.and_then(|id| findings.find(id)),
+                verb(thread_state.is_stuck),
             );
             write!(self.text, "worker {worker}: ")?;
-            match (activity.phase, task.map(|index| &findings.tasks[index])) {
+            match (thread_state.phase, task.map(|index| &findings.tasks[index])) {
                 (_, Some(task)) => {
                     write!(self.text, "{verb} task {} {}", task.id, task.job.origin())?;
                     match &task.request {
@@ -114,11 +114,11 @@ impl Printer {
             Some(worker) => write!(text, ", pinned to worker {worker}")?,
             None => {}
         }
-        match (&first.request, &key.serving) {
+        match (&first.request, &key.route) {
             (Some(request), _) if members.count == 1 => write!(text, ", serving {request}")?,
-            (_, Serving::Route(route)) => write!(text, ", serving {route}")?,
-            (_, Serving::RareRoute) => write!(text, ", serving rarer routes")?,
-            (_, Serving::Nothing) => {}
+            (_, Some(Some(route))) => write!(text, ", serving {route}")?,
+            (_, Some(None)) => write!(text, ", serving rarer routes")?,
+            (_, None) => {}
         }
         if members.count > 1 {
             for (index, task) in members.examples.iter().enumerate() {

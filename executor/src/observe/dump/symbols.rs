@@ -66,9 +66,10 @@ mod names {
                 None => calls.push(name),
             }
         });
-        match is_known {
-            true => calls,
-            false => super::as_number(address),
+        if is_known {
+            calls
+        } else {
+            super::as_number(address)
         }
     }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::Order::{Appoint, Dismiss, Keep};
+use super::Decision::{Appoint, Dismiss, Keep};
 use super::*;
 
 const ASLEEP: Thread = Thread {
@@ -67,7 +67,7 @@ impl Observations {
 #[test]
 fn backups_are_appointed_by_the_rules() {
     #[rustfmt::skip]
-    let table: [(Observations, &[Order]); _] = [
+    let table: [(Observations, &[Decision]); _] = [
         (workers([RUNNING, SLOW, ASLEEP]), &[Dismiss; 3]),
         (workers([RUNNING]).first_covered_by(BLOCKED), &[Dismiss]),
         // Another worker runs the jobs.
@@ -116,8 +116,8 @@ fn backups_are_appointed_by_the_rules() {
         (workers([BLOCKED]).dismissed(24, IN_PLACE), &[Dismiss]),
         (workers([BLOCKED]).dismissed(36, IN_PLACE_LONG), &[Dismiss]),
     ];
-    for (seen, orders) in table {
-        assert_eq!(plan(&seen).orders, orders, "{seen:#?}");
+    for (seen, decisions) in table {
+        assert_eq!(plan(&seen).decisions, decisions, "{seen:#?}");
     }
 }
 
@@ -152,7 +152,7 @@ fn the_monitor_dozes_only_when_nothing_can_need_it() {
         (workers([BLOCKED_LONG, ASLEEP]).no_work().left_running(), true),
         (workers([BLOCKED_LONG]).left_running(), false),
     ];
-    for (seen, may_doze) in table {
-        assert_eq!(plan(&seen).may_doze, may_doze, "{seen:#?}");
+    for (seen, may_sleep) in table {
+        assert_eq!(plan(&seen).may_sleep, may_sleep, "{seen:#?}");
     }
 }

@@ -324,10 +324,11 @@ impl Builder {
 }
 
 fn default_workers() -> usize {
-    match LOOM {
+    if LOOM {
         // loom allows few threads.
-        true => 2,
-        false => std::thread::available_parallelism().map_or(1, NonZero::get),
+        2
+    } else {
+        std::thread::available_parallelism().map_or(1, NonZero::get)
     }
 }
 

@@ -54,9 +54,10 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn requeue_in_order(&self, job: Job) {
-        match self.counts.is_yielding.get() {
-            true => self.counts.yielded.borrow_mut().push(job),
-            false => self.push_in_order(job),
+        if self.counts.is_yielding.get() {
+            self.counts.yielded.borrow_mut().push(job)
+        } else {
+            self.push_in_order(job)
         }
     }
 

@@ -14,7 +14,7 @@ use self::in_order::Counts;
 pub(crate) use self::in_order::InOrder;
 use self::run_queue::RunQueue;
 use self::share::Share;
-use self::steal::Thief;
+use self::steal::StealState;
 use self::step::Maintenance;
 use super::Scheduler;
 use super::ring::Producer;
@@ -28,7 +28,7 @@ pub(crate) struct Worker {
     policy: Cell<Policy>,
     counts: Counts,
     queue: RunQueue,
-    thief: Thief,
+    stealing: StealState,
     share: Share,
     maintenance: Maintenance,
 }
@@ -52,7 +52,7 @@ impl Worker {
             policy: Cell::new((scheduler.config.in_order).map_or(Policy::Plain, Policy::InOrder)),
             counts: Counts::default(),
             queue: RunQueue::new(ring),
-            thief: Thief::default(),
+            stealing: StealState::default(),
             share: Share::default(),
             maintenance: Maintenance::new(runner.now()),
             runner,

@@ -50,14 +50,16 @@ impl Worker {
     /// For the end of a slice: leaves the run-next slot to the first job that tokio wakes.
     pub(super) fn vacate_next(&self) {
         if self.queue.ring.len() > 0 {
-            (self.runner.worker.next.take().into_iter()).for_each(|job| self.push_ring(job));
+            if let Some(job) = self.runner.worker.next.take() {
+                self.push_ring(job);
+            }
         }
     }
 
     /// For the start of a slice. As on tokio, an event's job goes before the ring's, but it does not
     /// get two polls in a row.
     pub(super) fn let_next_jump(&self) {
-        let polls = self.runner.shared.vitals.polls.get();
+        let polls = self.runner.shared.stats.polls.get();
         if polls >= self.queue.jump_due.get() && self.runner.worker.next.is_filled() {
             self.queue.jump_due.set(polls + 2);
             self.queue.streak.set(MAX_STREAK - 1);

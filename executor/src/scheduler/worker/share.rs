@@ -55,10 +55,10 @@ impl Worker {
         };
         share
             .due
-            .set(runner.shared.vitals.polls.get() + polls as u64);
+            .set(runner.shared.stats.polls.get() + polls as u64);
     }
 
-    /// For a worker that has run dry in a slice: whether it should steal before tokio's turn.
+    /// For a worker that has run out of jobs in a slice: whether it should steal before tokio's turn.
     ///
     /// If it steals beside tasks that spawn, the p99 of `latency/children` is three times as long.
     pub(super) fn may_steal_first(&self) -> bool {
@@ -69,7 +69,7 @@ impl Worker {
     }
 
     pub(super) fn has_had_share(&self) -> bool {
-        self.runner.shared.vitals.polls.get() >= self.share.due.get()
+        self.runner.shared.stats.polls.get() >= self.share.due.get()
     }
 
     pub(super) fn forget_share(&self) {

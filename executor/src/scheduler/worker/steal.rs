@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::Worker;
 use crate::job::Job;
-use crate::scheduler::queues::{Reach, in_turn};
-use crate::scheduler::{Tally, WorkerShared};
+use crate::scheduler::queues::{Reach, round_robin};
+use crate::scheduler::{Counter, WorkerShared};
 use crate::sync::LOOM;
 use crate::tuning::{SEARCH_ROUNDS, SLICE, STEAL_PAUSE};
 
@@ -15,12 +15,12 @@ use crate::tuning::{SEARCH_ROUNDS, SLICE, STEAL_PAUSE};
 const HASTY_ROUNDS: u32 = if LOOM { SEARCH_ROUNDS } else { 1 };
 
 #[derive(Default)]
-pub(super) struct Thief {
+pub(super) struct StealState {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
-    next_stalled: Tally,
+    next_stalled: Counter,
     /// What the look before the last background poll saw.
-    last_sighting: Cell<Sighting>,
+    last_candidate: Cell<Candidate>,
     /// When it last looked for a worker that is held up, at which one, and that one's progress.
     watched: Cell<Option<(Instant, usize, u64)>>,
 }
@@ -33,7 +33,7 @@ enum Lingering {
 }
 
 /// A worker, and what the last look saw there.
-type Sighting = Option<(usize, Lingering)>;
+type Candidate = Option<(usize, Lingering)>;
 
 impl Lingering {
     fn on(worker: &WorkerShared) -> Option<Self> {
@@ -43,18 +43,18 @@ impl Lingering {
             return Some(Self::Offer);
         }
         worker.next.is_filled().then(|| Self::RunNext {
-            progress: worker.runner.vitals.progress(),
+            progress: worker.runner.stats.progress(),
         })
     }
 }
 
 impl Worker {
     pub(super) fn forget_thefts(&self) {
-        self.thief.last_theft.set(None);
+        self.stealing.last_theft.set(None);
     }
 
     fn has_stolen(&self) -> bool {
-        self.thief.last_theft.get().is_some()
+        self.stealing.last_theft.get().is_some()
     }
 
     /// For a worker whose own queues are empty. It stays counted as searching, if it searched.
@@ -63,12 +63,12 @@ impl Worker {
         if let Some(job) = self.pop_shared().or_else(|| self.take_from_stalled()) {
             return Some(job);
         }
-        let (runner, last_theft) = (&self.runner, &self.thief.last_theft);
+        let (runner, last_theft) = (&self.runner, &self.stealing.last_theft);
         if runner.has_background_job() {
             // One look between two background polls. It is no searcher, so it tells the others.
-            let mut sighting = self.thief.last_sighting.get();
-            let job = self.steal(&mut sighting);
-            self.thief.last_sighting.set(sighting);
+            let mut candidate = self.stealing.last_candidate.get();
+            let job = self.steal(&mut candidate);
+            self.stealing.last_candidate.set(candidate);
             return job.inspect(|_| runner.notify());
         }
         let rounds = match runner.parker.is_searching() || self.has_stolen() {
@@ -79,18 +79,18 @@ impl Worker {
         if !runner.try_start_search() {
             return None;
         }
-        let (mut last_look, mut sighting) = (last_theft.get(), None);
+        let (mut last_look, mut candidate) = (last_theft.get(), None);
         for round in 1..=rounds {
             if let Some(look) = last_look {
                 runner.scheduler.config.clock.spin_until(look + STEAL_PAUSE);
             }
-            let job = self.steal(&mut sighting).or_else(|| self.pop_shared());
+            let job = self.steal(&mut candidate).or_else(|| self.pop_shared());
             if let Some(job) = job.or_else(|| runner.steal_background()) {
                 last_theft.set(Some(runner.now()));
                 return Some(job);
             }
             // tokio's thread has sockets to get back to.
-            let is_hopeless = !runner.is_home.get() && sighting.is_none();
+            let is_hopeless = !runner.is_home.get() && candidate.is_none();
             let has_own_job = runner.worker.inbox.len() > 0 || runner.has_background_job();
             if round == rounds || is_hopeless || has_own_job {
                 break;
@@ -101,11 +101,11 @@ impl Worker {
     }
 
     /// For the end of a slice: takes jobs from a worker that has got nowhere during it, as when its
-    /// thread has lost the CPU. Events may keep this one from ever running dry and searching.
+    /// thread has lost the CPU. Events may keep this one from ever running out of jobs and searching.
     pub(super) fn steal_from_held_up(&self, now: Instant) {
         let (runner, workers) = (&self.runner, &self.runner.scheduler.workers);
-        let progress = |worker: usize| workers[worker].runner.vitals.progress();
-        if let Some((then, victim, before)) = self.thief.watched.get() {
+        let progress = |worker: usize| workers[worker].runner.stats.progress();
+        if let Some((then, victim, before)) = self.stealing.watched.get() {
             if now - then < SLICE {
                 return;
             }
@@ -116,7 +116,7 @@ impl Worker {
             }
         }
         let victim = (runner.scheduler).another_worker(runner.index, runner.random_worker());
-        (self.thief.watched).set(victim.map(|victim| (now, victim, progress(victim))));
+        (self.stealing.watched).set(victim.map(|victim| (now, victim, progress(victim))));
     }
 
     /// One job of a stalled worker, to poll at once.
@@ -125,18 +125,18 @@ impl Worker {
         if !runner.scheduler.has_stalled_worker() {
             return None;
         }
-        let job = in_turn(&self.thief.next_stalled, workers.len(), |victim| {
+        let job = round_robin(&self.stealing.next_stalled, workers.len(), |victim| {
             let is_stalled = victim != runner.index && workers[victim].is_stalled();
             is_stalled.then(|| workers[victim].take_in_place(Reach::AnyWorker))?
         })?;
-        runner.shared.vitals.steals.add(1);
+        runner.shared.stats.steals.add(1);
         Some(job)
     }
 
     /// Looks at each other worker once.
-    fn steal(&self, sighting: &mut Sighting) -> Option<Job> {
+    fn steal(&self, candidate: &mut Candidate) -> Option<Job> {
         let workers = &self.runner.scheduler.workers;
-        if let Some((victim, seen)) = sighting.take()
+        if let Some((victim, seen)) = candidate.take()
             && let Some(job) = self.steal_lingering(&workers[victim], seen)
         {
             return Some(job);
@@ -147,8 +147,8 @@ impl Worker {
             .filter(|&victim| victim != self.runner.index)
             .find_map(|victim| {
                 let job = self.steal_queued(&workers[victim]);
-                if job.is_none() && sighting.is_none() {
-                    *sighting = Lingering::on(&workers[victim]).map(|seen| (victim, seen));
+                if job.is_none() && candidate.is_none() {
+                    *candidate = Lingering::on(&workers[victim]).map(|seen| (victim, seen));
                 }
                 job
             })
@@ -157,7 +157,7 @@ impl Worker {
     fn steal_queued(&self, victim: &WorkerShared) -> Option<Job> {
         let mut batch = victim.ring.steal();
         let job = batch.next().or_else(|| victim.branches.steal())?;
-        self.runner.shared.vitals.steals.add(1 + batch.len() as i64);
+        self.runner.shared.stats.steals.add(1 + batch.len() as i64);
         batch.for_each(|job| self.push_ring(job));
         Some(job)
     }
@@ -169,10 +169,10 @@ impl Worker {
                 .runner
                 .steal_branch(offers.lingering()?, &runner.scheduler),
             Lingering::RunNext { progress } => {
-                (victim.runner.vitals.progress() == progress).then(|| victim.next.take())?
+                (victim.runner.stats.progress() == progress).then(|| victim.next.take())?
             }
         }?;
-        runner.shared.vitals.steals.add(1);
+        runner.shared.stats.steals.add(1);
         // The hint paid off. More may follow, from the victim and from what was stolen.
         victim.runner.hint_spent.set(0);
         runner.shared.hint_spent.set(0);

@@ -7,14 +7,14 @@ use std::time::Instant;
 use super::{Policy, Worker};
 use crate::bridge::Slice;
 use crate::job::Job;
-use crate::scheduler::clock::Pacer;
+use crate::scheduler::clock::StepCounter;
 use crate::scheduler::runner::Pause;
 use crate::tuning::MAX_POLLS_UNCHECKED;
 
 pub(super) struct Maintenance {
-    pacer: Pacer,
+    step_counter: StepCounter,
     /// The number of the last poll that went to work from elsewhere, and where that came from.
-    last_guest: Cell<Option<(u64, Source)>>,
+    last_from_elsewhere: Cell<Option<(u64, Source)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,8 +26,8 @@ enum Source {
 impl Maintenance {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            pacer: Pacer::new(now, MAX_POLLS_UNCHECKED),
-            last_guest: Cell::new(None),
+            step_counter: StepCounter::new(now, MAX_POLLS_UNCHECKED),
+            last_from_elsewhere: Cell::new(None),
         }
     }
 }
@@ -41,7 +41,10 @@ impl Worker {
             self.begin_in_order();
         }
         match slice {
-            None => self.maintenance.pacer.skip_to(runner.begin_allowances()),
+            None => self
+                .maintenance
+                .step_counter
+                .skip_to(runner.restart_time_limits()),
             Some(slice) if slice.is_continued => {}
             Some(_) => runner.begin_slice(),
         }
@@ -66,18 +69,18 @@ impl Worker {
             pause => pause,
         };
         if pause == Pause::Park {
-            self.run_dry();
+            self.note_out_of_work();
         }
         pause
     }
 
     /// For a worker that has run out of jobs.
     #[inline]
-    pub(in crate::scheduler) fn run_dry(&self) {
+    pub(in crate::scheduler) fn note_out_of_work(&self) {
         self.forget_thefts();
         self.forget_share();
         // The last jobs say nothing of how long the next ones' polls will keep tokio waiting.
-        self.maintenance.pacer.shorten();
+        self.maintenance.step_counter.shorten();
     }
 
     #[inline]
@@ -104,7 +107,7 @@ impl Worker {
 
     #[inline(always)]
     fn next(&self) -> ControlFlow<Pause, Job> {
-        let is_due = self.maintenance.pacer.step() || self.runner.shared.needs_maintenance();
+        let is_due = self.maintenance.step_counter.step() || self.runner.shared.needs_maintenance();
         if is_due && let Some(job) = self.maintain()? {
             return ControlFlow::Continue(job);
         }
@@ -115,7 +118,7 @@ impl Worker {
     #[inline(never)]
     fn next_by_priority(&self) -> ControlFlow<Pause, Job> {
         let runner = &self.runner;
-        let is_due = self.maintenance.pacer.step() || runner.shared.needs_maintenance();
+        let is_due = self.maintenance.step_counter.step() || runner.shared.needs_maintenance();
         if is_due && let Some(job) = self.maintain()? {
             runner.worker.background.share.count_poll();
             return ControlFlow::Continue(job);
@@ -131,7 +134,7 @@ impl Worker {
     }
 
     pub(in crate::scheduler) fn maintain_before_next_poll(&self) {
-        self.maintenance.pacer.expire();
+        self.maintenance.step_counter.expire();
     }
 
     /// For a job that yields. If no other is ready, what it waits for is tokio's to bring.
@@ -151,16 +154,16 @@ impl Worker {
         self.queue.end_streak();
         if runner.parker.is_slice_new() {
             self.let_next_jump();
-            self.maintenance.pacer.skip_to(now);
+            self.maintenance.step_counter.skip_to(now);
             self.begin_share(now);
         }
-        self.maintenance.pacer.adjust(now);
-        let is_reminded = runner.shared.begin_maintenance();
-        if is_reminded {
+        self.maintenance.step_counter.adjust(now);
+        let is_requested = runner.shared.begin_maintenance();
+        if is_requested {
             runner.restore_thread();
         }
         let is_called_home =
-            is_reminded && !runner.is_home.get() && runner.worker.handover.is_home_called();
+            is_requested && !runner.is_home.get() && runner.worker.handover.is_home_called();
         if runner.must_close() {
             return ControlFlow::Break(Pause::Close);
         }
@@ -181,7 +184,7 @@ impl Worker {
         if self.queue.ring.len() > 0 && runner.wants_help() {
             runner.notify();
         }
-        runner.renew_allowances(now);
+        runner.renew_time_limits(now);
         if matches!(self.policy.get(), Policy::Plain) && runner.scheduler.uses_priorities() {
             self.policy.set(Policy::ByPriority);
             self.maintain_before_next_poll();
@@ -191,29 +194,31 @@ impl Worker {
         if runner.worker.has_free_background_job() && runner.wants_help() {
             runner.notify();
         }
-        ControlFlow::Continue(self.take_guest())
+        ControlFlow::Continue(self.take_from_elsewhere())
     }
 
     /// Between two polls of its own jobs, the worker gives at most one to the shared queue, and
     /// then at most one to stalled workers.
-    fn take_guest(&self) -> Option<Job> {
-        let (polls, last_guest) = (
-            self.runner.shared.vitals.polls.get(),
-            &self.maintenance.last_guest,
+    fn take_from_elsewhere(&self) -> Option<Job> {
+        let (polls, last_from_elsewhere) = (
+            self.runner.shared.stats.polls.get(),
+            &self.maintenance.last_from_elsewhere,
         );
-        let previous = last_guest.take().filter(|&(poll, _)| poll == polls);
+        let previous = last_from_elsewhere
+            .take()
+            .filter(|&(poll, _)| poll == polls);
         let shared = || Some((self.pop_shared()?, Source::SharedQueue));
         let stalled = || Some((self.take_from_stalled()?, Source::StalledWorker));
-        let guest = match previous {
+        let taken = match previous {
             None => shared().or_else(stalled),
             Some((_, Source::SharedQueue)) => stalled(),
             Some((_, Source::StalledWorker)) => None,
         };
-        if previous.is_some() || guest.is_some() && self.runner.scheduler.has_stalled_worker() {
+        if previous.is_some() || taken.is_some() && self.runner.scheduler.has_stalled_worker() {
             self.maintain_before_next_poll();
         }
-        let (job, source) = guest?;
-        last_guest.set(Some((polls + 1, source)));
+        let (job, source) = taken?;
+        last_from_elsewhere.set(Some((polls + 1, source)));
         Some(job)
     }
 }

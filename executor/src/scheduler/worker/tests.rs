@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::panic::Location;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Worker;
 use crate::job::{Origin, Task};
@@ -28,7 +28,9 @@ impl Rig {
         let config = Config {
             shuffle,
             seed,
-            ..Config::plain(workers, clock)
+            workers,
+            clock,
+            ..Config::default()
         };
         let scheduler = Scheduler::new(config);
         let claim = |it: &Arc<WorkerShared>| it.handover.claim().unwrap();
@@ -91,7 +93,7 @@ fn a_busy_worker_gives_every_other_poll_to_a_stalled_one_in_its_order() {
     rig.spawn(0, 0..20);
     rig.spawn(1, 100..200);
     rig.scheduler.set_stalled(0, true);
-    rig.workers[1].runner.shared.remind();
+    rig.workers[1].runner.shared.request_maintenance();
     (0..40).for_each(|_| _ = rig.poll(1));
     let every_other = Vec::from_iter(rig.polled().into_iter().step_by(2));
     assert_eq!(every_other, Vec::from_iter(0..20));
@@ -141,14 +143,10 @@ fn only_the_home_takes_work_that_needs_it() {
 
 #[test]
 fn a_worker_that_blocks_beside_an_idle_one_still_wakes_the_monitor() {
-    const FOR_EVER: Duration = Duration::from_secs(60);
-
     let rig = Rig::new(2, false, 0);
     (rig.scheduler).add_sleeper(&rig.scheduler.workers[1].runner, false, false);
     Role::Worker(&rig.workers[0]).during(|| current::while_blocked(|| ()));
-    let start = Instant::now();
-    rig.scheduler.alarm.nap(FOR_EVER);
-    assert!(start.elapsed() < FOR_EVER);
+    assert!(rig.scheduler.alarm.sleep_for(Duration::ZERO));
 }
 
 #[test]

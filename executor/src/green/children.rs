@@ -8,7 +8,7 @@ use crate::job::AbortHandle;
 use crate::sync::{Arc, Mutex};
 
 #[derive(Default)]
-pub(super) struct Family(Mutex<State>);
+pub(super) struct Children(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -25,9 +25,9 @@ struct State {
 }
 
 /// Keeps the scope from ending. A child drops it after everything that it borrowed.
-pub(super) struct Membership(Arc<Family>);
+pub(super) struct Membership(Arc<Children>);
 
-impl Family {
+impl Children {
     pub(super) fn admit(self: &Arc<Self>) -> Membership {
         self.0.lock().running += 1;
         Membership(Arc::clone(self))
@@ -44,7 +44,9 @@ impl Family {
         let late = state.cancelled.then(|| child.clone());
         state.children.push(child);
         drop(state);
-        late.iter().for_each(AbortHandle::abort);
+        if let Some(child) = &late {
+            child.abort();
+        }
     }
 
     pub(super) fn is_cancelled(&self) -> bool {

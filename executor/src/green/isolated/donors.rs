@@ -17,7 +17,7 @@ const CACHE_SIZE: usize = 32;
 /// The most recently used is last.
 type Idle = Mutex<Vec<Arc<Donor>>>;
 
-pub(super) struct Pool {
+pub(super) struct Donors {
     caches: Box<[CachePadded<Idle>]>,
     reserve: CachePadded<Idle>,
     members: Arc<Mutex<Members>>,
@@ -34,7 +34,7 @@ struct Members {
 /// Lets a shutdown reach a donor.
 pub(super) struct Membership(Arc<Mutex<Members>>, usize);
 
-impl Pool {
+impl Donors {
     #[inline]
     pub(super) fn of(scheduler: &Scheduler) -> &Self {
         scheduler.extensions.get(ExtensionSlot::Donors, || Self {
@@ -102,9 +102,9 @@ impl Pool {
 
 pub(super) fn wake_sleepers() {
     let (scheduler, now) = (runtime::current(), tokio::time::Instant::now());
-    let members = Pool::of(&scheduler).members.lock();
+    let members = Donors::of(&scheduler).members.lock();
     let due =
-        Vec::from_iter((members.donors.iter()).filter_map(|(_, it)| it.alarm.take_if_due(now)));
+        Vec::from_iter((members.donors.iter()).filter_map(|(_, it)| it.deadline.take_if_due(now)));
     drop(members);
     due.into_iter().for_each(std::task::Waker::wake);
 }
@@ -114,7 +114,7 @@ fn lease_last(idle: &mut Vec<Arc<Donor>>) -> Option<Arc<Donor>> {
     std::iter::from_fn(|| idle.pop()).find(|donor| donor.link.try_lease())
 }
 
-impl Extension for Pool {
+impl Extension for Donors {
     fn close(&self) {
         let mut members = self.members.lock();
         members.is_closed = true;

@@ -10,14 +10,14 @@ use crate::sync::Mutex;
 
 /// One for each donor.
 #[derive(Default)]
-pub(super) struct AlarmClock(Mutex<Option<(Instant, Waker)>>);
+pub(super) struct DeadlineSlot(Mutex<Option<(Instant, Waker)>>);
 
 crate::thread_local! {
     /// It has no destructor, which would cost each donor an allocator's cache.
-    static DONORS: Cell<*const AlarmClock> = const { Cell::new(ptr::null()) };
+    static DONORS: Cell<*const DeadlineSlot> = const { Cell::new(ptr::null()) };
 }
 
-impl AlarmClock {
+impl DeadlineSlot {
     /// For a donor: makes this its own while it is in `serve`, which must not unwind.
     pub(super) fn during<R>(&self, serve: impl FnOnce() -> R) -> R {
         DONORS.set(self);
@@ -33,16 +33,16 @@ impl AlarmClock {
 }
 
 /// It is set until it is dropped. Off an isolated green thread it does nothing.
-pub(in crate::green) struct Alarm(());
+pub(in crate::green) struct Deadline(());
 
-impl Alarm {
+impl Deadline {
     pub(in crate::green) fn set(deadline: Instant, waker: &Waker) -> Self {
         replace(Some((deadline, waker.clone())));
         Self(())
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Deadline {
     fn drop(&mut self) {
         replace(None);
     }

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A number that is changed without an atomic read-modify-write, so of two changes that race, one
 /// may be lost.
 ///
-/// It is std's even under loom. Tallies steer choices, but no wake or ownership rests on another
+/// It is std's even under loom. Counters steer choices, but no wake or ownership rests on another
 /// thread's view of one.
 #[derive(Default)]
-pub(crate) struct Tally(std::sync::atomic::AtomicU64);
+pub(crate) struct Counter(std::sync::atomic::AtomicU64);
 
-impl Tally {
+impl Counter {
     #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)

@@ -1,7 +1,7 @@
 //! What a thread that runs jobs shows of itself to other threads.
 
 use crate::job::{Polled, Priority};
-use crate::sync::Tally;
+use crate::sync::Counter;
 use crate::sync::atomic::AtomicU8;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -16,30 +16,30 @@ pub(crate) enum Phase {
 }
 
 #[derive(Default)]
-pub(crate) struct Vitals {
-    pub(crate) polls: Tally,
-    pub(crate) steals: Tally,
-    pub(crate) moves: Tally,
+pub(crate) struct Stats {
+    pub(crate) polls: Counter,
+    pub(crate) steals: Counter,
+    pub(crate) moves: Counter,
     pub(crate) polled: Polled,
     /// One more than the index of tokio's core that runs it, or ran it last. Zero for other threads.
-    core: Tally,
-    changes: Tally,
-    is_waiting: Tally,
+    core: Counter,
+    changes: Counter,
+    is_waiting: Counter,
     /// Not zero once its polls only cancel jobs.
-    pub(crate) is_cancelling: Tally,
-    /// The last `turn` in which it polled a background job, and that in which it computes.
-    background_in: Tally,
-    computing_in: Tally,
+    pub(crate) is_cancelling: Counter,
+    /// The last `poll_id` in which it polled a background job, and that in which it computes.
+    background_in: Counter,
+    computing_in: Counter,
     /// The last in which it emptied tokio's LIFO slot.
-    flushed_in: Tally,
+    flushed_in: Counter,
     /// The last poll in which the monitor, which alone writes this, has seen it blocked.
-    blocked_in: Tally,
+    blocked_in: Counter,
     /// How many parallel computations it has entered.
-    pub(crate) computations: Tally,
+    pub(crate) computations: Counter,
     phase: AtomicU8,
 }
 
-impl Vitals {
+impl Stats {
     /// Grows whenever the thread gets anywhere.
     pub(crate) fn progress(&self) -> u64 {
         self.polls.get() + self.changes.get()
@@ -50,7 +50,7 @@ impl Vitals {
         [Asleep, Jobs, Tokio][usize::from(self.phase.load(Relaxed))]
     }
 
-    /// A change from `Asleep` must be followed by `Alarm::end_doze`, unless a core has woken for it.
+    /// A change from `Asleep` must be followed by `Alarm::note_awake`, unless a core has woken for it.
     pub(crate) fn set_phase(&self, phase: Phase) {
         self.changes.add(1);
         self.phase.store(phase as u8, Relaxed);
@@ -58,7 +58,7 @@ impl Vitals {
 
     /// Tells one poll, or one drive of tokio, from the next. It is never zero, and a wait
     /// inside a poll does not change it.
-    fn turn(&self) -> u64 {
+    fn poll_id(&self) -> u64 {
         (self.polls.get() + 1) << 2 | self.phase() as u64
     }
 
@@ -72,8 +72,8 @@ impl Vitals {
 
     /// True once in each poll on a core.
     pub(super) fn is_first_flush(&self) -> bool {
-        let is_first = self.core().is_some() && self.flushed_in.get() != self.turn();
-        self.flushed_in.set(self.turn());
+        let is_first = self.core().is_some() && self.flushed_in.get() != self.poll_id();
+        self.flushed_in.set(self.poll_id());
         is_first
     }
 
@@ -90,26 +90,27 @@ impl Vitals {
     }
 
     pub(super) fn note_background_poll(&self) {
-        self.background_in.set(self.turn());
+        self.background_in.set(self.poll_id());
     }
 
     /// That of the job that is being polled.
     pub(super) fn priority(&self) -> Priority {
-        match self.background_in.get() == self.turn() {
-            true => Priority::Background,
-            false => Priority::Normal,
+        if self.background_in.get() == self.poll_id() {
+            Priority::Background
+        } else {
+            Priority::Normal
         }
     }
 
     pub(crate) fn is_computing(&self) -> bool {
-        self.computing_in.get() == self.turn()
+        self.computing_in.get() == self.poll_id()
     }
 
     /// Returns whether that is news.
     pub(super) fn begin_computing(&self) -> bool {
         let is_news = !self.is_computing();
         if is_news {
-            self.computing_in.set(self.turn());
+            self.computing_in.set(self.poll_id());
             self.computations.add(1);
         }
         is_news

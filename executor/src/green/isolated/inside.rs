@@ -33,7 +33,7 @@ use crate::scheduler::LentRole;
 use crate::tls::Barrier;
 
 /// All of an isolated green thread that a turn uses.
-pub(super) struct Guest<F, T> {
+pub(super) struct Inside<F, T> {
     pub(super) fiber: Fiber<F, T>,
     /// From just before the first turn, until that turn.
     pub(super) tokio: Option<TokioHandle>,
@@ -56,14 +56,14 @@ pub(super) struct Guest<F, T> {
 
 /// What a poll gives to a turn.
 #[derive(Clone, Copy)]
-pub(super) struct Visit {
+pub(super) struct TurnContext {
     pub(super) role: LentRole,
     pub(super) job: LentJob,
     pub(super) is_cancelled: bool,
     pub(super) is_traced: bool,
 }
 
-impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
+impl<F: FnOnce() -> T + 'static, T: 'static> Inside<F, T> {
     pub(super) fn new(fiber: Fiber<F, T>) -> Self {
         Self {
             fiber,
@@ -86,18 +86,18 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
     /// The thread-locals are those of the same donor at every call, and the stack is a thread's own.
     /// The contracts of [`LentRole::during`] and [`LentJob::during`] hold.
     #[inline(always)]
-    pub(super) unsafe fn take_turn(&mut self, visit: &Visit, waker: &Waker) -> bool {
+    pub(super) unsafe fn take_turn(&mut self, turn_context: &TurnContext, waker: &Waker) -> bool {
         // SAFETY: by the contract.
         unsafe {
             let barrier = Barrier::assumed();
-            let (woke_itself, destination) = (visit.role).during(
+            let (woke_itself, destination) = (turn_context.role).during(
                 barrier,
                 #[inline(always)]
                 || {
-                    (visit.job).during(
+                    (turn_context.job).during(
                         barrier,
                         #[inline(always)]
-                        || self.resume(barrier, visit, waker),
+                        || self.resume(barrier, turn_context, waker),
                     )
                 },
             );
@@ -107,15 +107,16 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
     }
 
     #[inline(always)]
-    fn resume(&mut self, barrier: Barrier, visit: &Visit, waker: &Waker) {
+    fn resume(&mut self, barrier: Barrier, turn_context: &TurnContext, waker: &Waker) {
         if self.tokio.is_some() {
             *self.entered = self.tokio.take().as_ref().map(Entered::new);
         }
         errno::set_errno(self.errno);
         let threads = self.float_env.enter();
-        let poll = match visit.is_traced {
-            false => (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled),
-            true => self.resume_traced(barrier, visit, waker),
+        let poll = if turn_context.is_traced {
+            self.resume_traced(barrier, turn_context, waker)
+        } else {
+            (self.fiber).resume_isolated(barrier, waker, turn_context.is_cancelled)
         };
         self.float_env = threads.leave();
         self.errno = errno::errno();
@@ -125,9 +126,14 @@ impl<F: FnOnce() -> T + 'static, T: 'static> Guest<F, T> {
     }
 
     #[cold]
-    fn resume_traced(&mut self, barrier: Barrier, visit: &Visit, waker: &Waker) -> Poll<Result<T>> {
+    fn resume_traced(
+        &mut self,
+        barrier: Barrier,
+        turn_context: &TurnContext,
+        waker: &Waker,
+    ) -> Poll<Result<T>> {
         let (poll, trace) = trace::capture(|| {
-            let poll = (self.fiber).resume_isolated(barrier, waker, visit.is_cancelled);
+            let poll = (self.fiber).resume_isolated(barrier, waker, turn_context.is_cancelled);
             self.fiber.show_stack();
             poll
         });
