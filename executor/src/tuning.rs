@@ -71,5 +71,6 @@ pub(crate) const MAX_BACKUPS_PER_WORKER: usize = 16;
 
 /// How often a thread that goes to sleep gives its cached frames back.
 pub(crate) const TRIM_INTERVAL: Duration = Duration::from_millis(100);
-/// An idle donor ends after between one and two of these: `isolated/spawn`.
-pub(crate) const DONOR_KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// An idle donor ends after between one and two of these, and an extra compute thread after one:
+/// `isolated/spawn`.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(5);

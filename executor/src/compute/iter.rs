@@ -29,8 +29,8 @@ pub trait OnWorkers: IndexedParallelIterator {
     /// Has [`join`] divide this iterator, for whatever adapters and consumer follow.
     ///
     /// `zip`, `enumerate`, `chunks`, `with_min_len` and the other adapters that need indices go
-    /// before this call. `chain`, and the inner iterators of `flat_map` and `flatten`, use rayon's
-    /// own pool if they come after it.
+    /// before this call. Of those, `skip` uses rayon's own pool for the items that it skips. So do
+    /// `chain`, and the inner iterators of `flat_map` and `flatten`, if they come after it.
     fn on_workers(self) -> WorkerIter<Self> {
         WorkerIter(self)
     }

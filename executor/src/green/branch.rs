@@ -2,7 +2,7 @@
 //!
 //! A stolen closure of a green thread runs on a fiber of its own, and its thief blocks while that is
 //! suspended. No other work shares the thread meanwhile, so the closure needs no contract. Its owner
-//! suspends too, as it would have without the theft, and so can pass a cancellation on.
+//! suspends too, as it would have without the theft, and so learns of a cancellation.
 
 use std::task::Waker;
 use std::thread::panicking;
@@ -11,7 +11,7 @@ use super::abandon::{AbandonTimer, is_shutdown};
 use super::fiber::Fiber;
 use super::turn::{self, Pinning};
 use super::{Builder, cancel, park, suspend};
-use crate::compute::closures::{Suspender, Theft};
+use crate::compute::closures::{Suspender, Theft, Thieves};
 use crate::runtime;
 use crate::scheduler::context;
 use crate::sync::{Arc, Signal};
@@ -44,7 +44,7 @@ fn may_wait() -> bool {
 
 impl Suspender for Green {
     #[inline(never)]
-    fn run(&self, theft: &Theft, branch: &mut dyn FnMut()) {
+    fn run(&self, thieves: &Thieves, branch: &mut dyn FnMut()) {
         let barrier = barrier();
         // SAFETY: only the lifetime changes. The fiber has ended, or been dropped unstarted, when
         // this returns or unwinds.
@@ -64,19 +64,22 @@ impl Suspender for Green {
             .resume_outside_poll(barrier, &waker, is_cancelled)
             .is_pending()
         {
-            theft.note_suspension(&waker);
-            park::sleep(&sleeper);
+            let sleep = || _ = park::sleep(&sleeper);
+            if is_cancelled {
+                sleep();
+            } else {
+                is_cancelled = thieves.sleep_unless_cancelled(&sleeper, sleep);
+            }
             if is_shutdown(|it| it.is_closed()) && abandon_timer.is_over(fiber.control()) {
                 // The fiber points into this stack, and into its owner's.
                 runtime::current().threads.abandon_this_thread();
             }
-            is_cancelled |= theft.is_cancelled();
         }
     }
 
     fn wait(&self, theft: &Theft) {
         if may_wait() {
-            suspend::wait_regardless(|cx, cancelled| theft.poll_done(cx, cancelled));
+            suspend::wait_regardless(|cx, _| theft.poll_done(cx));
         }
     }
 
@@ -90,5 +93,11 @@ impl Suspender for Green {
 
     fn is_shielded(&self) -> bool {
         self.is_shielded
+    }
+
+    #[inline(never)]
+    fn is_cancelled(&self) -> bool {
+        // SAFETY: this does not suspend.
+        unsafe { turn::current(barrier()) }.is_some_and(|turn| turn.cancelled)
     }
 }

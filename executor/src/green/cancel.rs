@@ -95,7 +95,7 @@ where
     }
 
     deepen(1);
-    closures::note_new_shield();
+    closures::note_new_context();
     defer!(deepen(-1));
     f()
 }

@@ -12,7 +12,7 @@ use super::plan::{Decision, Observations, Thread, Worker, plan};
 use super::stall::{Report, Reporter};
 use super::watcher::{Trackers, Watcher};
 use crate::scheduler::threads::{Afterwards, HELPER_STACK_SIZE};
-use crate::scheduler::{Extension, Phase, Scheduler, Stage, StalledPolls};
+use crate::scheduler::{Phase, Scheduler, Stage, StalledPolls};
 use crate::sync::{Arc, request_short_time_slices};
 use crate::tuning::{QUICK_TICK, SPARE_CORES, TICK};
 
@@ -305,7 +305,11 @@ impl Monitor {
         let mut workers = scheduler.workers.iter().zip(&seen.workers);
         workers.all(|(now, then)| now.runner.stats.phase() == then.thread.phase)
             && self.is_tokio_asleep()
-            && (scheduler.is_closed() || !scheduler.extensions.iter().any(Extension::needs_ticks))
+            && (scheduler.is_closed()
+                || !scheduler
+                    .extensions
+                    .iter()
+                    .any(|it| it.needs_ticks(scheduler)))
     }
 
     /// The threads of a tokio that has been stopped leave without parking, and so seem awake.

@@ -8,6 +8,7 @@ use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 
 use super::carrier;
 use crate::bridge::{self, budget};
+use crate::compute::closures;
 use crate::job::{Function, Job, JoinHandle, Kind, Origin, Priority, Running};
 use crate::scheduler::threads::no_thread;
 use crate::scheduler::{Scheduler, context, current};
@@ -93,6 +94,7 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     let reason = &NoSuspending("inside `block_in_place`");
     let block = || stack::without_suspending(barrier, reason, block);
     let can_step_out = can_step_out();
+    closures::note_new_context();
     while_blocked(|| {
         if can_step_out {
             bridge::block_in_place(block)

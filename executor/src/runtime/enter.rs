@@ -10,6 +10,7 @@ use tokio::task::LocalEnterGuard;
 
 use super::{Handle, local};
 use crate::bridge::Entered;
+use crate::compute::closures;
 use crate::scheduler::{Scheduler, context};
 use crate::sync::Arc;
 
@@ -43,6 +44,7 @@ impl Drop for Leave {
 
 impl<'a> EnterGuard<'a> {
     pub(super) fn new(handle: &'a Handle) -> Self {
+        closures::note_new_context();
         Self {
             _local: local::enter(&handle.0).map(AssertUnwindSafe),
             _dunlin: Leave(context::enter(&handle.0)),

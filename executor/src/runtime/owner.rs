@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::{Builder, EnterGuard, Handle, RuntimeMetrics};
+use crate::compute::closures;
 use crate::job::JoinHandle;
 use crate::scheduler::context;
 use crate::serial::AsSerial;
@@ -133,7 +134,8 @@ impl Drop for Runtime {
             self.report_failure();
         }
         // A current-thread runtime drops its tasks here, and their destructors may spawn.
-        let shut_down = || self.handle.0.shut_down(self.timeout);
+        let is_awaited = closures::is_in_join_of(&self.handle.0);
+        let shut_down = || self.handle.0.shut_down(self.timeout, is_awaited);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
         stack::forbidding(reason, || context::lend(&self.handle.0, shut_down));
         context::set_host(&self.handle.0, None);

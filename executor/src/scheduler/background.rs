@@ -207,6 +207,11 @@ impl Scheduler {
         }
     }
 
+    /// If so, there must be another tick, for nothing else lifts the throttle.
+    pub(crate) fn is_any_throttled(&self) -> bool {
+        self.workers.iter().any(|it| it.background.is_throttled())
+    }
+
     /// Whether a worker that looked would find a background job to steal.
     pub(super) fn background_waits(&self) -> bool {
         self.uses_priorities() && self.workers.iter().any(|it| it.has_free_background_job())

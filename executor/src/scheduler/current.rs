@@ -189,10 +189,14 @@ pub(crate) fn poll_move(cx: &mut Context<'_>, target: usize) -> Poll<Result<(), 
         (takes_jobs, is_there, proxy)
     });
     let moves = Running::with(|running| {
-        if let Some(proxy) = proxy
-            && running.is_some_and(|it| it.route().is(Kind::Green))
-        {
-            return Ok(proxy.move_to(target));
+        match proxy.zip(running.map(|it| it.route())) {
+            Some((proxy, route)) if route.is(Kind::Green) => return Ok(proxy.move_to(target)),
+            // A stolen closure keeps its thread, which stands for that worker from now on.
+            Some((mut proxy, route)) if route.is_stolen() => {
+                proxy.worker = target as u16;
+                return Ok(proxy.move_to(target));
+            }
+            _ => {}
         }
         let running = running.filter(|_| takes_jobs).ok_or(Immovable::NoJob)?;
         match running.route().place() {

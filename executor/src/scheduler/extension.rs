@@ -36,7 +36,7 @@ pub(crate) trait Extension: Any + Send + Sync {
     fn tick(&self, _: &Arc<Scheduler>, _: Duration) {}
 
     /// Whether the monitor must stay awake. Whoever makes this true calls `Alarm::note_awake`.
-    fn needs_ticks(&self) -> bool {
+    fn needs_ticks(&self, _: &Scheduler) -> bool {
         false
     }
 }

@@ -91,10 +91,11 @@ impl Lifecycle {
 }
 
 impl Scheduler {
-    /// Shuts down, and waits for that no longer than `timeout`.
-    pub(crate) fn shut_down(self: &Arc<Self>, timeout: Option<Duration>) {
+    /// Shuts down, and waits for that no longer than `timeout`. `is_awaited` says that one of the
+    /// runtime's threads may be waiting for the caller.
+    pub(crate) fn shut_down(self: &Arc<Self>, timeout: Option<Duration>, is_awaited: bool) {
         // A thread cannot wait for its own end.
-        let is_own_thread = self.owns_thread();
+        let is_own_thread = is_awaited || self.owns_thread();
         let timeout = is_own_thread.then_some(Duration::ZERO).or(timeout);
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         self.extensions.close();

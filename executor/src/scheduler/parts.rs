@@ -82,7 +82,7 @@ impl Offers {
             workers: 1,
             ..Config::default()
         });
-        scheduler.shut_down(None);
+        scheduler.shut_down(None, false);
         Self(offers, scheduler)
     }
 

@@ -323,3 +323,96 @@ fn a_join_is_as_deep_and_as_parallel_in_an_unwind() {
     });
     assert!(ended.iter().all(|it| it.returned()), "{ended:#?}");
 }
+
+#[test]
+fn an_abort_reaches_a_thief_that_holds_what_the_owners_clean_up_needs() {
+    static WAITING: AtomicUsize = AtomicUsize::new(0);
+    static LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+    fn wait_for_ever() {
+        WAITING.fetch_add(1, SeqCst);
+        green::wait(pending())
+    }
+
+    fn holds() {
+        let _held = green::wait(LOCK.lock());
+        wait_for_ever();
+    }
+
+    fn needs() {
+        let _clean_up = OnDrop(|| drop(green::wait(LOCK.lock())));
+        wait_for_ever();
+    }
+
+    let cases: [fn(); _] = [
+        || _ = join_with_theft(needs, holds),
+        // The owner helps with the inner join's second closure.
+        || _ = join_with_theft(|| (), || join_with_theft(holds, needs)),
+    ];
+    let ended = in_children(&cases, |&body| {
+        let runtime = runtime(2);
+        let thread = spawn_isolated(&runtime, body);
+        eventually(|| WAITING.load(SeqCst) == 2);
+        thread.abort();
+        assert!(runtime.block_on(thread).unwrap_err().is_cancelled());
+    });
+    assert!(ended.iter().all(|it| it.returned()), "{ended:#?}");
+}
+
+#[test]
+fn a_stolen_closure_may_migrate_as_its_owner_may() {
+    isolated(|| {
+        fn visit(worker: usize) -> usize {
+            green::wait(migrate_to(worker));
+            worker_index().unwrap()
+        }
+
+        let runtime = runtime(2);
+        let stolen = || join_with_theft(|| (), || [0, 1, 0].map(visit)).1;
+        let visited = runtime.block_on(spawn_isolated(&runtime, stolen));
+        assert_eq!(visited.unwrap(), [0, 1, 0]);
+    });
+}
+
+#[test]
+fn a_closure_inside_block_in_place_may_not_suspend_even_if_it_is_stolen() {
+    isolated(|| {
+        fn blocks() {
+            task::block_in_place(|| join_with_theft(|| (), green::yield_now));
+        }
+
+        let runtime = runtime(2);
+        let thread = spawn_isolated(&runtime, || join(blocks, || ()));
+        assert!(runtime.block_on(thread).unwrap_err().is_panic());
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn compute_threads_beyond_one_for_each_worker_end_when_they_are_idle() {
+    const LEAVES: usize = 16;
+
+    fn meet(leaves: usize, arrived: &AtomicUsize) {
+        if leaves > 1 {
+            join(|| meet(leaves / 2, arrived), || meet(leaves / 2, arrived));
+            return;
+        }
+        arrived.fetch_add(1, SeqCst);
+        while arrived.load(SeqCst) < LEAVES {
+            green::sleep(Duration::from_millis(1));
+        }
+    }
+
+    isolated(|| {
+        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        let runtime = runtime(2);
+        let thread = spawn(&runtime, || meet(LEAVES, &AtomicUsize::new(0)));
+        runtime.block_on(thread).unwrap();
+        let at_most = threads() - LEAVES / 2;
+        eventually(|| threads() <= at_most);
+        assert_eq!(
+            runtime.block_on(async { join_with_theft(|| 1, || 2) }),
+            (1, 2)
+        );
+    });
+}

@@ -366,18 +366,6 @@ fn joins_and_forks_nest() {
 }
 
 #[test]
-fn a_nested_join_stays_with_the_runtime_of_the_outermost() {
-    isolated(|| {
-        let (outer, inner) = (runtime(2), runtime(2));
-        let id = || Handle::current().id();
-        let nested = move || inner.block_on(async { join_with_theft(id, id) });
-        let (here, there) = Caller::BlockingJob.call(&outer, || join(nested, || ()).0);
-        assert_ne!(here, there);
-        assert_eq!(there, outer.handle().id());
-    });
-}
-
-#[test]
 fn a_threads_hooks_and_destructors_may_join() {
     static SUM: AtomicUsize = AtomicUsize::new(0);
     static EXPECTED: AtomicUsize = AtomicUsize::new(0);

@@ -13,6 +13,13 @@ use crate::beside::Hog;
 use crate::support::{eventually, in_child, isolated};
 use crate::{Caller, fib, for_each_caller, join_with_theft, run, runtime, spin_until};
 
+fn fib_in_turn(n: u64) -> u64 {
+    match std::hint::black_box(n) {
+        0 | 1 => n,
+        _ => fib_in_turn(n - 1) + fib_in_turn(n - 2),
+    }
+}
+
 #[test]
 fn an_empty_task_does_not_wait_for_the_joins_before_it_to_begin() {
     const JOINS: usize = 100;
@@ -97,15 +104,83 @@ fn a_stolen_closure_counts_for_a_worker_and_is_no_task_or_blocking_job() {
     let runtime = runtime(2);
     #[cfg(feature = "green")]
     (runtime.block_on(async { dunlin::green::spawn_isolated(|| ()).await })).unwrap();
+    let has_looked = AtomicBool::new(false);
     let look = || {
-        let (metrics, dump) = (Handle::current().metrics(), Handle::current().dump());
-        (worker_index(), metrics, dump.to_string())
+        let seen = (runtime.metrics(), runtime.handle().dump().to_string());
+        has_looked.store(true, SeqCst);
+        seen
     };
-    let (worker, metrics, dump) = runtime.block_on(async { join_with_theft(|| (), look).1 });
+    let stolen = || {
+        spin_until(|| has_looked.load(SeqCst));
+        worker_index()
+    };
+    let ((metrics, dump), worker) = runtime.block_on(async { join_with_theft(look, stolen) });
     let threads = (metrics.num_backup_threads(), metrics.num_blocking_threads());
     assert_eq!((metrics.num_alive_tasks(), threads), (0, (0, 0)));
     assert!(dump.contains("running a stolen closure"), "{dump}");
     eventually(|| runtime.metrics().workers()[worker.unwrap()].steals > 0);
+}
+
+#[test]
+fn a_closure_inside_block_in_place_may_block_on_any_thread() {
+    isolated(|| {
+        let blocks = || Handle::current().block_on(async { 1 });
+        let stolen = move || dunlin::task::block_in_place(|| join(|| fib_in_turn(33), blocks).1);
+        // The task is free to help with `blocks`, and may not block.
+        let task = async move { join_with_theft(|| (), stolen).1 };
+        assert_eq!(run(&runtime(2), task), 1);
+    });
+}
+
+#[test]
+fn a_closure_that_the_caller_helps_with_may_drop_the_runtime() {
+    isolated(|| {
+        let runtime = runtime(2);
+        let handle = runtime.handle().clone();
+        let _current = handle.enter();
+        join_with_theft(|| (), || join_with_theft(|| (), || drop(runtime)));
+    });
+}
+
+#[test]
+fn a_join_uses_the_runtime_that_a_closure_has_made_current() {
+    isolated(|| {
+        let (outer, inner) = (runtime(2), runtime(2));
+        let stolen_by = || join_with_theft(|| (), || Handle::current().id()).1;
+        let nested = || {
+            let entered = (inner.enter(), stolen_by()).1;
+            [entered, inner.block_on(async { stolen_by() }), stolen_by()]
+        };
+        let _current = outer.enter();
+        let expected = [&inner, &inner, &outer].map(|it| it.handle().id());
+        assert_eq!(join(nested, || ()).0, expected);
+    });
+}
+
+#[test]
+fn background_tasks_go_on_when_the_last_join_has_ended() {
+    isolated(|| {
+        let (runtime, polls) = (runtime(1), Arc::new(AtomicUsize::new(0)));
+        let (_current, theirs) = (runtime.enter(), polls.clone());
+        let background = Builder::new().priority(Priority::Background);
+        let count_polls = async move {
+            loop {
+                theirs.fetch_add(1, SeqCst);
+                dunlin::task::yield_now().await;
+            }
+        };
+        background.spawn(count_polls).unwrap();
+        for _ in 0..60 {
+            let throttle = || {
+                fib_in_turn(28);
+                // It wakes the monitor between two ticks.
+                runtime.spawn(async { join(|| (), || ()) });
+            };
+            join(throttle, || ());
+            let before = polls.load(SeqCst);
+            eventually(|| polls.load(SeqCst) > before + 5);
+        }
+    });
 }
 
 #[test]

@@ -249,8 +249,8 @@ fn it_is_rescued_from_a_worker_that_is_stuck_or_computes() {
 
 #[test]
 fn beside_a_computation_it_gets_one_poll_for_each_tick_of_the_monitor() {
-    let (polls, elapsed) = run(&runtime(1), async {
-        let (polls, start) = (Arc::new(AtomicUsize::new(0)), Instant::now());
+    run(&runtime(1), async {
+        let polls = Arc::new(AtomicUsize::new(0));
         let counted = polls.clone();
         background(async move {
             loop {
@@ -258,16 +258,15 @@ fn beside_a_computation_it_gets_one_poll_for_each_tick_of_the_monitor() {
                 yield_now().await;
             }
         });
-        let leaf = || {
-            spin_until(|| polls.load(SeqCst) >= 10);
-            (polls.load(SeqCst) as u32, start.elapsed())
+        // The limit begins at a tick. Polls that are not limited take microseconds.
+        let ten_take_eight_ticks = || {
+            let (start, before) = (Instant::now(), polls.load(SeqCst));
+            spin_until(|| polls.load(SeqCst) >= before + 10);
+            polls.load(SeqCst) == before + 10 && start.elapsed() >= Duration::from_millis(24)
         };
-        dunlin::parallel::join(leaf, || ()).0
+        let is_limited = || (0..3).all(|_| ten_take_eight_ticks());
+        dunlin::parallel::join(|| spin_until(is_limited), || ());
     });
-    assert!(
-        (polls - 2) * Duration::from_millis(3) <= elapsed,
-        "{polls} polls in {elapsed:?}"
-    );
 }
 
 #[test]

@@ -16,7 +16,8 @@ use std::thread::{Result, panicking};
 use scopeguard::{ScopeGuard, guard};
 
 use super::strand::{CurrentStrand, Inherited, Site};
-use super::theft::{Suspender, Theft, suspender};
+use super::suspender::{Suspender, suspender};
+use super::theft::Theft;
 use crate::job::ignore_panic;
 use crate::scheduler::computing;
 use crate::scheduler::offers::{Level, Offers, Seen, Withdrawn};
@@ -149,8 +150,11 @@ impl CurrentStrand<'_> {
         let (strand, suspender) = (self.get(), suspender());
         let is_shielded = |it: Option<&dyn Suspender>| it.is_some_and(Suspender::is_shielded);
         let mut inherited = strand.inherited().clone();
-        // The waits of a destructor must outlast a cancellation, also on a thief.
-        if is_shielded(suspender) && !is_shielded(inherited.suspender) {
+        if strand.is_in_other_call() {
+            // These closures may block, say, where the owners of the outer ones may not.
+            (inherited.theft, inherited.suspender) = (None, suspender);
+        } else if is_shielded(suspender) && !is_shielded(inherited.suspender) {
+            // The waits of a destructor must outlast a cancellation, also on a thief.
             inherited.suspender = suspender;
         } else if let Some(level) = strand.descend() {
             return self.join_and_advertise(level, a, b);

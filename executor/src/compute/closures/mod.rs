@@ -11,6 +11,7 @@
 //! | `cpus` | Which threads compute, and how many may |
 //! | `threads` | The compute threads, which steal |
 //! | `theft` | What the owner of a stolen closure shares with its thief |
+//! | `suspender` | How the closures of a green thread wait, and are cancelled |
 //!
 //! Two rules keep a computation free of deadlock, whatever locks its callers hold:
 //!
@@ -22,6 +23,7 @@ mod cpus;
 mod join;
 mod root;
 mod strand;
+mod suspender;
 mod theft;
 mod threads;
 
@@ -30,8 +32,9 @@ use std::time::Duration;
 
 use self::cpus::Cpus;
 use self::strand::{CurrentStrand, Strands};
-pub(crate) use self::strand::{note_new_shield, while_suspended};
-pub(crate) use self::theft::{SUSPENDER, Suspender, Theft};
+pub(crate) use self::strand::{is_in_join_of, note_new_context, while_suspended};
+pub(crate) use self::suspender::{SUSPENDER, Suspender, Thieves};
+pub(crate) use self::theft::Theft;
 use self::threads::ComputeThreads;
 use crate::scheduler::{Extension, ExtensionSlot, Scheduler};
 use crate::sync::{Arc, CachePadded};
@@ -71,8 +74,8 @@ impl Extension for Computations {
         self.advertise_all(scheduler);
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.cpus.is_any_taken() || self.threads.has_woken_one()
+    fn needs_ticks(&self, scheduler: &Scheduler) -> bool {
+        self.cpus.is_any_taken() || self.threads.has_woken_one() || scheduler.is_any_throttled()
     }
 }
 
@@ -137,8 +140,8 @@ where
     let a = &mut || first = a.take().map(|a| a());
     let b = &mut || second = b.take().map(|b| b());
     CurrentStrand::with(|strand| match strand {
-        Some(strand) => strand.join_slowly(a, b),
-        None => root::join(a, b, site),
+        Some(strand) if !strand.get().site.is_left() => strand.join_slowly(a, b),
+        _ => root::join(a, b, site),
     });
     first.zip(second).expect("both closures have returned")
 }

@@ -7,10 +7,10 @@ use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
 use super::Computations;
 use super::join::{Branch, conclude, in_sequence, join_in_new_strand};
 use super::strand::{Inherited, Site};
-use super::theft::suspender;
+use super::suspender::suspender;
 use crate::bridge;
 use crate::scheduler::{computing, context, current};
-use crate::sync::LOOM;
+use crate::sync::{Arc, LOOM};
 
 #[inline(never)]
 pub(super) fn join(a: Branch<'_>, b: Branch<'_>, line: &'static Location<'static>) {
@@ -18,9 +18,11 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, line: &'static Location<'static
     let Some(scheduler) = context::scheduler().map(|it| it.into_owned()) else {
         return in_sequence(a, b);
     };
+    let suspender = suspender();
     let inherited = Inherited {
         theft: None,
-        suspender: suspender(),
+        suspender,
+        thieves: suspender.map(|_| Arc::default()),
         priority: scheduler.inherited_priority(),
         line,
     };
@@ -28,7 +30,7 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, line: &'static Location<'static
         let computations = Computations::of(&scheduler);
         let seat = computations.cpus.admit(&scheduler, inherited.priority);
         computing::begin();
-        let outcome = join_in_new_strand(Site::new(&scheduler, seat, None), &inherited, a, b);
+        let outcome = join_in_new_strand(Site::new(&scheduler, seat), &inherited, a, b);
         computing::end();
         computations.cpus.leave(seat);
         conclude(outcome, a, b);

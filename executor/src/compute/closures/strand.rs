@@ -12,13 +12,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Computations;
 use super::cpus::Seat;
-use super::theft::{Suspender, Theft};
+use super::suspender::{Suspender, Thieves};
+use super::theft::Theft;
 use crate::job::Priority;
 use crate::scheduler::offers::{Level, Offers};
-use crate::scheduler::{Scheduler, computing};
+use crate::scheduler::{Scheduler, computing, context};
 use crate::stacks;
 use crate::sync::{Arc, Counter, LOOM, Mutex};
-use crate::tls::{self, stack, stack::RUNNING};
+use crate::tls::stack::{self, NoSuspending, RUNNING};
+use crate::tls::{self, barrier};
 
 /// The part of a stack in which joins may begin. Below it, the last closure has as much as a worker.
 const ROOM: usize = 1 << 20;
@@ -28,6 +30,8 @@ const SPARES: usize = 4;
 pub(super) struct Strand<'a> {
     entry: &'a Entry,
     pub(super) site: Site<'a>,
+    /// What its stack was inside when it began, such as `block_in_place`.
+    inside: Option<&'static NoSuspending>,
 }
 
 /// Where a strand runs.
@@ -38,16 +42,16 @@ pub(super) struct Site<'a> {
     pub(super) seat: Seat,
     /// The lowest address of the room on its stack, once it has one.
     floor: Option<usize>,
-    /// The stolen closure that a compute thread runs, beneath any that it helps with.
-    pub(super) outermost: Option<&'a Theft>,
 }
 
 /// What a strand has from the one that it was forked from.
 #[derive(Clone)]
 pub(super) struct Inherited {
-    /// The stolen closure that the strand is part of.
+    /// The stolen closure that the strand is part of, and whose owner may help with it.
     pub(super) theft: Option<Arc<Theft>>,
     pub(super) suspender: Option<&'static dyn Suspender>,
+    /// `None` unless the computation can be cancelled.
+    pub(super) thieves: Option<Arc<Thieves>>,
     pub(super) priority: Priority,
     /// That of the outermost join.
     pub(super) line: &'static Location<'static>,
@@ -183,8 +187,24 @@ impl Strand<'_> {
         has_room_above(floor).then(|| shared.offers.descend())?
     }
 
-    /// Calls `f`, which neither unwinds nor makes an offer in this strand. Thieves would otherwise have to look at as many
-    /// strands as thefts nest, or as green threads are suspended.
+    /// Whether the stack has gone into a call, such as `block_in_place`, that changes what it may do.
+    pub(super) fn is_in_other_call(&self) -> bool {
+        inside().map(ptr::from_ref) != self.inside.map(ptr::from_ref)
+    }
+
+    fn pass_cancellation_on(&self) {
+        let Inherited {
+            suspender, thieves, ..
+        } = self.inherited();
+        if let Some(thieves) = thieves
+            && suspender.is_some_and(Suspender::is_cancelled)
+        {
+            thieves.cancel();
+        }
+    }
+
+    /// Calls `f`, which neither unwinds nor makes an offer in this strand. Thieves would otherwise
+    /// have to look at as many strands as thefts nest, or as green threads are suspended.
     pub(super) fn while_paused<R>(&self, f: impl FnOnce() -> R) -> R {
         let (strands, id) = (self.site.strands(), self.entry.id);
         strands.edit(|list| list.entries.get_mut(&id).map(|it| it.is_paused = true));
@@ -205,8 +225,13 @@ pub(crate) fn while_suspended<R>(suspend: impl FnOnce() -> R) -> R {
         };
         let site = strand.site;
         site.computations.cpus.leave(site.seat);
+        strand.pass_cancellation_on();
+        if let Some(theft) = &strand.inherited().theft {
+            theft.note_suspension();
+        }
         let result = strand.while_paused(suspend);
         tls::afresh(|_| {
+            strand.pass_cancellation_on();
             site.computations.cpus.come_back(site.seat);
             site.scheduler.alarm.note_awake();
             computing::begin();
@@ -216,18 +241,18 @@ pub(crate) fn while_suspended<R>(suspend: impl FnOnce() -> R) -> R {
 }
 
 impl<'a> Site<'a> {
-    pub(super) fn new(
-        scheduler: &'a Arc<Scheduler>,
-        seat: Seat,
-        outermost: Option<&'a Theft>,
-    ) -> Self {
+    pub(super) fn new(scheduler: &'a Arc<Scheduler>, seat: Seat) -> Self {
         Self {
             scheduler,
             computations: Computations::of(scheduler),
             seat,
             floor: None,
-            outermost,
         }
+    }
+
+    /// Whether another runtime has become current.
+    pub(super) fn is_left(&self) -> bool {
+        context::scheduler().is_some_and(|current| !Arc::ptr_eq(&current, self.scheduler))
     }
 
     /// Calls `body`, which must not unwind, in a new strand; or not at all, for want of a stack.
@@ -261,10 +286,12 @@ impl<'a> Site<'a> {
             list.entries.insert(entry.id, entry.clone());
             entry
         });
-        let (strand, own) = (
-            Strand { entry, site: self },
-            Arc::as_ptr(&entry.shared).cast(),
-        );
+        let strand = Strand {
+            entry,
+            site: self,
+            inside: inside(),
+        };
+        let own = Arc::as_ptr(&entry.shared).cast();
         // The first join advertises its offer.
         entry.ask_to_advertise();
         (entry.shared.owner).store(ptr::from_ref(&strand).cast_mut().cast(), Relaxed);
@@ -288,7 +315,19 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Has the next join on the running stack ask for its `Suspender` again.
-pub(crate) fn note_new_shield() {
+#[inline(never)]
+fn inside() -> Option<&'static NoSuspending> {
+    stack::mobility(barrier()).refusal()
+}
+
+/// Has the next join on the running stack look again at its runtime, and at what it may do.
+pub(crate) fn note_new_context() {
     CurrentStrand::with(|strand| strand.map(|it| it.0.floor.set(0)));
+}
+
+/// If so, a thread of the runtime may be waiting for the caller.
+pub(crate) fn is_in_join_of(scheduler: &Arc<Scheduler>) -> bool {
+    CurrentStrand::with(|strand| {
+        strand.is_some_and(|it| Arc::ptr_eq(it.get().site.scheduler, scheduler))
+    })
 }

@@ -2,34 +2,11 @@
 
 use std::iter::{once, successors};
 use std::ptr;
-use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
 
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 use crate::sync::{Arc, Counter, Mutex, Signal};
-
-/// What a computation needs if its closures may suspend the stack that began it.
-pub(crate) trait Suspender: Sync {
-    /// For a thief: calls `branch` where it may suspend, and blocks meanwhile. It may also not call it.
-    fn run(&self, theft: &Theft, branch: &mut dyn FnMut());
-
-    /// For the owner: suspends until the closure has ended, unless it cannot suspend here.
-    fn wait(&self, theft: &Theft);
-
-    /// For an owner that helps: calls `branch` here, as shielded from a cancellation as it was offered.
-    fn help(&self, branch: &mut dyn FnMut());
-
-    /// Whether the closures go on after a cancellation.
-    fn is_shielded(&self) -> bool;
-}
-
-/// Gives the `Suspender` of the running stack, if it has one. It is set before any stack can.
-pub(crate) static SUSPENDER: OnceLock<fn() -> Option<&'static dyn Suspender>> = OnceLock::new();
-
-pub(super) fn suspender() -> Option<&'static dyn Suspender> {
-    SUSPENDER.get()?()
-}
 
 pub(crate) struct Theft {
     /// The theft of the closure that forked this one, directly or not.
@@ -42,22 +19,14 @@ pub(crate) struct Theft {
     signal: Signal,
     /// One of the constants below.
     owner: Counter,
-    suspension: Mutex<Suspension>,
+    has_suspended: Counter,
+    /// That of an owner that has suspended.
+    waker: Mutex<Option<Waker>>,
 }
 
 const OWNER_BUSY: u64 = 0;
 const OWNER_FREE: u64 = 1;
 const OWNER_WOKEN: u64 = 2;
-
-#[derive(Default)]
-struct Suspension {
-    /// Those of the thieves on which the closure, or one that it has forked, has suspended.
-    thieves: Vec<Waker>,
-    /// The closure that its thief is helping with, on the same stack.
-    innermost: Option<Arc<Theft>>,
-    owner: Option<Waker>,
-    is_cancelled: bool,
-}
 
 impl Theft {
     /// `awaited` is the theft that the thief itself waits for, if any.
@@ -71,7 +40,8 @@ impl Theft {
             is_done: AtomicBool::new(false),
             signal: Signal::default(),
             owner: Counter::default(),
-            suspension: Mutex::default(),
+            has_suspended: Counter::default(),
+            waker: Mutex::default(),
         })
     }
 
@@ -83,8 +53,8 @@ impl Theft {
     pub(super) fn finish(&self) {
         self.is_done.store(true, Release);
         self.signal.notify();
-        let owner = self.suspension.lock().owner.take();
-        if let Some(waker) = owner {
+        let waker = self.waker.lock().take();
+        if let Some(waker) = waker {
             waker.wake();
         }
     }
@@ -121,18 +91,28 @@ impl Theft {
         once(self).chain(self.helpable.iter().map(|it| &**it))
     }
 
-    fn ancestry(&self) -> impl Iterator<Item = &Self> {
-        successors(Some(self), |theft| theft.parent.as_deref())
-    }
-
     /// If it has, the owner would have suspended with it but for the theft, and so may do that.
     pub(super) fn has_suspended(&self) -> bool {
-        !self.suspension.lock().thieves.is_empty()
+        self.has_suspended.get() != 0
     }
 
-    /// For the thief: says which closure it helps with, on top of this one. Returns the one before.
-    pub(super) fn set_innermost(&self, part: Option<Arc<Self>>) -> Option<Arc<Self>> {
-        std::mem::replace(&mut self.suspension.lock().innermost, part)
+    /// For the thief. Every closure that has forked this one waits for it, on whichever thread.
+    pub(super) fn note_suspension(&self) {
+        let ancestry = successors(Some(self), |theft| theft.parent.as_deref());
+        for theft in ancestry.take_while(|it| !it.has_suspended()) {
+            theft.has_suspended.set(1);
+            theft.signal.notify();
+        }
+    }
+
+    /// For the owner, once the closure has suspended.
+    pub(crate) fn poll_done(&self, cx: &mut Context<'_>) -> Poll<()> {
+        *self.waker.lock() = Some(cx.waker().clone());
+        if self.is_done() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 }
 
@@ -143,53 +123,6 @@ impl Drop for Theft {
         let mut parent = self.parent.take();
         while let Some(mut theft) = parent.and_then(Arc::into_inner) {
             parent = theft.parent.take();
-        }
-    }
-}
-
-impl Theft {
-    /// For the thief, when its stack has suspended: has `waker` woken for a cancellation.
-    ///
-    /// Every closure that has forked the suspended one waits for it, on whichever thread, and any of
-    /// their owners may be the one that a cancellation reaches.
-    pub(crate) fn note_suspension(&self, waker: &Waker) {
-        let innermost = self.suspension.lock().innermost.clone();
-        for theft in innermost.as_deref().unwrap_or(self).ancestry() {
-            let mut suspension = theft.suspension.lock();
-            if suspension.thieves.iter().any(|it| it.will_wake(waker)) {
-                // So it is with the rest.
-                return;
-            }
-            suspension.thieves.push(waker.clone());
-            let is_cancelled = suspension.is_cancelled;
-            drop(suspension);
-            theft.signal.notify();
-            if is_cancelled {
-                waker.wake_by_ref();
-            }
-        }
-    }
-
-    /// For the thief: whether what its stack is running has been cancelled.
-    pub(crate) fn is_cancelled(&self) -> bool {
-        let innermost = self.suspension.lock().innermost.clone();
-        let mut ancestry = innermost.as_deref().unwrap_or(self).ancestry();
-        ancestry.any(|theft| theft.suspension.lock().is_cancelled)
-    }
-
-    /// For the owner, once the closure has suspended.
-    pub(crate) fn poll_done(&self, cx: &mut Context<'_>, cancel: bool) -> Poll<()> {
-        let mut suspension = self.suspension.lock();
-        suspension.owner = Some(cx.waker().clone());
-        if cancel && !std::mem::replace(&mut suspension.is_cancelled, true) {
-            let thieves = suspension.thieves.clone();
-            drop(suspension);
-            thieves.into_iter().for_each(Waker::wake);
-        }
-        if self.is_done() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
         }
     }
 }

@@ -7,6 +7,8 @@
 //! Whoever goes to sleep asks the strands to advertise their next offer. That is a hint: the owner
 //! gets to each offer in the end, and the monitor's tick makes up for a wake that a race has lost.
 
+use std::time::Instant;
+
 use super::cpus::Seat;
 use super::join::Stolen;
 use super::strand::{Entry, Inherited, Site, Strand};
@@ -15,11 +17,11 @@ use crate::job::{Function, Origin, Priority, ignore_panic};
 use crate::scheduler::offers::Seen;
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Role, Scheduler, computing};
-use crate::stacks::ThreadRoom;
+use crate::stacks::{ThreadRoom, pool};
 use crate::sync::{Arc, Condvar, Counter, LOOM, Mutex};
-use crate::tuning::{CLOSURE_SEARCH_ROUNDS, STEAL_PAUSE};
+use crate::tuning::{CLOSURE_SEARCH_ROUNDS, KEEP_ALIVE, STEAL_PAUSE};
 
-/// The compute threads. They start at first need, and stay until the shutdown.
+/// The compute threads. They start at first need, and one for each worker stays until the shutdown.
 #[derive(Default)]
 pub(super) struct ComputeThreads {
     state: Mutex<State>,
@@ -74,12 +76,13 @@ impl ComputeThreads {
             drop(state);
             return self.woken.notify_one();
         }
+        let is_extra = state.started >= scheduler.workers.len();
         (state.started, state.idle, state.wakes) = (state.started + 1, 1, 1);
         drop(state);
         let started = ThreadRoom::reserve().and_then(|room| {
             scheduler.spawn_thread(None, move |scheduler| {
                 let _room = room;
-                Computations::of(scheduler).serve(scheduler);
+                Computations::of(scheduler).serve(scheduler, is_extra);
                 Afterwards::Exit
             })
         });
@@ -90,11 +93,21 @@ impl ComputeThreads {
         }
     }
 
-    /// For a thread that counts as idle. Returns false at the shutdown.
-    fn sleep(&self) -> bool {
+    /// For a thread that counts as idle. Returns false if it is to end.
+    fn sleep(&self, is_extra: bool) -> bool {
+        let mut deadline = (!LOOM).then(|| Instant::now() + KEEP_ALIVE);
         let mut state = self.state.lock();
         while state.wakes == 0 && !state.is_closed {
-            state = self.woken.wait(state, None);
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            if left.is_none_or(|it| !it.is_zero()) {
+                state = self.woken.wait(state, left);
+            } else if is_extra {
+                (state.started, state.idle) = (state.started - 1, state.idle - 1);
+                return false;
+            } else {
+                pool::trim();
+                deadline = None;
+            }
         }
         (state.idle, state.wakes) = (state.idle - 1, state.wakes.saturating_sub(1));
         !state.is_closed
@@ -103,8 +116,8 @@ impl ComputeThreads {
 
 impl Computations {
     /// The life of a compute thread.
-    fn serve(&self, scheduler: &Arc<Scheduler>) {
-        while self.threads.sleep() {
+    fn serve(&self, scheduler: &Arc<Scheduler>, is_extra: bool) {
+        while self.threads.sleep(is_extra) {
             if let Some(seat) = self.cpus.take_free() {
                 scheduler.alarm.note_awake();
                 let role = Role::proxy(seat.cpu, scheduler.workers.len());
@@ -139,10 +152,12 @@ impl Computations {
         let steal = move || {
             let theft = Theft::new(target.inherited.theft.clone(), None);
             let mut is_stolen = false;
-            let mut steal =
-                || is_stolen = Site::new(&theirs, seat, Some(&theft)).steal(&target, &theft);
+            let mut steal = || is_stolen = Site::new(&theirs, seat).steal(&target, &theft);
             match target.inherited.suspender {
-                Some(suspender) => suspender.run(&theft, &mut steal),
+                Some(it) => it.run(
+                    &target.inherited.thieves.clone().unwrap_or_default(),
+                    &mut steal,
+                ),
                 None => steal(),
             }
             is_stolen
@@ -290,16 +305,11 @@ impl Strand<'_> {
     fn help_with(&self, theft: &Theft, target: &Target) -> bool {
         theft.set_owner_free(false);
         let part = Theft::new(target.inherited.theft.clone(), Some(theft));
-        let outermost = self.site.outermost;
-        let outer = outermost.and_then(|it| it.set_innermost(Some(part.clone())));
         let mut is_stolen = false;
         let mut steal = || is_stolen = self.while_paused(|| self.site.steal(target, &part));
         match target.inherited.suspender {
             Some(suspender) => suspender.help(&mut steal),
             None => steal(),
-        }
-        if let Some(outermost) = outermost {
-            outermost.set_innermost(outer);
         }
         is_stolen
     }

@@ -17,7 +17,7 @@ use crate::scheduler::{Scheduler, Stage, context};
 use crate::stacks::pool::LARGEST_POOLED;
 use crate::stacks::{POOLED, Stack, ThreadRoom, overflow};
 use crate::sync::{Arc, Mutex};
-use crate::tuning::DONOR_KEEP_ALIVE;
+use crate::tuning::KEEP_ALIVE;
 
 pub(super) struct Donor {
     pub(super) link: Link,
@@ -90,7 +90,7 @@ impl Donor {
         if let Some(lender) = &lender {
             self.thread_pointer.get_or_init(|| lender.thread_pointer());
         }
-        let exit = self.link.serve(DONOR_KEEP_ALIVE, |message| {
+        let exit = self.link.serve(KEEP_ALIVE, |message| {
             overflow::watch_this_thread_after_all();
             match &lender {
                 Some(lender) => lender.with_signals(message),

@@ -14,7 +14,7 @@ use crate::scheduler::queues::Reach;
 use crate::scheduler::runner::Pause;
 
 /// tokio's settings of these names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct InOrder {
     pub(crate) event_interval: u32,
     pub(crate) global_queue_interval: u32,

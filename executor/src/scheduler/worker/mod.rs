@@ -26,6 +26,7 @@ pub(crate) struct Worker {
     pub(super) runner: Runner,
     pub(super) allocator: RefCell<Allocator>,
     policy: Cell<Policy>,
+    order: InOrder,
     counts: Counts,
     queue: RunQueue,
     stealing: StealState,
@@ -34,13 +35,13 @@ pub(crate) struct Worker {
 }
 
 /// How a worker chooses its next job.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Policy {
     Plain,
     /// The runtime has had a background job.
     ByPriority,
     /// On the current-thread flavour.
-    InOrder(InOrder),
+    InOrder,
 }
 
 impl Worker {
@@ -49,7 +50,10 @@ impl Worker {
         let runner = Runner::new(scheduler.clone(), shared, index);
         Box::new(Self {
             allocator: scheduler.new_allocator().into(),
-            policy: Cell::new((scheduler.config.in_order).map_or(Policy::Plain, Policy::InOrder)),
+            policy: Cell::new(
+                (scheduler.config.in_order).map_or(Policy::Plain, |_| Policy::InOrder),
+            ),
+            order: scheduler.config.in_order.unwrap_or_default(),
             counts: Counts::default(),
             queue: RunQueue::new(ring),
             stealing: StealState::default(),
@@ -61,6 +65,6 @@ impl Worker {
 
     #[inline(always)]
     fn is_in_order(&self) -> bool {
-        matches!(self.policy.get(), Policy::InOrder(_))
+        self.policy.get() == Policy::InOrder
     }
 }

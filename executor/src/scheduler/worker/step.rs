@@ -97,7 +97,7 @@ impl Worker {
         let job = match self.policy.get() {
             Policy::Plain => self.next()?,
             Policy::ByPriority => self.next_by_priority()?,
-            Policy::InOrder(order) => self.next_in_order(order)?,
+            Policy::InOrder => self.next_in_order(self.order)?,
         };
         if let Some(job) = self.runner.poll(job) {
             self.requeue(job);
@@ -111,8 +111,22 @@ impl Worker {
         if is_due && let Some(job) = self.maintain()? {
             return ControlFlow::Continue(job);
         }
-        (self.pop().or_else(|| self.search()))
-            .map_or(ControlFlow::Break(Pause::Park), ControlFlow::Continue)
+        if let Some(job) = self.pop().or_else(|| self.search()) {
+            return ControlFlow::Continue(job);
+        }
+        self.notice_priorities()?;
+        ControlFlow::Break(Pause::Park)
+    }
+
+    /// Breaks once, when the runtime has had its first background job.
+    #[cold]
+    fn notice_priorities(&self) -> ControlFlow<Pause> {
+        if self.policy.get() != Policy::Plain || !self.runner.scheduler.uses_priorities() {
+            return ControlFlow::Continue(());
+        }
+        self.policy.set(Policy::ByPriority);
+        self.maintain_before_next_poll();
+        ControlFlow::Break(Pause::Continue)
     }
 
     #[inline(never)]
@@ -185,11 +199,7 @@ impl Worker {
             runner.notify();
         }
         runner.renew_time_limits(now);
-        if matches!(self.policy.get(), Policy::Plain) && runner.scheduler.uses_priorities() {
-            self.policy.set(Policy::ByPriority);
-            self.maintain_before_next_poll();
-            return ControlFlow::Break(Pause::Continue);
-        }
+        self.notice_priorities()?;
         // A background job that was kept for this worker has been passed over.
         if runner.worker.has_free_background_job() && runner.wants_help() {
             runner.notify();
