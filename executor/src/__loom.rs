@@ -178,9 +178,11 @@ impl TokioThreads {
                 }
             };
             drop(queue);
-            while let Next::Continue(next) | Next::Yield(next) = context::lend(&runtime.0, || {
-                runtime.0.run_slice(call, &Slice::modelled(&core))
-            }) {
+            while let Next::Continue(next) | Next::Yield(next) =
+                context::with_current(&runtime.0, || {
+                    runtime.0.run_slice(call, &Slice::modelled(&core))
+                })
+            {
                 call = next;
             }
             queue = calls.0.lock();

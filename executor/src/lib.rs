@@ -19,7 +19,7 @@
 //!     let total = green::spawn_isolated(|| {
 //!         let numbers = green::wait(numbers).unwrap();
 //!         let (low, high) = numbers.split_at(500);
-//!         // A computation that borrows, on the same workers.
+//!         // A computation that borrows, on any CPU that is free.
 //!         let sum = |half: &[u64]| half.iter().sum::<u64>();
 //!         let (low, high) = parallel::join(|| sum(low), || sum(high));
 //!         low + high

@@ -10,6 +10,13 @@
 //! Cells are slots in pages, and a heap can list its pages. That is how [`Heaps`] finds every
 //! task, with no registry on the spawn path.
 //!
+//! | Files | Their job |
+//! |---|---|
+//! | `cell`, `state`, `run`, `running` | The cell, its state word, and one poll of it |
+//! | `reference`, `join`, `error` | Wakers, and the handles that await or abort it |
+//! | `route`, `priority`, `id`, `origin`, `request` | Where it may run, and what reports say of it |
+//! | `page`, `blocks`, `heap`, `heaps`, `host` | Its memory, and whom it belongs to |
+//!
 //! # Who may touch what
 //!
 //! The flags are those of `state`.
@@ -83,6 +90,8 @@ pub(crate) trait Work: Send + 'static {
     fn show_stack(self: Pin<&mut Self>) {}
 }
 
+/// How work is scheduled and shut down. A `Route` has no room for another, so a new sort of work is
+/// one of these, with a flag of its own there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// Runs once, on a thread that may block, and is never scheduled.

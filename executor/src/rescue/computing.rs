@@ -1,6 +1,6 @@
 //! Tells from samples of one thread whether a computation has taken it. It reads no clock itself.
 //!
-//! That is no stall, but it needs the same cover, and sooner: it is how the thread is meant to be used.
+//! Such a stall is how the thread is meant to be used. So it is covered for sooner, and not reported.
 
 use std::time::Duration;
 

@@ -58,7 +58,7 @@ fn send_to_pool(scheduler: &Arc<Scheduler>, job: Job) -> io::Result<()> {
         if let Some(it) = &scheduler.config.cpus {
             it.follow(None);
         }
-        context::lend(&scheduler, run);
+        context::with_current(&scheduler, run);
     })
 }
 

@@ -93,7 +93,7 @@ impl Handle {
         let _current = self.enter();
         let (future, scheduler) = (pin!(future), &self.0);
         super::blocking::while_blocked(|| {
-            context::lend_to_block_on(scheduler, || match AsSerial::of(scheduler) {
+            context::with_current_in_block_on(scheduler, || match AsSerial::of(scheduler) {
                 Some(serial) => {
                     (scheduler.tokio).block_on(pin!(serial.block_on(future, may_drive)))
                 }

@@ -193,7 +193,7 @@ impl Registration {
         // Their destructors may spawn. Not `enter`, which panics in a thread that is exiting.
         let drop_tasks = || {
             let _current = scheduler.tokio.enter();
-            context::lend(scheduler, || drop(tasks));
+            context::with_current(scheduler, || drop(tasks));
         };
         let reason = &NoSuspending("while it shuts a runtime down");
         stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);

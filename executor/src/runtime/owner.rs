@@ -137,7 +137,7 @@ impl Drop for Runtime {
         let is_awaited = closures::is_in_join_of(&self.handle.0);
         let shut_down = || self.handle.0.shut_down(self.timeout, is_awaited);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
-        stack::forbidding(reason, || context::lend(&self.handle.0, shut_down));
+        stack::forbidding(reason, || context::with_current(&self.handle.0, shut_down));
         context::set_host(&self.handle.0, None);
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
     if !LOOM {
         tokio_threads::start(&scheduler, settings)?;
     }
-    // Any other starts its monitor with its first green thread.
+    // A current-thread runtime with no seed starts its monitor with its first green thread.
     if !settings.is_current_thread || settings.seed.is_some() {
         // tokio does not say if it could start only some of its threads. Then this fails too.
         (scheduler.start_monitor()).inspect_err(|_| scheduler.tokio.stop(Some(Duration::ZERO)))?;

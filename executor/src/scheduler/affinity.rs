@@ -1,4 +1,4 @@
-//! Pins workers, and unpins the threads that they start.
+//! Sets the CPU affinity of workers' threads, and clears it for the threads that they start.
 
 use std::cell::Cell;
 

@@ -240,7 +240,7 @@ fn is_ready_for_donor(job: &Job) -> bool {
     job.route().green_kind() == Some(GreenKind::Isolated) && job.route().place() == Place::Anywhere
 }
 
-/// Its first job may be its last, so it must not begin any rotation afresh.
+/// It may poll only once, so it goes on with the round robins of those before it.
 struct Backup {
     runner: Runner,
     step_counter: StepCounter,

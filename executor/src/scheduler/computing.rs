@@ -1,6 +1,6 @@
 //! How a runner shows the monitor that a join has taken its thread.
 //!
-//! That is no stall, but it needs the same cover, and sooner: it is how the thread is meant to be used.
+//! The monitor then samples faster, so that a backup takes over sooner than after other stalls.
 
 use super::{Role, Scheduler};
 use crate::sync::Counter;

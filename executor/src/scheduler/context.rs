@@ -49,11 +49,14 @@ crate::thread_local! {
 static BY_TOKIO: RwLock<Vec<(tokio::runtime::Id, Arc<Scheduler>)>> = RwLock::new(Vec::new());
 
 /// Makes `scheduler` current during `call`, which must not suspend the stack.
-pub(crate) fn lend<R>(scheduler: &Arc<Scheduler>, call: impl FnOnce() -> R) -> R {
+pub(crate) fn with_current<R>(scheduler: &Arc<Scheduler>, call: impl FnOnce() -> R) -> R {
     in_scope(scheduler, false, call)
 }
 
-pub(crate) fn lend_to_block_on<R>(scheduler: &Arc<Scheduler>, call: impl FnOnce() -> R) -> R {
+pub(crate) fn with_current_in_block_on<R>(
+    scheduler: &Arc<Scheduler>,
+    call: impl FnOnce() -> R,
+) -> R {
     let reason = &stack::NoSuspending("inside `block_on`");
     stack::forbidding(reason, || in_scope(scheduler, true, call))
 }

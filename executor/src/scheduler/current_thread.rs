@@ -99,7 +99,7 @@ impl Scheduler {
     }
 
     /// For the caller: has the home run the worker, and returns when it has, or has stalled.
-    pub(super) fn lend_to_home(self: &Arc<Self>) {
+    pub(super) fn hand_to_home(self: &Arc<Self>) {
         let worker = &self.workers[0];
         self.call_home(0);
         if let Err(error) = self.start_monitor().and_then(|()| self.start_homes()) {

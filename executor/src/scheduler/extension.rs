@@ -45,11 +45,13 @@ pub(crate) trait Extension: Any + Send + Sync {
 pub(crate) enum ExtensionSlot {
     Compute,
     Donors,
+    /// How many there are. It stays last.
+    Count,
 }
 
 #[derive(Default)]
 pub(crate) struct Extensions {
-    slots: [OnceLock<Box<dyn Extension>>; 2],
+    slots: [OnceLock<Box<dyn Extension>>; ExtensionSlot::Count as usize],
     is_closed: Mutex<bool>,
 }
 

@@ -176,7 +176,7 @@ impl<'a> Forker<'a> {
             runner.restart_forks();
             Role::with(|role| {
                 if let Role::Worker(worker) = role {
-                    worker.end_turn();
+                    worker.end_fork_time();
                 }
             });
         }

@@ -1,4 +1,4 @@
-//! Lends what a runner is to a part of its poll that has other thread-locals.
+//! Lends a runner's role to code that runs with a donor's thread-locals.
 //!
 //! Such code may suspend, and go on under another runner. So whoever holds a reference from a
 //! [`Role`] while user code runs must forbid suspensions, with `tls::stack::forbidding`.

@@ -18,6 +18,17 @@
 //! One thread runs a worker at a time: see `handover`. Ordinarily that is one of tokio's, in a
 //! `slice`. Work that needs one thread for life has it go to its `home`.
 //!
+//! | Files | Their job |
+//! |---|---|
+//! | `context`, `role`, `current` | Where the caller is, and what it can ask of its thread |
+//! | `placement`, `queues`, `ring`, `queue`, `background` | Which queue a job goes to, and the queues |
+//! | `runner`, `worker/`, `poll`, `clock`, `stats` | Choosing a job, stealing, and polling |
+//! | `park`, `sleepers` | Sleeping, and waking others |
+//! | `slice`, `home`, `handover`, `current_thread`, `threads`, `affinity` | Which thread runs a worker |
+//! | `backup`, `computing` | Covering for a worker that is stuck |
+//! | `lifecycle`, `closing` | The shutdown |
+//! | `fork`, `offers`; `lend`, `idle_locals`; `traces`; `parts` | What joins, isolated green threads, dumps and loom need |
+//!
 //! Higher floors call what is `pub(crate)` here, and plug in through `extension`.
 
 mod affinity;
@@ -202,7 +213,7 @@ impl Scheduler {
         scheduler.tokio.run_slices_with(move || {
             let this = link.upgrade()?;
             Some(Box::new(move |call, slice| {
-                context::lend(&this, || this.run_slice(call, slice))
+                context::with_current(&this, || this.run_slice(call, slice))
             }))
         });
         scheduler

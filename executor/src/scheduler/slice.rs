@@ -108,7 +108,7 @@ impl Scheduler {
         let resumer = (next != Next::Done).then_some(core.index);
         match self.finish_release(index, shared.handover.release(worker, resumer)) {
             Released::Free if pause == Pause::HandOver && self.is_current_thread() => {
-                self.lend_to_home();
+                self.hand_to_home();
                 Next::Yield(resume)
             }
             Released::Free if pause == Pause::Park && shared.has_job_for_any_thread() => {

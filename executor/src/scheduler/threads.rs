@@ -62,7 +62,7 @@ impl Scheduler {
                 worker.map_or_else(|| cpus.unpin(), |worker| cpus.pin_worker(worker));
             }
             this.adopt_thread();
-            context::lend(&this, || {
+            context::with_current(&this, || {
                 this.call_hook(&this.config.hooks.on_start);
                 let afterwards = body(&this);
                 this.call_hook(&this.config.hooks.on_stop);

@@ -71,7 +71,7 @@ pub(crate) fn start_watchdog(
         .spawn("dunlin-watchdog", stack_size, move || {
             this.adopt_thread();
             let owner = AsSerial::of(&this).expect("only those have a watchdog");
-            context::lend(&this, || Watchdog::new(owner, dump, Status::Resting).run());
+            context::with_current(&this, || Watchdog::new(owner, dump, Status::Resting).run());
             Afterwards::Exit
         })
 }

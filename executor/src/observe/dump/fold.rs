@@ -27,7 +27,7 @@ pub(super) struct Key {
     pub(super) line: Line,
     pub(super) state: State,
     /// `Some` if they serve requests, with the route unless that is rare.
-    pub(super) route: Option<Option<String>>,
+    pub(super) http_route: Option<Option<String>>,
     pub(super) is_background: bool,
     pub(super) is_pinned: bool,
     outline: Option<Trace>,
@@ -58,7 +58,7 @@ impl Key {
             name: name(task).and_then(|it| names.keep(line, it)),
             line,
             state: task.state,
-            route: route(task).map(|it| routes.keep(line, it)),
+            http_route: http_route(task).map(|it| routes.keep(line, it)),
             is_background: task.route.is_background(),
             is_pinned: task.route.place() == Place::Pinned,
             outline: task.trace.as_deref().map(Trace::outline),
@@ -124,7 +124,7 @@ fn name(task: &Task) -> Option<String> {
 }
 
 /// The method of the task's request, and the `pattern` of its path.
-fn route(task: &Task) -> Option<String> {
+fn http_route(task: &Task) -> Option<String> {
     let request = task.request.as_ref()?;
     Some(format!(
         "{} {}",
@@ -148,7 +148,10 @@ fn pattern(name: &str) -> String {
 }
 
 pub(super) fn fold(tasks: &[Task]) -> Folded<'_> {
-    let (names, routes) = (Telling::among(tasks, name), Telling::among(tasks, route));
+    let (names, routes) = (
+        Telling::among(tasks, name),
+        Telling::among(tasks, http_route),
+    );
     let (mut entries, mut groups) = (Vec::new(), HashMap::<_, Members<'_>>::new());
     for task in tasks {
         let key = Key::of(task, &names, &routes);

@@ -114,7 +114,7 @@ impl Printer {
             Some(worker) => write!(text, ", pinned to worker {worker}")?,
             None => {}
         }
-        match (&first.request, &key.route) {
+        match (&first.request, &key.http_route) {
             (Some(request), _) if members.count == 1 => write!(text, ", serving {request}")?,
             (_, Some(Some(route))) => write!(text, ", serving {route}")?,
             (_, Some(None)) => write!(text, ", serving rarer routes")?,

@@ -1,4 +1,4 @@
-//! One step of a worker: choose a job and poll it. A step never blocks.
+//! One step of a worker: choose a job and poll it. It never waits for work, though its poll may block.
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
@@ -142,7 +142,7 @@ impl Worker {
     }
 
     /// For a fork that has used up its time.
-    pub(in crate::scheduler) fn end_turn(&self) {
+    pub(in crate::scheduler) fn end_fork_time(&self) {
         self.counts.polls.set(u32::MAX);
         self.maintain_before_next_poll();
     }
