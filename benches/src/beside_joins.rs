@@ -38,6 +38,27 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .rounds(5)
         .probe("dunlin", joins_beside_slices::<Dunlin>)
         .probe("tokio+rayon", joins_beside_slices::<Tokio>),
+        Comparison::new(
+            "parallel/short-beside-long",
+            "`fib(20)` in joins, every millisecond, beside one task for each worker that computes `fib(38)` again and again",
+        )
+        .figure(Figure::lower("p99 of its time", "ns"))
+        .rounds(5)
+        .probe("dunlin", short_beside_long::<Dunlin>)
+        .probe("tokio+rayon", short_beside_long::<Tokio>),
+        Comparison::new(
+            "parallel/sleeping",
+            "32 tasks whose joins block for 2 ms and then compute for 400 µs; the peer has `spawn_blocking`",
+        )
+        .figure(Figure::higher("joins", "/s"))
+        .rounds(5)
+        .probe("dunlin", |params| {
+            jobs_per_second::<Dunlin, _>(params, async || dunlin::parallel::join(block_and_compute, || ()).0)
+        })
+        .probe("tokio", |params| {
+            let job = async || tokio::task::spawn_blocking(block_and_compute).await.expect("it does not panic");
+            jobs_per_second::<Tokio, _>(params, job)
+        }),
     ]
 }
 
@@ -89,15 +110,61 @@ fn wait_behind_joins<R: Computes>(params: Params) -> [f64; 1] {
 
 fn sleeps_beside_joins<R: Computes>(params: Params) -> [f64; 1] {
     run::<R, _>(params, |pool| async move {
-        let series = |pool: Arc<ThreadPool>| async move {
-            loop {
-                black_box(R::fib(pool.clone(), 30).await);
+        let _series = compute_on_each_worker::<R>(params, &pool, 30);
+        p99(&sleeps().await)
+    })
+}
+
+fn compute_on_each_worker<R: Computes>(
+    params: Params,
+    pool: &Arc<ThreadPool>,
+    n: u32,
+) -> Vec<R::Task<()>> {
+    let series = |pool: Arc<ThreadPool>| async move {
+        loop {
+            black_box(R::fib(pool.clone(), n).await);
+            wake_self().await;
+        }
+    };
+    Vec::from_iter((0..params.workers).map(|_| R::spawn(series(pool.clone()))))
+}
+
+fn short_beside_long<R: Computes>(params: Params) -> [f64; 1] {
+    run::<R, _>(params, |pool| async move {
+        let _series = compute_on_each_worker::<R>(params, &pool, 38);
+        let (begun, mut times) = (Instant::now(), Vec::new());
+        while begun.elapsed() < Duration::from_secs(1) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let start = Instant::now();
+            black_box(R::fib(pool.clone(), 20).await);
+            times.push(start.elapsed());
+        }
+        times.sort();
+        p99(&times)
+    })
+}
+
+fn block_and_compute() {
+    std::thread::sleep(Duration::from_millis(2));
+    compute(Duration::from_micros(400));
+}
+
+fn jobs_per_second<R: Computes, F>(params: Params, job: fn() -> F) -> [f64; 1]
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    run::<R, _>(params, |_| async move {
+        let start = Instant::now();
+        let series = move || async move {
+            for _ in 0..50 {
+                job().await;
                 wake_self().await;
             }
         };
-        let _series: Vec<R::Task<()>> =
-            Vec::from_iter((0..params.workers).map(|_| R::spawn(series(pool.clone()))));
-        p99(&sleeps().await)
+        for task in Vec::from_iter((0..32).map(|_| R::spawn(series()))) {
+            R::output::<()>(task.await);
+        }
+        [32.0 * 50.0 / start.elapsed().as_secs_f64()]
     })
 }
 

@@ -44,9 +44,12 @@ pub(crate) const FORK_SLICE: Duration = Duration::from_micros(250);
 /// Yielding unwinds every level of forks, and resuming winds them again. Without more time for each
 /// level, a deep tree would do nothing else.
 pub(crate) const FORK_SLICE_PER_LEVEL: Duration = Duration::from_micros(2);
-/// How soon the monitor looks again at a runner that has begun a join: `http/beside-join`.
+/// How soon a thread that has begun a join is looked at again: `http/beside-join`, `parallel/sleeping`.
 pub(crate) const QUICK_TICK: Duration = Duration::from_micros(250);
-/// How long a thread computes before one more may share its CPU: `stalls/cpus`, `parallel/behind-100`.
+/// A CPU takes a second computation when its first has run for a tick, and each further one after this
+/// many times as long: `parallel/behind-100`, `parallel/short-beside-long`.
+pub(crate) const PATIENCE_GROWTH: u32 = 8;
+/// How long a poll computes before one more thread may share its CPU: `stalls/cpus`.
 pub(crate) const LONG_COMPUTATION: Duration = Duration::from_millis(100);
 
 // Stalls. Timers, sockets and other tasks are served within milliseconds.

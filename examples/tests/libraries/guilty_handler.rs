@@ -176,7 +176,7 @@ fn a_dump_counts_the_requests_that_wait_on_each_common_route() {
             dump.lines()
                 .any(|it| it.starts_with(count) && it.contains(route))
         };
-        has("30 tasks", "waiting, serving GET /item/#;") && has("7 tasks", "serving rarer routes")
+        has("30 tasks", "waiting, serving GET /item/#;") && has("26 tasks", "serving rarer routes")
     });
 }
 

@@ -84,7 +84,7 @@ impl Monitor {
                 scheduler
                     .extensions
                     .iter()
-                    .for_each(|it| it.tick(&scheduler, now));
+                    .for_each(|it| it.tick(&scheduler));
             }
             let was_quick = self.watcher.needs_quick_tick;
             self.watcher.needs_quick_tick = scheduler.quick_ticks.take_request();

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{Runner, Scheduler};
 use crate::job::Job;
@@ -32,8 +32,8 @@ pub(crate) trait Extension: Any + Send + Sync {
     /// Called as the shutdown begins, or at once if the first use comes later.
     fn close(&self);
 
-    /// Called at each of the monitor's ticks, with the time since that has started.
-    fn tick(&self, _: &Arc<Scheduler>, _: Duration) {}
+    /// Called at each of the monitor's ticks.
+    fn tick(&self, _: &Arc<Scheduler>) {}
 
     /// Whether the monitor must stay awake. Whoever makes this true calls `Alarm::note_awake`.
     fn needs_ticks(&self, _: &Scheduler) -> bool {

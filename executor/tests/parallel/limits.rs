@@ -77,6 +77,44 @@ fn a_join_in_the_foreground_goes_before_those_in_the_background() {
 }
 
 #[test]
+fn a_closure_in_the_foreground_is_stolen_though_the_background_has_every_cpu() {
+    isolated(|| {
+        let (runtime, hog) = (runtime(2), Hog::default());
+        for hog in vec![hog.clone(); 2] {
+            let background = Builder::new().priority(Priority::Background);
+            (background.spawn_on(async move { hog.compute(1) }, runtime.handle())).unwrap();
+        }
+        eventually(|| hog.threads() >= 2);
+        assert_eq!(run(&runtime, async { join_with_theft(|| 1, || 2) }), (1, 2));
+        hog.stop();
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn joins_that_sleep_briefly_and_often_let_others_begin() {
+    /// If they counted as computing, the last would begin after most of a minute.
+    const JOINS: usize = 100;
+    static BEGUN: AtomicUsize = AtomicUsize::new(0);
+
+    fn poll_for_the_rest() {
+        BEGUN.fetch_add(1, SeqCst);
+        while BEGUN.load(SeqCst) < JOINS {
+            thread::sleep(std::time::Duration::from_millis(5));
+        }
+    }
+
+    isolated(|| {
+        let start = |_| dunlin::spawn(async { join(poll_for_the_rest, || ()) });
+        let joins = run(
+            &runtime(1),
+            async move { join_all((0..JOINS).map(start)).await },
+        );
+        assert!(joins.iter().all(Result::is_ok));
+    });
+}
+
+#[test]
 fn stolen_closures_that_wait_leave_their_cpus_to_other_joins() {
     isolated(|| {
         let (runtime, waiting) = (runtime(2), Arc::new(AtomicUsize::new(0)));

@@ -4,9 +4,9 @@
 //!
 //! 1. A compute thread takes only a CPU that is free, and leaves it once it has company.
 //! 2. A computation begins on a CPU that has no other. Otherwise it waits, with its worker handed on.
-//!    One in the foreground does not wait for those in the background.
-//! 3. The others may be waiting for it. So a thread that is suspended or blocked does not count, and
-//!    a CPU takes one more computation when its last has run long.
+//! 3. The others may be long, or waiting for it. So a thread that is suspended or asleep does not count,
+//!    and a CPU takes one more computation when its last has run for a while: the more it has, the longer.
+//! 4. For the foreground, nothing in the background counts.
 //!
 //! The counts are read without a lock, and each wait has a limit. A race costs time, or lets in one
 //! thread too many.
@@ -15,10 +15,9 @@ use std::time::{Duration, Instant};
 
 use super::is_parallel;
 use crate::job::Priority;
-use crate::rescue::{Sample, StallTracker};
 use crate::scheduler::{Scheduler, current};
 use crate::sync::{CachePadded, Counter, LOOM, Mutex, OsThread, Signal};
-use crate::tuning::{LONG_COMPUTATION, PATIENCE, STALL, TICK};
+use crate::tuning::{PATIENCE, PATIENCE_GROWTH, QUICK_TICK, STALL, TICK};
 
 pub(super) struct Cpus {
     all: Box<[CachePadded<Cpu>]>,
@@ -45,7 +44,9 @@ struct State {
 struct Seated {
     seat: Seat,
     thread: OsThread,
-    tracker: StallTracker,
+    /// When it was last looked at, and its CPU time then.
+    last_look: Option<(Instant, Duration)>,
+    asleep_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +75,7 @@ impl Cpus {
         }
     }
 
-    /// For an outermost join, by rules 2 and 3.
+    /// For an outermost join, by rules 2 to 4.
     pub(super) fn admit(&self, scheduler: &Scheduler, priority: Priority) -> Seat {
         let own = current::worker_index().unwrap_or(0) % self.all.len();
         let is_exempt = || LOOM || !is_parallel(scheduler) || self.is_closed.get() != 0;
@@ -83,7 +84,8 @@ impl Cpus {
             let cpus = || (own..self.all.len()).chain(0..own);
             let has_room = |state: &State| state.has_room(priority, now, waiting_since);
             let sit = |cpu| self.sit(cpu, priority, Some(now), |it| has_room(it) || is_exempt());
-            (cpus().filter(|&cpu| self.is_free(cpu)).find_map(sit)).or_else(|| cpus().find_map(sit))
+            let is_free = |&cpu: &usize| self.all[cpu].count(Priority::Background) == 0;
+            (cpus().filter(is_free).find_map(sit)).or_else(|| cpus().find_map(sit))
         };
         let seat = try_sit(None).unwrap_or_else(|| {
             current::while_blocked(|| {
@@ -96,7 +98,15 @@ impl Cpus {
                         return seat;
                     }
                     scheduler.alarm.note_awake();
-                    waiters.signal.wait(Some(TICK));
+                    // After a while, the monitor's looks will do.
+                    let is_early = start.elapsed() < TICK;
+                    if !waiters
+                        .signal
+                        .take(Some(if is_early { QUICK_TICK } else { TICK }))
+                        && is_early
+                    {
+                        self.find_sleeping_threads();
+                    }
                 }
             })
         });
@@ -106,17 +116,22 @@ impl Cpus {
 
     /// For a compute thread, by rule 1.
     pub(super) fn take_free(&self) -> Option<Seat> {
-        let is_free = |state: &State| state.running().next().is_none();
-        let mut free = (0..self.all.len()).filter(|&cpu| self.is_free(cpu) && !self.has_waiter());
-        free.find_map(|cpu| self.sit(cpu, Priority::Background, None, is_free))
+        [Priority::Background, Priority::Normal]
+            .into_iter()
+            .find_map(|priority| {
+                let is_free = |state: &State| !state.running().any(|it| it.counts_for(priority));
+                (self.free(priority)).find_map(|cpu| self.sit(cpu, priority, None, is_free))
+            })
     }
 
-    pub(super) fn has_free(&self) -> bool {
-        (0..self.all.len()).any(|cpu| self.is_free(cpu)) && !self.has_waiter()
+    pub(super) fn has_free(&self, priority: Priority) -> bool {
+        self.free(priority).next().is_some()
     }
 
-    pub(super) fn has_company(&self, seat: Seat) -> bool {
-        self.all[seat.cpu].running.get() > 1 || self.has_waiter()
+    /// Whether a compute thread must leave closures of `priority` alone.
+    pub(super) fn has_company(&self, seat: Seat, priority: Priority) -> bool {
+        self.all[seat.cpu].count(priority) > seat.counts_for(priority).into()
+            || self.has_waiter(priority)
     }
 
     /// For a compute thread, which has the priority of what it has stolen last.
@@ -142,15 +157,9 @@ impl Cpus {
         }
     }
 
-    pub(super) fn find_blocked_threads(&self, now: Duration) {
+    pub(super) fn find_sleeping_threads(&self) {
         for cpu in self.all.iter().filter(|it| it.seated.get() > 0) {
-            cpu.edit(|state| {
-                for it in &mut state.threads {
-                    // One that runs between short sleeps keeps its seat.
-                    let progress = it.thread.cpu_time().unwrap_or(now).as_nanos() as u64;
-                    it.tracker.observe(now, Sample::awake(progress), &it.thread);
-                }
-            });
+            cpu.edit(|state| state.threads.iter_mut().for_each(Seated::look));
         }
     }
 
@@ -167,12 +176,14 @@ impl Cpus {
         self.is_closed.set(1);
     }
 
-    fn is_free(&self, cpu: usize) -> bool {
-        self.all[cpu].running.get() == 0
+    fn free(&self, priority: Priority) -> impl Iterator<Item = usize> {
+        (0..self.all.len())
+            .filter(move |&cpu| self.all[cpu].count(priority) == 0 && !self.has_waiter(priority))
     }
 
-    fn has_waiter(&self) -> bool {
-        self.waiters.iter().any(|it| it.has_waiter.get() != 0)
+    fn has_waiter(&self, priority: Priority) -> bool {
+        let [foreground, background] = self.waiters.each_ref().map(|it| it.has_waiter.get() != 0);
+        foreground || background && priority == Priority::Background
     }
 
     fn sit(
@@ -196,7 +207,45 @@ impl Cpus {
     }
 }
 
+impl Seat {
+    fn counts_for(&self, priority: Priority) -> bool {
+        self.priority == Priority::Normal || self.priority == priority
+    }
+}
+
+impl Seated {
+    fn look(&mut self) {
+        let (now, Some(used)) = (Instant::now(), self.thread.cpu_time()) else {
+            return;
+        };
+        // Asking the system is slow, and its clock mostly answers.
+        self.asleep_since = match self.last_look.replace((now, used)) {
+            Some((_, before)) if before == used && self.asleep_since.is_some() => self.asleep_since,
+            Some((then, before)) if used.saturating_sub(before) >= (now - then) / 2 => None,
+            _ => (self.thread.is_runnable() == Some(false)).then_some(now),
+        };
+    }
+
+    fn is_asleep(&self) -> bool {
+        self.asleep_since.is_some() && self.last_look.map(|it| it.1) == self.thread.cpu_time()
+    }
+
+    /// Only then is its CPU free for thieves. They would multiply behind a lock that is often held.
+    fn is_blocked(&self) -> bool {
+        (self.asleep_since.zip(self.last_look))
+            .is_some_and(|(since, (now, _))| now - since >= STALL)
+    }
+}
+
 impl Cpu {
+    /// The threads that count for `priority`.
+    fn count(&self, priority: Priority) -> u64 {
+        match priority {
+            Priority::Background => self.running.get(),
+            _ => self.in_foreground.get(),
+        }
+    }
+
     fn edit<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state);
@@ -213,21 +262,30 @@ impl State {
         self.threads.push(Seated {
             seat,
             thread: current::os_thread(),
-            tracker: StallTracker::default(),
+            last_look: None,
+            asleep_since: None,
         });
     }
 
     fn running(&self) -> impl Iterator<Item = &Seat> {
-        let running = (self.threads.iter()).filter(|it| it.tracker.blocked_for() < STALL);
+        let running = (self.threads.iter()).filter(|it| !it.is_blocked());
         running.map(|it| &it.seat)
     }
 
     /// Later computations may keep overtaking the first waiter, so its own wait counts too.
     fn has_room(&self, priority: Priority, now: Instant, waiting_since: Option<Instant>) -> bool {
-        let counts = |it: &&Seat| it.priority == Priority::Normal || it.priority == priority;
-        let starts = || self.running().filter(counts).filter_map(|it| it.since);
-        let patience = (LONG_COMPUTATION * starts().count() as u32).min(PATIENCE);
-        let earliest = |latest: Instant| latest.min(waiting_since.unwrap_or(latest));
-        (starts().max()).is_none_or(|latest| now - earliest(latest) >= patience)
+        let counts =
+            |it: &&Seated| it.seat.counts_for(priority) && !it.is_blocked() && !it.is_asleep();
+        let starts = (self.threads.iter().filter(counts)).filter_map(|it| it.seat.since);
+        let (latest, patience) = starts.fold(
+            (None, TICK / PATIENCE_GROWTH),
+            |(latest, patience), start| {
+                (
+                    latest.max(Some(start)),
+                    PATIENCE.min(patience * PATIENCE_GROWTH),
+                )
+            },
+        );
+        latest.is_none_or(|latest| now - latest.min(waiting_since.unwrap_or(latest)) >= patience)
     }
 }

@@ -28,7 +28,6 @@ mod theft;
 mod threads;
 
 use std::panic::Location;
-use std::time::Duration;
 
 use self::cpus::Cpus;
 use self::strand::{CurrentStrand, Strands};
@@ -64,8 +63,8 @@ impl Extension for Computations {
     }
 
     /// Wakes for offers are only hints, and this makes up for any that a race has lost.
-    fn tick(&self, scheduler: &Arc<Scheduler>, now: Duration) {
-        self.cpus.find_blocked_threads(now);
+    fn tick(&self, scheduler: &Arc<Scheduler>) {
+        self.cpus.find_sleeping_threads();
         for cpu in (0..self.strands.len()).filter(|_| is_parallel(scheduler)) {
             let is_taken = self.cpus.runs_foreground(cpu) && !scheduler.is_closed();
             scheduler.throttle_background(cpu, is_taken);

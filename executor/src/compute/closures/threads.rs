@@ -130,10 +130,14 @@ impl Computations {
     }
 
     fn steal_while_alone(&self, scheduler: &Arc<Scheduler>, mut seat: Seat) {
-        let may_take =
-            |it: &Entry| it.inherited.priority == Priority::Normal || !scheduler.work_waits();
         let (clock, mut looks) = (&scheduler.config.clock, 0);
-        while looks < CLOSURE_SEARCH_ROUNDS && !self.cpus.has_company(seat) {
+        while looks < CLOSURE_SEARCH_ROUNDS && !self.cpus.has_company(seat, Priority::Normal) {
+            let may_take = |it: &Entry| match it.inherited.priority {
+                Priority::Background => {
+                    !self.cpus.has_company(seat, Priority::Background) && !scheduler.work_waits()
+                }
+                _ => true,
+            };
             let target = self.find_target(seat.cpu, may_take);
             if target.is_some_and(|it| self.steal_as_job(scheduler, &mut seat, it)) {
                 looks = 0;
@@ -197,25 +201,32 @@ impl Computations {
         }
     }
 
-    /// Wakes a thread for an offer that is part of `theft`: an owner, or else a compute thread.
-    fn advertise(&self, scheduler: &Arc<Scheduler>, theft: Option<&Theft>) {
-        let is_taken_care_of =
-            theft.is_some_and(Theft::wake_owners) || self.threads.has_woken_one();
-        if !is_taken_care_of && is_parallel(scheduler) && self.cpus.has_free() {
+    /// Wakes a thread for an offer of `strand`'s: an owner that waits, or else a compute thread.
+    fn advertise(&self, scheduler: &Arc<Scheduler>, strand: &Inherited) {
+        if !strand.theft.as_deref().is_some_and(Theft::wake_owners) {
+            self.wake_thief(scheduler, strand.priority);
+        }
+    }
+
+    fn wake_thief(&self, scheduler: &Arc<Scheduler>, priority: Priority) {
+        if !self.threads.has_woken_one() && is_parallel(scheduler) && self.cpus.has_free(priority) {
             self.threads.wake(scheduler);
         }
     }
 
     /// Wakes thieves for the closures that are on offer, and has the next ones advertised.
     pub(super) fn advertise_all(&self, scheduler: &Arc<Scheduler>) {
-        let mut has_offer = false;
+        let mut offered = None;
         self.for_each_strand(|strand| {
             strand.ask_to_advertise();
             let theft = strand.inherited.theft.as_deref();
-            has_offer |= strand.has_offer() && !theft.is_some_and(Theft::wake_owners);
+            let needs_thief = strand.has_offer() && !theft.is_some_and(Theft::wake_owners);
+            if needs_thief && offered != Some(Priority::Normal) {
+                offered = Some(strand.inherited.priority);
+            }
         });
-        if has_offer {
-            self.advertise(scheduler, None);
+        if let Some(priority) = offered {
+            self.wake_thief(scheduler, priority);
         }
     }
 }
@@ -238,7 +249,7 @@ impl Site<'_> {
                 is_stolen = true;
                 computations.threads.allow_wake();
                 if has_more {
-                    computations.advertise(self.scheduler, target.inherited.theft.as_deref());
+                    computations.advertise(self.scheduler, &target.inherited);
                 }
                 closure.run();
             }
@@ -249,7 +260,7 @@ impl Site<'_> {
 
 impl Strand<'_> {
     pub(super) fn advertise(&self) {
-        (self.site.computations).advertise(self.site.scheduler, self.inherited().theft.as_deref());
+        (self.site.computations).advertise(self.site.scheduler, self.inherited());
     }
 
     /// Returns when the theft is done.
