@@ -1,6 +1,6 @@
 //! An HTTP service to copy from: axum, a recursive coroutine, a synchronous library on a green
-//! thread, a parallel sort in the background, metrics for Prometheus, and draining on Ctrl-C and
-//! SIGTERM.
+//! thread, a parallel sort in the background, metrics for Prometheus, TLS, and draining on Ctrl-C
+//! and SIGTERM.
 //!
 //! ```sh
 //! cargo run --release --example service      # listens on $ADDRESS, or on 127.0.0.1:3000
@@ -10,6 +10,8 @@
 //! curl localhost:3000/metrics
 //! curl localhost:3000/tasks
 //! ```
+//!
+//! It speaks TLS if `$TLS_CERTIFICATES` and `$TLS_KEY` name PEM files.
 
 use axum::body::Body;
 use axum::http::{StatusCode, header};
@@ -20,7 +22,7 @@ use dunlin::runtime::{Handle, RuntimeMetrics, WorkerMetrics};
 use dunlin::task::{self, Priority};
 use dunlin::{green, parallel};
 use flate2::read::MultiGzDecoder;
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelValue, EncodeMetric};
 use prometheus_client::metrics::{
@@ -28,11 +30,15 @@ use prometheus_client::metrics::{
 };
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
-use std::fmt;
 use std::io::{self, Read};
+use std::sync::Arc;
 use std::time::Duration;
+use std::{env, fmt};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio_util::io::StreamReader;
 
 /// How long the requests in flight get to finish after a signal.
@@ -59,8 +65,8 @@ pub(crate) async fn main() -> io::Result<()> {
         .route("/metrics", get(metrics))
         .route("/tasks", get(tasks));
 
-    let signal = stop_signal()?.shared();
-    let address = std::env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
+    let (signal, tls) = (stop_signal()?, tls_from_environment()?);
+    let address = env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
     let listener = retry_while_in_use(|| TcpListener::bind(&address))
         .await
         .map_err(|error| {
@@ -68,16 +74,47 @@ pub(crate) async fn main() -> io::Result<()> {
         })?;
     tracing::info!("listening on {}", listener.local_addr()?);
 
-    let server = dunlin::hyper::serve(listener, app).with_graceful_shutdown(signal.clone());
-    let out_of_patience = async {
-        signal.await;
-        tracing::info!("draining");
-        tokio::time::sleep(DRAIN_LIMIT).await;
-    };
-    tokio::select! {
-        drained = server => drained,
-        () = out_of_patience => Err(io::Error::other("requests were still running at the drain limit")),
+    let server = dunlin::hyper::serve(listener, app)
+        .with_graceful_shutdown(async {
+            signal.await;
+            tracing::info!("draining");
+        })
+        .drain_timeout(DRAIN_LIMIT);
+    match tls {
+        Some(tls) => server.handshake(move |socket| tls.accept(socket)).await,
+        None => server.await,
     }
+}
+
+fn tls_from_environment() -> io::Result<Option<TlsAcceptor>> {
+    let (chain, key) = match (env::var("TLS_CERTIFICATES"), env::var("TLS_KEY")) {
+        (Ok(chain), Ok(key)) => (chain, key),
+        (Err(_), Err(_)) => return Ok(None),
+        _ => {
+            return Err(io::Error::other(
+                "set both TLS_CERTIFICATES and TLS_KEY, or neither",
+            ));
+        }
+    };
+    let unreadable = |path, error| io::Error::other(format!("cannot read {path}: {error}"));
+    let chain = CertificateDer::pem_file_iter(&chain)
+        .and_then(Iterator::collect)
+        .map_err(|error| unreadable(&chain, error))?;
+    let key = PrivateKeyDer::from_pem_file(&key).map_err(|error| unreadable(&key, error))?;
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc"
+    )]
+    let provider = Arc::new(crypto::ring::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| {
+            io::Error::other(format!("cannot use the certificates and key: {error}"))
+        })?;
+    // Without this, clients keep to HTTP/1.
+    config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
+    Ok(Some(Arc::new(config).into()))
 }
 
 async fn retry_while_in_use<T, F>(mut attempt: impl FnMut() -> F) -> io::Result<T>

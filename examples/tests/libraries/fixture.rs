@@ -3,12 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::time::Duration;
 
 use axum::Router;
-use axum::routing::get;
+use axum::body::{Body, to_bytes};
+use axum::extract::Path;
+use axum::routing::{any, get};
 use dunlin::runtime::{Builder, Runtime};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 
 use crate::support::DEADLINE;
 
@@ -110,4 +114,68 @@ pub(crate) async fn read_until_closed(mut stream: impl AsyncRead + Unpin) -> Vec
         assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     }
     bytes
+}
+
+/// The clients' side of a listener that is in memory.
+#[derive(Clone)]
+pub(crate) struct Pipes(mpsc::UnboundedSender<DuplexStream>);
+
+impl Pipes {
+    pub(crate) fn listen() -> (mpsc::UnboundedReceiver<DuplexStream>, Self) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (receiver, Self(sender))
+    }
+
+    pub(crate) fn connect(&self) -> DuplexStream {
+        let (client, server) = tokio::io::duplex(64 << 10);
+        self.0.send(server).expect("the listener is closed");
+        client
+    }
+
+    pub(crate) async fn send(&self, bytes: impl AsRef<[u8]>) -> DuplexStream {
+        let mut stream = self.connect();
+        stream.write_all(bytes.as_ref()).await.unwrap();
+        stream
+    }
+}
+
+/// Runs a test in virtual time, and fails if it takes a day of that.
+pub(crate) fn run_paused(test: impl Future<Output = ()>) {
+    let runtime = Builder::new_current_thread().start_paused(true).build();
+    let bounded = async { tokio::time::timeout(Duration::from_secs(86_400), test).await };
+    runtime.unwrap().block_on(bounded).expect("the test hung");
+}
+
+pub(crate) fn get_request(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n")
+}
+
+/// Reads up to and including `end`.
+pub(crate) async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> String {
+    let mut text = String::new();
+    while !text.ends_with(end) {
+        let byte = stream.read_u8().await;
+        text.push(
+            byte.unwrap_or_else(|_| panic!("closed after {text:?}"))
+                .into(),
+        );
+    }
+    text
+}
+
+/// `/sleep/N` answers after that many seconds, `/zeros/N` with that many bytes, and `/count` with the
+/// length of the request's body, or the error.
+pub(crate) fn assorted() -> Router {
+    let sleep = async |Path(seconds)| {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        "late"
+    };
+    let count = async |body: Body| match to_bytes(body, usize::MAX).await {
+        Ok(bytes) => format!("{} bytes", bytes.len()),
+        Err(error) => format!("{error:?} failed"),
+    };
+    hello()
+        .route("/sleep/{seconds}", any(sleep))
+        .route("/zeros/{size}", any(async |Path(size)| vec![0_u8; size]))
+        .route("/count", any(count))
 }

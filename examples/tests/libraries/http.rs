@@ -92,7 +92,7 @@ fn bare_hyper_speaks_both_versions_on_either_executor() {
     });
 }
 
-fn websocket_echo() -> Router {
+pub(crate) fn websocket_echo() -> Router {
     let echo = async |upgrade: WebSocketUpgrade| {
         upgrade.on_upgrade(async |mut socket| {
             while let Some(Ok(message)) = socket.recv().await {
@@ -105,7 +105,7 @@ fn websocket_echo() -> Router {
     Router::new().route("/", any(echo))
 }
 
-async fn assert_echoes<S>(mut socket: WebSocketStream<S>)
+pub(crate) async fn assert_echoes<S>(mut socket: WebSocketStream<S>)
 where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin,
 {

@@ -11,9 +11,12 @@ mod green_server;
 mod grpc;
 mod guilty_handler;
 mod http;
-mod http2_liveness;
+mod http2_client;
 mod outside;
 mod serve;
+mod serve_downloads;
+mod serve_drain;
+mod serve_timeouts;
 #[cfg(unix)]
 mod service;
 mod sqlite;

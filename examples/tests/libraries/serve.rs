@@ -1,21 +1,26 @@
 //! What `dunlin::hyper::serve` promises beyond answering requests.
 
 use std::future::ready;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{ConnectInfo, Path};
 use axum::routing::get;
 use dunlin::hyper::serve;
 use dunlin::runtime::Handle;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 
-use crate::fixture::{Server, client, fetch, fetch_on, hello, listen, read_until_closed, run};
+use crate::fixture::{
+    Pipes, Server, client, fetch, fetch_on, get_request, hello, listen, read_until,
+    read_until_closed, run, run_paused,
+};
+use crate::http::{assert_echoes, websocket_echo};
 use crate::support::DEADLINE;
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
@@ -113,77 +118,81 @@ fn a_connection_is_a_dunlin_task_spawned_at_the_callers_line() {
 }
 
 #[test]
-fn the_header_timeout_closes_silent_stalled_and_idle_clients() {
-    const TIMEOUT: Duration = Duration::from_millis(200);
-    run(async {
-        let (listener, address) = listen().await;
-        dunlin::spawn(
-            serve(listener, hello())
-                .header_timeout(TIMEOUT)
-                .into_future(),
+fn at_the_limit_on_connections_the_next_client_waits_and_nobody_is_dropped() {
+    run_paused(async {
+        let (listener, pipes) = Pipes::listen();
+        let app = websocket_echo().nest("/more", hello());
+        dunlin::spawn(serve(listener, app).max_connections(2).into_future());
+        let upgraded = tokio_tungstenite::client_async("ws://test/", pipes.connect());
+        let upgraded = upgraded.await.unwrap().0;
+        let mut idle = pipes.send(get_request("/more")).await;
+        let waiting = dunlin::spawn(fetch_on(pipes.connect(), "/more"));
+        sleep(Duration::from_secs(20)).await;
+        assert!(!waiting.is_finished());
+        assert_echoes(upgraded).await;
+        assert_eq!(waiting.await.unwrap(), "hello");
+        read_until(&mut idle, "hello").await;
+        assert_eq!(fetch_on(idle, "/more").await, "hello");
+    });
+}
+
+#[test]
+#[should_panic = "`max_connections` must be at least 1"]
+fn a_limit_of_no_connections_is_refused() {
+    _ = serve(Pipes::listen().0, hello()).max_connections(0);
+}
+
+#[test]
+fn hypers_own_options_apply() {
+    run_paused(async {
+        let (listener, pipes) = Pipes::listen();
+        let server = serve(listener, hello()).configure(|builder| {
+            builder.http1().max_headers(1).title_case_headers(true);
+        });
+        dunlin::spawn(server.into_future());
+        read_until(&mut pipes.send(REQUEST).await, "Content-Length").await;
+        let two_headers = pipes.send("GET / HTTP/1.1\r\na: 1\r\nb: 2\r\n\r\n").await;
+        assert!(
+            read_until_closed(two_headers)
+                .await
+                .starts_with(b"HTTP/1.1 431")
         );
-        let http2_preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-        for sent in [
-            &[][..],
-            &REQUEST[..20],
-            REQUEST,
-            &http2_preface[..5],
-            http2_preface,
-        ] {
-            let start = Instant::now();
-            let mut stream = TcpStream::connect(address).await.unwrap();
-            stream.write_all(sent).await.unwrap();
-            read_until_closed(stream).await;
-            assert!(
-                start.elapsed() >= TIMEOUT,
-                "closed early after {}",
-                sent.escape_ascii()
-            );
+    });
+}
+
+#[test]
+fn it_takes_a_listener_of_the_applications_own() {
+    /// It fails once, and then gives one connection.
+    struct Flaky(Vec<io::Result<DuplexStream>>);
+
+    impl dunlin::hyper::Listener for Flaky {
+        type Stream = DuplexStream;
+        type Address = u8;
+
+        async fn accept(&mut self) -> io::Result<(DuplexStream, u8)> {
+            match self.0.pop() {
+                Some(stream) => Ok((stream?, 7)),
+                None => std::future::pending().await,
+            }
         }
-    });
-}
 
-#[test]
-fn a_trickle_of_header_bytes_does_not_extend_the_timeout() {
-    run(async {
-        let (listener, address) = listen().await;
-        dunlin::spawn(
-            serve(listener, hello())
-                .header_timeout(Duration::from_millis(200))
-                .into_future(),
-        );
-        let mut stream = TcpStream::connect(address).await.unwrap();
-        stream.write_all(b"GET / HTTP/1.1\r\nslow: ").await.unwrap();
-        while stream.write_all(b"z").await.is_ok() {
-            sleep(Duration::from_millis(20)).await;
+        fn local_addr(&self) -> io::Result<u8> {
+            Ok(0)
         }
-    });
-}
+    }
 
-#[test]
-fn a_slow_handler_outlasts_the_header_timeout() {
-    run(async {
-        let (listener, address) = listen().await;
-        let slow = async || {
-            sleep(Duration::from_millis(1500)).await;
-            "late"
-        };
-        let server = serve(listener, hello().route("/slow", get(slow)));
-        dunlin::spawn(server.header_timeout(Duration::from_secs(1)).into_future());
-        assert_eq!(fetch(address, "/slow").await, "late");
-    });
-}
-
-#[test]
-fn an_endless_header_timeout_is_none() {
-    run(async {
-        let (listener, address) = listen().await;
-        dunlin::spawn(
-            serve(listener, hello())
-                .header_timeout(Duration::MAX)
-                .into_future(),
-        );
-        assert_eq!(fetch(address, "/").await, "hello");
+    run_paused(async {
+        let (client, server) = tokio::io::duplex(100);
+        let listener = Flaky(vec![Ok(server), Err(io::Error::other("not yet"))]);
+        let handler = async |ConnectInfo(peer): ConnectInfo<u8>| peer.to_string();
+        let make = tower::service_fn(move |peer: u8| {
+            let app = Router::new().route("/", get(handler));
+            ready(io::Result::Ok(
+                app.layer(axum::Extension(ConnectInfo(peer))),
+            ))
+        });
+        dunlin::spawn(serve(listener, make).into_future());
+        assert_eq!(fetch_on(client, "/").await, "7");
     });
 }
 

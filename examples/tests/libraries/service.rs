@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
@@ -9,8 +10,9 @@ use flate2::write::GzEncoder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::fixture::{client, fetch, read_until_closed, run};
+use crate::fixture::{client, fetch, fetch_on, read_until_closed, run};
 use crate::support::{DEADLINE, eventually};
+use crate::tls::Tls;
 
 #[path = "../../examples/service.rs"]
 mod example;
@@ -26,10 +28,18 @@ struct Service {
 impl Service {
     /// Runs the calling test again in a child process, where this call becomes the example's `main`.
     fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    fn become_if_child() {
         if env::var_os(BE_THE_SERVICE).is_some() {
             example::main().unwrap();
             std::process::exit(0);
         }
+    }
+
+    fn start_with(variables: &[(&str, PathBuf)]) -> Self {
+        Self::become_if_child();
         let mut child = Command::new(env::current_exe().unwrap())
             .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
             .envs([
@@ -37,6 +47,7 @@ impl Service {
                 ("ADDRESS", "127.0.0.1:0"),
                 ("DUNLIN_WORKER_THREADS", "2"),
             ])
+            .envs(variables.iter().cloned())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()
@@ -69,6 +80,33 @@ fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
+}
+
+#[test]
+fn it_serves_tls_with_the_files_that_the_environment_names() {
+    // The child gets no further, and is killed before it could remove a folder of its own.
+    Service::become_if_child();
+    let (tls, folder) = (Tls::new(), tempfile::tempdir().unwrap());
+    let files = [
+        ("TLS_CERTIFICATES", &tls.certificate),
+        ("TLS_KEY", &tls.key),
+    ]
+    .map(|(name, text)| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        (name, folder.path().join(name))
+    });
+    let service = Service::start_with(&files);
+    let address = service.address;
+    run(async move {
+        let stream = tls
+            .connect(TcpStream::connect(address).await.unwrap())
+            .await;
+        assert!(
+            fetch_on(stream, "/metrics")
+                .await
+                .contains("dunlin_alive_tasks")
+        );
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use hyper::body::{Body, Incoming};
 use hyper::{Request, Response};
 use tower_service::Service;
 
-type BoxError = Box<dyn Error + Send + Sync>;
+pub(super) type BoxError = Box<dyn Error + Send + Sync>;
 
 /// What [`serve`](super::serve) accepts as its application. There are two kinds:
 ///

@@ -1,134 +1,106 @@
-//! Accepting connections, also through a shortage of descriptors.
+//! What accepts streams.
 
-use std::future::poll_fn;
+use std::fmt::Debug;
+use std::future::pending;
 use std::io;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::net::SocketAddr;
 
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 
-use super::socket::sealed::Stream;
-
-/// What [`serve`](super::serve) can listen on: tokio's `TcpListener` or `UnixListener`.
+/// What [`serve`](super::serve) can listen on: tokio's `TcpListener` and `UnixListener`, a channel
+/// of streams, or a type of your own. For TLS, see [`Serve::handshake`](super::Serve::handshake).
 ///
-/// The trait is sealed. For TLS or another transport, accept connections in a loop of your own, and
-/// serve each with hyper and [`Executor`](super::Executor).
-pub trait Listener: sealed::Accept {}
+/// A channel serves connections that are in memory:
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use tokio::io::{AsyncReadExt, AsyncWriteExt};
+///
+/// # #[dunlin::main] async fn main() -> std::io::Result<()> {
+/// let (connect, listener) = tokio::sync::mpsc::unbounded_channel();
+/// let app = Router::new().route("/", get(async || "hello"));
+/// dunlin::spawn(dunlin::hyper::serve(listener, app).into_future());
+///
+/// let (mut client, server) = tokio::io::duplex(4096);
+/// connect.send(server).unwrap();
+/// client.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+/// let mut response = String::new();
+/// client.read_to_string(&mut response).await?;
+/// assert!(response.ends_with("hello"));
+/// # Ok(()) }
+/// ```
+#[diagnostic::on_unimplemented(
+    note = "expected tokio's `TcpListener` or `UnixListener`, the receiver of an `mpsc` channel of \
+            streams, or a type that implements `dunlin::hyper::Listener`"
+)]
+pub trait Listener: Send + 'static {
+    /// One connection.
+    type Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static;
+    /// What a make-service is given, and what stall reports and dumps show of a client.
+    type Address: Debug + Send;
 
-impl<L: sealed::Accept> Listener for L {}
+    /// The next connection, and its client's address.
+    ///
+    /// The future may be dropped, and must lose no connection then. It must not wait for one client,
+    /// which would hold up the rest. After an error, the server logs that and tries again.
+    fn accept(&mut self) -> impl Future<Output = io::Result<(Self::Stream, Self::Address)>> + Send;
 
-pub(super) mod sealed {
-    use super::*;
+    /// The listener's own address.
+    fn local_addr(&self) -> io::Result<Self::Address>;
+}
 
-    pub trait Accept: Send + Sync + 'static {
-        type Stream: Stream;
-        type Address: Send;
+impl Listener for TcpListener {
+    type Stream = TcpStream;
+    type Address = SocketAddr;
 
-        fn poll_stream(
-            &self,
-            cx: &mut Context<'_>,
-        ) -> Poll<io::Result<(Self::Stream, Self::Address)>>;
-
-        fn address(&self) -> io::Result<Self::Address>;
-
-        /// For the log.
-        fn describe(peer: &Self::Address) -> String
-        where
-            Self: Sized;
+    async fn accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (stream, peer) = Self::accept(self).await?;
+        // hyper gathers its own writes, so Nagle's algorithm could only delay them. This fails only
+        // on a connection that is already broken, which its first read will find out.
+        _ = stream.set_nodelay(true);
+        Ok((stream, peer))
     }
 
-    impl Accept for TcpListener {
-        type Stream = TcpStream;
-        type Address = std::net::SocketAddr;
-
-        fn poll_stream(
-            &self,
-            cx: &mut Context<'_>,
-        ) -> Poll<io::Result<(TcpStream, Self::Address)>> {
-            // hyper gathers its own writes, so Nagle's algorithm could only delay them. This fails
-            // only on a connection that is already broken, which its first read will find out.
-            self.poll_accept(cx).map_ok(|(stream, peer)| {
-                let _ = stream.set_nodelay(true);
-                (stream, peer)
-            })
-        }
-
-        fn address(&self) -> io::Result<Self::Address> {
-            self.local_addr()
-        }
-
-        fn describe(peer: &Self::Address) -> String {
-            peer.to_string()
-        }
-    }
-
-    #[cfg(unix)]
-    impl Accept for tokio::net::UnixListener {
-        type Stream = tokio::net::UnixStream;
-        type Address = tokio::net::unix::SocketAddr;
-
-        fn poll_stream(
-            &self,
-            cx: &mut Context<'_>,
-        ) -> Poll<io::Result<(Self::Stream, Self::Address)>> {
-            self.poll_accept(cx)
-        }
-
-        fn address(&self) -> io::Result<Self::Address> {
-            self.local_addr()
-        }
-
-        /// A client chooses its own address, which this escapes.
-        fn describe(peer: &Self::Address) -> String {
-            format!("{peer:?}")
-        }
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        Self::local_addr(self)
     }
 }
 
-/// How long to wait before trying again after an error that is not one client's own.
-const RETRY: Duration = Duration::from_millis(50);
+#[cfg(unix)]
+impl Listener for tokio::net::UnixListener {
+    type Stream = tokio::net::UnixStream;
+    type Address = tokio::net::unix::SocketAddr;
 
-/// The next connection.
-pub(super) async fn accept<L: Listener>(listener: &L) -> (L::Stream, L::Address) {
-    let mut failing = false;
-    loop {
-        match poll_fn(|cx| listener.poll_stream(cx)).await {
-            Ok(accepted) => {
-                if failing {
-                    tracing::info!("accepting connections again");
+    async fn accept(&mut self) -> io::Result<(Self::Stream, Self::Address)> {
+        Self::accept(self).await
+    }
+
+    fn local_addr(&self) -> io::Result<Self::Address> {
+        Self::local_addr(self)
+    }
+}
+
+macro_rules! listen_on_channel {
+    ($($receiver:ident),*) => {$(
+        /// The server goes on when the last sender has been dropped.
+        impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Listener for mpsc::$receiver<S> {
+            type Stream = S;
+            type Address = ();
+
+            async fn accept(&mut self) -> io::Result<(S, ())> {
+                match self.recv().await {
+                    Some(stream) => Ok((stream, ())),
+                    None => pending().await,
                 }
-                return accepted;
             }
-            Err(error) if client_gave_up(&error) => {}
-            Err(error) => {
-                if !failing {
-                    tracing::error!("cannot accept connections: {error}{}", limit_behind(&error));
-                }
-                failing = true;
-                tokio::time::sleep(RETRY).await;
+
+            fn local_addr(&self) -> io::Result<()> {
+                Ok(())
             }
         }
-    }
+    )*};
 }
 
-fn client_gave_up(error: &io::Error) -> bool {
-    use io::ErrorKind::{ConnectionAborted, ConnectionRefused, ConnectionReset};
-    matches!(
-        error.kind(),
-        ConnectionAborted | ConnectionRefused | ConnectionReset
-    )
-}
-
-fn limit_behind(error: &io::Error) -> &'static str {
-    match error.raw_os_error() {
-        #[cfg(unix)]
-        Some(libc::EMFILE) => {
-            "; the process is at its descriptor limit (RLIMIT_NOFILE, `ulimit -n`)"
-        }
-        #[cfg(unix)]
-        Some(libc::ENFILE) => "; the system is at its limit of open files (`fs.file-max` on Linux)",
-        #[cfg(target_os = "linux")]
-        Some(libc::ENOSPC) => "; the user is at the limit `fs.epoll.max_user_watches`",
-        _ => "",
-    }
-}
+listen_on_channel!(Receiver, UnboundedReceiver);

@@ -18,17 +18,26 @@
 //! }
 //! ```
 
+// `server` has the settings, `accept` the loop and the drain, and `connection` one task. hyper shows
+// nothing of a connection's state, so `stream`, `requests` and `upload` note what passes in an
+// `activity`. From that, `deadline` times what the client owes.
+mod accept;
+mod activity;
 mod app;
+mod connection;
+mod deadline;
 mod listener;
-mod liveness;
 mod requests;
 mod server;
 mod socket;
 mod stream;
+mod upload;
 
 pub use app::App;
 pub use listener::Listener;
+pub use requests::StreamExecutor;
 pub use server::{Serve, serve};
+pub use socket::Socket;
 
 /// Runs hyper's background futures, such as HTTP/2 streams, as dunlin tasks.
 ///

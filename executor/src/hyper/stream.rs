@@ -1,7 +1,4 @@
-//! A socket that sends a small response with one plain write.
-//!
-//! hyper hands over a response's head and body as separate buffers. A vectored write takes the
-//! kernel's general path for files, which costs more than copying a few hundred bytes.
+//! The stream that hyper reads and writes, above any TLS.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -10,30 +7,73 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::activity::Activity;
+use crate::sync::Arc;
+
 /// The most bytes that are copied together.
 const SMALL: usize = 1024;
 
-pub(super) struct Gathering<S>(pub(super) S);
+pub(super) struct Watched<S> {
+    pub(super) stream: S,
+    pub(super) activity: Arc<Activity>,
+}
 
-impl<S: AsyncRead + Unpin> AsyncRead for Gathering<S> {
+impl<S: Unpin> Watched<S> {
+    #[inline]
+    fn output<T>(&mut self, call: impl FnOnce(Pin<&mut S>) -> Poll<T>) -> Poll<T> {
+        let poll = call(Pin::new(&mut self.stream));
+        self.activity.is_write_waiting.set(poll.is_pending());
+        poll
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        first_byte: Option<&u8>,
+        write: impl FnOnce(Pin<&mut S>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let poll = self.output(write);
+        let length = if let Poll::Ready(Ok(it)) = poll {
+            it
+        } else {
+            0
+        };
+        self.activity.note_written(first_byte, length);
+        poll
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        let (Self { stream, activity }, start) = (&mut *self, buffer.filled().len());
+        let poll = if activity.is_input_ended.get() {
+            Poll::Ready(Ok(()))
+        } else if activity.is_body_overdue.get() {
+            let cause = "the client has stopped sending the request's body";
+            Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
+        } else {
+            Pin::new(stream).poll_read(cx, buffer)
+        };
+        activity.note_read(poll.is_ready().then(|| &buffer.filled()[start..]));
+        poll
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Gathering<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+        self.write(bytes.first(), |stream| stream.poll_write(cx, bytes))
     }
 
+    /// hyper hands over a response's head and body as separate buffers. A vectored write takes the
+    /// kernel's general path for files, which costs more than copying a few hundred bytes.
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -43,7 +83,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Gathering<S> {
         let mut gathered = ReadBuf::uninit(&mut space);
         for slice in slices {
             if slice.len() > gathered.remaining() {
-                return Pin::new(&mut self.0).poll_write_vectored(cx, slices);
+                let first_byte = slices.iter().find_map(|slice| slice.first());
+                return self.write(first_byte, |stream| stream.poll_write_vectored(cx, slices));
             }
             gathered.put_slice(slice);
         }
@@ -51,14 +92,14 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Gathering<S> {
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        self.output(|stream| stream.poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        self.output(|stream| stream.poll_shutdown(cx))
     }
 }
