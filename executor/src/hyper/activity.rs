@@ -5,6 +5,7 @@
 //! deadline, so it needs no wake and no ordering.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::upload::Upload;
 use crate::bridge::budget;
@@ -31,17 +32,17 @@ pub(super) enum Owed {
 pub(super) type Token = Arc<()>;
 
 #[derive(Default)]
-pub(super) struct Flag(Counter);
+pub(super) struct Flag(AtomicBool);
 
 impl Flag {
     #[inline]
     pub(super) fn get(&self) -> bool {
-        self.0.get() != 0
+        self.0.load(Relaxed)
     }
 
     #[inline]
     pub(super) fn set(&self, value: bool) {
-        self.0.set(value.into());
+        self.0.store(value, Relaxed);
     }
 }
 

@@ -15,9 +15,10 @@ use self::sealed::Handshake;
 use super::activity::{Activity, Owed};
 use super::app::BoxError;
 use super::app::sealed::HttpService;
-use super::deadline::{Deadline, PingTimer};
+use super::deadline::Deadline;
 use super::requests::Followed;
 use super::stream::Watched;
+use super::timer::PingTimer;
 use super::{Socket, StreamExecutor};
 use crate::sync::Arc;
 

@@ -7,14 +7,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use hyper::rt::Timer;
-use hyper_util::rt::TokioTimer;
 use pin_project_lite::pin_project;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
 use super::activity::{Activity, Owed};
 use super::socket::Output;
-use crate::sync::Arc;
+use super::timer::TaskSleep;
 
 pub(super) const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// For how many header timeouts an HTTP/1 client may send none of its body, or take none of a response.
@@ -23,13 +21,11 @@ pub(super) const PAUSE_TIMEOUTS: u32 = 10;
 /// How long a drain waits for a request that may be on its way. An HTTP/2 client that answers a ping
 /// is not waited for, so one that does not can be given four times as long.
 const DRAIN_GRACE: Duration = Duration::from_millis(250);
-/// hyper only sends the pings. It cannot judge an answer's delay: a ping may wait behind megabytes.
-pub(super) const NO_PING_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 pin_project! {
     pub(super) struct Deadline {
         #[pin]
-        timer: Option<Sleep>,
+        timer: Option<TaskSleep>,
         wait: Wait,
         timeout: Option<Duration>,
     }
@@ -48,7 +44,7 @@ impl Deadline {
     pub(super) fn new(timeout: Option<Duration>) -> Self {
         let wait = Wait::new(((Owed::Head, 0), false));
         Self {
-            timer: timeout.map(|timeout| sleep_until(wait.since + timeout)),
+            timer: timeout.map(|timeout| TaskSleep::until(wait.since + timeout)),
             wait,
             timeout,
         }
@@ -68,7 +64,9 @@ impl Deadline {
         if awaited != this.wait.awaited {
             *this.wait = Wait::new(awaited);
             let lacks_timer = this.timer.is_none() && this.timeout.is_some();
-            must_look = is_draining || owed == Owed::Pong || lacks_timer && owed != Owed::Nothing;
+            // Over HTTP/2 the wait changes seldom, and between pings hyper's timer is the only one.
+            must_look =
+                is_draining || activity.is_http2.get() || lacks_timer && owed != Owed::Nothing;
         }
         loop {
             if !std::mem::take(&mut must_look) {
@@ -89,7 +87,7 @@ impl Deadline {
                 None => None,
             };
             this.timer
-                .set(due.into_iter().chain(latest).min().map(sleep_until));
+                .set(due.into_iter().chain(latest).min().map(TaskSleep::until));
         }
     }
 }
@@ -130,30 +128,5 @@ impl Wait {
             Owed::LastRequest if activity.is_http2.get() => Some(DRAIN_GRACE * 4),
             Owed::LastRequest => Some(DRAIN_GRACE),
         }
-    }
-}
-
-/// hyper's timer for HTTP/2, which shows when a ping is unanswered: only then does hyper set it for
-/// `NO_PING_TIMEOUT`. Silence would not tell, since hyper puts a ping off while a handler reads.
-pub(super) struct PingTimer(pub(super) Arc<Activity>);
-
-type HyperSleep = Pin<Box<dyn hyper::rt::Sleep>>;
-
-impl Timer for PingTimer {
-    fn sleep(&self, duration: Duration) -> HyperSleep {
-        TokioTimer::new().sleep(duration)
-    }
-
-    fn sleep_until(&self, deadline: std::time::Instant) -> HyperSleep {
-        TokioTimer::new().sleep_until(deadline)
-    }
-
-    fn now(&self) -> std::time::Instant {
-        Instant::now().into_std()
-    }
-
-    fn reset(&self, sleep: &mut HyperSleep, deadline: std::time::Instant) {
-        (self.0.is_pinged).set(deadline > self.now() + NO_PING_TIMEOUT / 2);
-        TokioTimer::new().reset(sleep, deadline);
     }
 }

@@ -31,6 +31,7 @@ mod requests;
 mod server;
 mod socket;
 mod stream;
+mod timer;
 mod upload;
 
 pub use app::App;

@@ -1,5 +1,6 @@
 //! A task's spawn line and what only some tasks have, in one word.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
@@ -10,7 +11,7 @@ use super::{Host, Request, RequestSlot};
 pub(crate) struct Origin(NonNull<()>);
 
 struct Details {
-    name: Option<Box<str>>,
+    name: Option<Cow<'static, str>>,
     location: &'static Location<'static>,
     host: Option<Host>,
     request: Option<Box<RequestSlot>>,
@@ -27,31 +28,31 @@ impl Origin {
         const { assert!(align_of::<Location<'_>>() > 1) };
         match name {
             None => Self(NonNull::from(location).cast()),
-            Some(_) => Self::boxed(name, location, None, None),
+            Some(name) => Self::boxed(Some(name.to_owned().into()), location, None, None),
         }
     }
 
     /// Has `host` stand in for that of the cell's heap, which must queue nothing locally.
     pub(crate) fn with_host(self, host: Host) -> Self {
-        Self::boxed(self.name(), self.location(), Some(host), None)
+        let name = self.name().map(|it| it.to_owned().into());
+        Self::boxed(name, self.location(), Some(host), None)
     }
 
     /// For a task that shows which request it is serving.
     pub(crate) fn serving(
-        name: &str,
+        name: &'static str,
         location: &'static Location<'static>,
         request: Option<RequestSlot>,
     ) -> Self {
-        Self::boxed(Some(name), location, None, request.map(Box::new))
+        Self::boxed(Some(name.into()), location, None, request.map(Box::new))
     }
 
     fn boxed(
-        name: Option<&str>,
+        name: Option<Cow<'static, str>>,
         location: &'static Location<'static>,
         host: Option<Host>,
         request: Option<Box<RequestSlot>>,
     ) -> Self {
-        let name = name.map(Box::from);
         let details = Box::leak(Box::new(Details {
             name,
             location,

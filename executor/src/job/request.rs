@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::sync::{Arc, Mutex};
+use smallvec::SmallVec;
+
+use crate::sync::{Arc, Counter, Mutex};
 
 /// How many bytes of a method or a path are kept.
 const MAX_TEXT: usize = 200;
@@ -22,7 +24,7 @@ impl fmt::Display for Request {
 
 /// Bytes that a client chose. They print as ASCII with escapes, so they can forge no line of a log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct ClientText(Vec<u8>);
+pub(crate) struct ClientText(SmallVec<[u8; 24]>);
 
 impl ClientText {
     /// Keeps one byte more than it prints, to know that there were more.
@@ -43,50 +45,52 @@ impl fmt::Display for ClientText {
 }
 
 /// Where a task shows other threads its request. Its buffers are reused for the next.
-pub(crate) struct RequestSlot(Mutex<State>);
-
-struct State {
-    latest: Request,
-    /// A count, because a request may begin just before the last response is dropped.
-    unanswered: usize,
+pub(crate) struct RequestSlot {
+    latest: Mutex<Request>,
+    /// A count, because a request may begin just before the last response is dropped. Only the task
+    /// changes it.
+    unanswered: Counter,
 }
 
 impl RequestSlot {
     pub(crate) fn empty(peer: Arc<str>) -> Self {
         let (method, path) = Default::default();
-        Self(Mutex::new(State {
-            latest: Request { method, path, peer },
-            unanswered: 0,
-        }))
+        Self {
+            latest: Mutex::new(Request { method, path, peer }),
+            unanswered: Counter::default(),
+        }
     }
 
     pub(crate) fn begin(&self, method: &str, path: &str) {
-        let mut state = self.0.lock();
-        state.latest.method.set(method);
-        state.latest.path.set(path);
-        state.unanswered += 1;
+        let mut latest = self.latest.lock();
+        latest.method.set(method);
+        latest.path.set(path);
+        self.unanswered.add(1);
     }
 
+    #[inline]
     pub(crate) fn end(&self) {
-        let mut state = self.0.lock();
-        state.unanswered = state.unanswered.saturating_sub(1);
+        self.unanswered.set(self.unanswered.get().saturating_sub(1));
     }
 
     /// Moves the request to a slot for the task that takes it over.
     pub(crate) fn take(&self) -> Self {
-        let mut state = self.0.lock();
-        Self(Mutex::new(State {
-            latest: Request {
-                method: std::mem::take(&mut state.latest.method),
-                path: std::mem::take(&mut state.latest.path),
-                peer: state.latest.peer.clone(),
-            },
-            unanswered: std::mem::take(&mut state.unanswered),
-        }))
+        let mut latest = self.latest.lock();
+        let taken = Self {
+            latest: Mutex::new(Request {
+                method: std::mem::take(&mut latest.method),
+                path: std::mem::take(&mut latest.path),
+                peer: latest.peer.clone(),
+            }),
+            unanswered: Counter::default(),
+        };
+        taken.unanswered.set(self.unanswered.get());
+        self.unanswered.set(0);
+        taken
     }
 
     pub(super) fn get(&self) -> Option<Request> {
-        let state = self.0.lock();
-        (state.unanswered > 0).then(|| state.latest.clone())
+        let latest = self.latest.lock();
+        (self.unanswered.get() > 0).then(|| latest.clone())
     }
 }

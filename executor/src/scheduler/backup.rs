@@ -349,7 +349,7 @@ impl Runner {
     /// Which jobs of `worker` this runner may take in its place, if any.
     pub(super) fn rescue_reach(&self, worker: &WorkerShared) -> Option<Reach> {
         let is_cancelling = self.is_cancelling.get();
-        if !worker.is_stalled() && !(is_cancelling && self.scheduler.is_current_thread()) {
+        if !(worker.is_stalled() || is_cancelling && self.scheduler.is_current_thread()) {
             None
         } else if self.is_backup && !is_cancelling {
             Some(Reach::AnyRunner)

@@ -49,10 +49,10 @@ impl Worker {
 
     /// For the end of a slice: leaves the run-next slot to the first job that tokio wakes.
     pub(super) fn vacate_next(&self) {
-        if self.queue.ring.len() > 0 {
-            if let Some(job) = self.runner.worker.next.take() {
-                self.push_ring(job);
-            }
+        if self.queue.ring.len() > 0
+            && let Some(job) = self.runner.worker.next.take()
+        {
+            self.push_ring(job);
         }
     }
 
