@@ -48,15 +48,15 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .probe("tokio+rayon", short_beside_long::<Tokio>),
         Comparison::new(
             "parallel/sleeping",
-            "32 tasks whose joins block for 2 ms and then compute for 400 µs; the peer has `spawn_blocking`",
+            "32 tasks whose joins, or `spawn_blocking`s, block 2 ms and compute 400 µs",
         )
         .figure(Figure::higher("joins", "/s"))
         .rounds(5)
         .probe("dunlin", |params| {
-            jobs_per_second::<Dunlin, _>(params, async || dunlin::parallel::join(block_and_compute, || ()).0)
+            jobs_per_second::<Dunlin, _>(params, || async { dunlin::parallel::join(block_and_compute, || ()).0 })
         })
         .probe("tokio", |params| {
-            let job = async || tokio::task::spawn_blocking(block_and_compute).await.expect("it does not panic");
+            let job = || async { tokio::task::spawn_blocking(block_and_compute).await.expect("it does not panic") };
             jobs_per_second::<Tokio, _>(params, job)
         }),
     ]

@@ -1,18 +1,21 @@
 //! An axum application under load: through `dunlin::hyper::serve`, and through `axum::serve` on
 //! dunlin and on tokio.
 
-use crate::harness::process::{cpu_time, thread_cpu_time};
+mod connections;
+mod load;
+
+use crate::harness::process::thread_cpu_time;
 use crate::harness::{Comparison, Figure, Params};
 use crate::parallel::{OnDunlin, OnRayon, fib};
 use crate::runtimes::{Dunlin, Runtime, Tokio};
 use axum::Router;
 use axum::http::Request;
 use axum::routing::get;
+use load::{Load, h2load};
 use std::error::Error;
 use std::hint::black_box;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -20,27 +23,29 @@ use std::{iter, thread};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
+pub(crate) use load::wrk;
+
 pub(crate) const GREETING: &str = "Hello, world!";
 pub(crate) const SECONDS: u32 = 2;
-/// For the requests a second of `dunlin::hyper::serve`, at every size.
-const RATE_BAR: f64 = 0.95;
+/// For the requests, processor time and p99 of `dunlin::hyper::serve`, at every size.
+const BAR: f64 = 0.97;
 /// How long a handler that blocks keeps its thread.
 const BLOCK: Duration = Duration::from_millis(50);
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
-    let plain = |name, title| {
-        Comparison::new(name, title)
-            .figure(bars(Figure::higher("requests", "/s"), RATE_BAR, 0.95))
-            .figure(bars(Figure::lower("p99 latency", "ns"), 0.9, 0.95))
+    let plain = |name, title, load: Load, connections| {
+        let figure = |figure| bars(figure, BAR, 0.95);
+        let comparison = Comparison::new(name, title)
+            .figure(figure(Figure::higher("requests", "/s")))
+            .figure(figure(Figure::lower("p99 latency", "ns")))
+            .figure(figure(Figure::lower("CPU for each", "ns")));
+        contenders(comparison, move |server| {
+            load(server(greeter()), connections, SECONDS)
+        })
     };
-    let few = plain(
-        "http/plain-8",
-        "axum under `wrk`, 8 connections, 5 times 2 seconds",
-    );
-    let many = plain("http/plain-64", "the same with 64 connections");
     let blocking = Comparison::new(
         "http/blocking",
-        "the same, while one request in 1,000 blocks for 50 ms",
+        "64 connections under `wrk`, while one request in 1,000 blocks for 50 ms",
     )
     .figure(Figure::higher("other requests", "/s"))
     .figure(bars(Figure::lower("others' p99", "ns"), 1.0, 1.0));
@@ -55,9 +60,15 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         "one HTTP/2 connection with 32 streams at a time, each of which computes for 1 ms",
     )
     .figure(bars(Figure::higher("requests", "/s"), 0.9, 0.9));
-    vec![
-        contenders(few, |server| wrk(server(greeter()), 8, SECONDS)),
-        contenders(many, |server| wrk(server(greeter()), 64, SECONDS)),
+    let mut comparisons = vec![
+        plain("http/plain-1", "axum under `wrk`, 1 connection", wrk, 1),
+        plain("http/plain-8", "the same with 8", wrk, 8),
+        plain("http/plain-64", "the same with 64", wrk, 64),
+        plain("http/plain-256", "the same with 256", wrk, 256),
+        plain("http/h2-1", "HTTP/2 under `h2load`, 1 connection", h2load, 1),
+        plain("http/h2-8", "the same with 8", h2load, 8),
+        plain("http/h2-64", "the same with 64", h2load, 64),
+        plain("http/h2-256", "the same with 256", h2load, 256),
         contenders(blocking, blocking_load),
         contenders(three_block, three_block_load),
         contenders(streams, streams_load),
@@ -70,7 +81,9 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .rounds(7)
         .probe("dunlin", beside_dunlins_joins)
         .probe("tokio+rayon", beside_rayons_joins),
-    ]
+    ];
+    comparisons.extend(connections::comparisons());
+    comparisons
 }
 
 fn bars(figure: Figure, for_own_server: f64, for_axums: f64) -> Figure {
@@ -111,24 +124,27 @@ fn latencies_beside(address: SocketAddr, compute: impl Fn() -> u64 + Send + 'sta
         }
     });
     let mut stream = TcpStream::connect(address).expect("the server listens");
-    let mut request = || {
-        let (start, mut response) = (Instant::now(), Vec::new());
-        stream.write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")?;
-        while !response.ends_with(GREETING.as_bytes()) {
-            let mut buffer = [0; 512];
-            match stream.read(&mut buffer)? {
-                0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
-                length => response.extend_from_slice(&buffer[..length]),
-            }
-        }
-        Ok(start.elapsed())
-    };
     let mut latencies = Vec::from_iter((0..REQUESTS).map(|_| {
         thread::sleep(Duration::from_millis(1));
-        request().expect("the server answers")
+        let start = Instant::now();
+        request(&mut stream).expect("the server answers");
+        start.elapsed()
     }));
     latencies.sort();
     [REQUESTS * 99 / 100, REQUESTS / 2].map(|rank| latencies[rank].as_nanos() as f64)
+}
+
+fn request(stream: &mut TcpStream) -> io::Result<()> {
+    let mut response = Vec::new();
+    stream.write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")?;
+    while !response.ends_with(GREETING.as_bytes()) {
+        let mut buffer = [0; 512];
+        match stream.read(&mut buffer)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            length => response.extend_from_slice(&buffer[..length]),
+        }
+    }
+    Ok(())
 }
 
 /// Serves an application until the process ends, and returns its address.
@@ -136,7 +152,7 @@ pub(crate) type Server<'a> = &'a dyn Fn(Router) -> SocketAddr;
 
 pub(crate) fn contenders<const FIGURES: usize>(
     comparison: Comparison,
-    load: fn(Server) -> [f64; FIGURES],
+    load: impl Fn(Server) -> [f64; FIGURES] + Copy + 'static,
 ) -> Comparison {
     comparison
         .rounds(5)
@@ -185,7 +201,7 @@ pub(crate) fn rate_contenders(comparison: Comparison, connections: usize) -> Com
         [rate, cpu]
     };
     comparison
-        .figure(Figure::higher("requests", "/s").bar("tokio", RATE_BAR))
+        .figure(Figure::higher("requests", "/s").bar("tokio", BAR))
         .probe("dunlin::hyper", move |params| {
             rate(start(
                 Dunlin::start(params),
@@ -300,39 +316,4 @@ async fn request_over_http2(address: SocketAddr) -> Result<f64, Box<dyn Error>> 
     let streams = JoinSet::from_iter((0..STREAMS).map(one_at_a_time));
     let answered: Result<u32, h2::Error> = streams.join_all().await.into_iter().sum();
     Ok(f64::from(answered?) / start.elapsed().as_secs_f64())
-}
-
-/// Requests a second; then, in nanoseconds, the 99th percentile of their latency, and this process's
-/// processor time for each.
-pub(crate) fn wrk(address: SocketAddr, connections: usize, seconds: u32) -> [f64; 3] {
-    let before = cpu_time();
-    let output = Command::new("wrk")
-        .args(["--threads=1", "--latency"])
-        .arg(format!("--connections={connections}"))
-        .arg(format!("--duration={seconds}s"))
-        .arg(format!("http://{address}/"))
-        .output()
-        .expect("the HTTP rows need `wrk` on the PATH");
-    let report = String::from_utf8_lossy(&output.stdout);
-    let clean = !report.contains("Socket errors") && !report.contains("Non-2xx");
-    let figures = parse(&report).filter(|_| clean && output.status.success());
-    let [rate, p99] = figures.unwrap_or_else(|| panic!("wrk failed: {output:?}"));
-    let used = (cpu_time() - before) / seconds;
-    [rate, p99, used.as_nanos() as f64 / rate]
-}
-
-fn parse(report: &str) -> Option<[f64; 2]> {
-    let field = |key| {
-        report
-            .lines()
-            .find_map(|line| Some(line.trim().strip_prefix(key)?.trim()))
-    };
-    let p99 = field("99%")?;
-    let (number, nanoseconds) = [("us", 1e3), ("ms", 1e6), ("s", 1e9)]
-        .into_iter()
-        .find_map(|(unit, nanoseconds)| Some((p99.strip_suffix(unit)?, nanoseconds)))?;
-    Some([
-        field("Requests/sec:")?.parse().ok()?,
-        number.parse::<f64>().ok()? * nanoseconds,
-    ])
 }
