@@ -4,7 +4,8 @@
 //! |---|---|
 //! | [First steps](first_steps) | Tasks, runtimes, features, the tour |
 //! | [Moving from tokio](from_tokio) | What to change, and what differs |
-//! | [Running a service](service) | HTTP, background work, stalls, shutdown, metrics, dumps |
+//! | [Serving HTTP](http) | The server: timeouts, draining, TLS, limits |
+//! | [Running a service](service) | Background work, stalls, shutdown, metrics, dumps |
 //! | [Testing your own code](testing) | Seeds that replay, virtual time, and loom |
 //! | [Green threads](green_threads) | Blocking-style code, isolation, scopes, stacks |
 //! | [Green threads by the million](unsafe_green_threads) | The `unsafe` spawns, and their contracts |
@@ -13,7 +14,7 @@
 //! | [Thread-locals and migration](thread_locals) | `thread_local!`, `address!`, task-locals |
 //! | [Limits](limits) | Every bound, and what dunlin does not do |
 //! | [Performance](performance) | All ratios, with their spread and method |
-//! | [Architecture](architecture) | The floors, and the life of a task |
+//! | [Architecture](architecture) | The threads, the floors, and the life of a task |
 //! | [Checks and platforms](checks) | The evidence, and how to run it |
 
 /// Each page is always rendered, and its examples are tested if the given features are on. The
@@ -34,9 +35,10 @@ pages! {
     fork_join: "docs/fork-join.md", ["rayon"];
     from_tokio: "docs/from-tokio.md", ["runtime"];
     green_threads: "docs/green-threads.md", ["green"];
+    http: "docs/http.md", ["hyper"];
     limits: "docs/limits.md", [];
     performance: "docs/performance.md", [];
-    service: "docs/service.md", ["hyper"];
+    service: "docs/service.md", ["runtime"];
     testing: "docs/testing.md", ["test-util"];
     thread_locals: "docs/thread-locals.md", ["green"];
     unsafe_green_threads: "docs/unsafe-green-threads.md", ["green"];
