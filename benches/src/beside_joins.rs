@@ -40,7 +40,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .probe("tokio+rayon", joins_beside_slices::<Tokio>),
         Comparison::new(
             "parallel/short-beside-long",
-            "`fib(20)` in joins, every millisecond, beside one task for each worker that computes `fib(38)` again and again",
+            "`fib(20)` every millisecond, beside endless `fib(38)`s on each worker, all in joins",
         )
         .figure(Figure::lower("p99 of its time", "ns"))
         .rounds(5)

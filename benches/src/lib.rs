@@ -19,6 +19,7 @@ mod libraries;
 mod parallel;
 mod runtimes;
 mod scheduler;
+mod scope;
 mod serial;
 mod stalls;
 mod sweeps;
@@ -35,6 +36,7 @@ pub fn comparisons() -> Vec<Comparison> {
         stalls::comparisons,
         latency::comparisons,
         serial::comparisons,
+        scope::comparisons,
         fork::comparisons,
         parallel::comparisons,
         beside_joins::comparisons,

@@ -1,6 +1,6 @@
 //! What `#[coroutine]` expands to. None of it is public interface.
 //!
-//! The attribute writes no `unsafe` and is not trusted. It hands the user's code to one of the two
+//! The attribute writes no `unsafe` and is not trusted. It hands the user's code to one of the
 //! macros here, which are sound whatever tokens they get, since:
 //!
 //! 1. They reach dunlin through `$crate`, and put none of their input in an `unsafe` block.
@@ -12,6 +12,7 @@
 //!    method comes before that, so another of the name is at most ambiguous, which is an error.
 
 pub use std::mem::ManuallyDrop;
+pub use std::stringify;
 
 pub use super::body::Arguments;
 pub use super::elide::{Carried, ElidedExit};
@@ -19,7 +20,8 @@ pub use super::exit::{Continuation, PlaceInFrame};
 pub use super::pool::pool;
 pub use super::ramp::Promise;
 pub use super::scope::{Awaited, Scope};
-pub use crate::{__elided as elided, __framed as framed};
+pub use super::supervisor::{Guard, Supervised, Supervisor};
+pub use crate::{__elided as elided, __entry as entry, __framed as framed};
 
 /// All that a `$kind` can name. On a type, a user's trait could supply a `ramp` of its own.
 pub mod kinds {
@@ -43,6 +45,7 @@ macro_rules! __framed {
         $(link $link:ident,)?
         $(exit $exit:ident,)?
         $(lender $lender:ident,)?
+        $(children $children:ident,)?
         { $($body:tt)* }
     ) => {{
         let __source = $crate::frame::__expansion::pool;
@@ -52,7 +55,11 @@ macro_rules! __framed {
             unsafe { $crate::frame::__expansion::Promise::<$align>::new() },
             __source,
             $crate::frame::__expansion::ManuallyDrop::new($arguments),
-            move |__claim, __scope| async move {
+            // The function in front is there only if `$children` is, which it must name for that.
+            move |__claim, __scope| $({
+                _ = $crate::frame::__expansion::stringify!($children);
+                $crate::frame::__expansion::Supervised::new
+            })? (async move {
                 $(let _ = &$receiver;)?
                 let $pattern = $crate::frame::__expansion::Arguments::take(__claim);
                 '_coroutine_body: {
@@ -87,12 +94,70 @@ macro_rules! __framed {
                             }
                         };
                     })?
+                    $(
+                        // SAFETY: the state machine is a `Supervised`, and only the macro below gets this.
+                        let __supervisor = unsafe { $crate::frame::__expansion::Supervisor::of(__scope) };
+                        macro_rules! $children {
+                            ($type:ty, $name:ident, $block:expr) => {{
+                                if false { break '_coroutine_body }
+                                $crate::__with_children!(__supervisor, $type, $name, $block)
+                            }};
+                        }
+                    )?
+                    { $($body)* }
+                }
+                #[allow(unreachable_code)]
+                loop {}
+            }),
+        )
+    }};
+}
+
+/// Has `$block_on` run a body that may have children, and that ends by `return`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __entry {
+    ($block_on:expr, children $children:ident, { $($body:tt)* }) => {{
+        // SAFETY: only `run` and the macro below get this.
+        let __supervisor = &unsafe { $crate::frame::__expansion::Supervisor::new() };
+        $crate::frame::__expansion::Supervisor::run(
+            __supervisor,
+            async {
+                '_coroutine_body: {
+                    macro_rules! $children {
+                        ($type:ty, $name:ident, $block:expr) => {{
+                            if false { break '_coroutine_body }
+                            $crate::__with_children!(__supervisor, $type, $name, $block)
+                        }};
+                    }
                     { $($body)* }
                 }
                 #[allow(unreachable_code)]
                 loop {}
             },
+            $block_on,
         )
+    }};
+}
+
+/// Runs `$block`, which knows its children as `$name`, and awaits those. Only the macros above have a
+/// supervisor to give it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_children {
+    ($supervisor:ident, $type:ty, $name:ident, $block:expr) => {{
+        let __block = $crate::frame::__expansion::Supervisor::block::<$type>($supervisor);
+        let (mut __guard, __children) =
+            $crate::frame::__expansion::Guard::new($supervisor, &__block);
+        let __value = {
+            let $name = __children;
+            $block
+        };
+        #[allow(unreachable_code)]
+        {
+            $crate::frame::__expansion::Guard::end(&mut __guard).await;
+            __value
+        }
     }};
 }
 

@@ -29,8 +29,9 @@ pub(super) struct Header {
     pub(super) stage: Cell<Stage>,
     /// The frame was linked without being polled, so the root's loop must resume it at once.
     pub(super) due: Cell<bool>,
-    /// Lets `new` clear whole words. Stores that overlap would stall the first load of `leaf`.
-    _padding: u16,
+    /// How many [`Orphan`](super::owner::Orphan)s share the frame with its owner. It fills the word, so
+    /// that `new` clears whole ones: stores that overlap would stall the first load of `leaf`.
+    pub(super) orphans: Cell<u16>,
 }
 
 impl Header {
@@ -43,7 +44,7 @@ impl Header {
             base: Cell::new(StackMark(0)),
             stage: Cell::new(Stage::Staged),
             due: Cell::new(false),
-            _padding: 0,
+            orphans: Cell::new(0),
         }
     }
 }

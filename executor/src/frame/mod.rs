@@ -29,11 +29,14 @@ mod pool;
 mod ramp;
 mod scope;
 mod side_stack;
+mod supervisor;
 pub(crate) mod trace;
 
 pub use allocator::FrameAllocator;
 pub use handle::{Frame, LocalFrame};
 pub use layout::FrameLayout;
+pub(crate) use owner::Orphan;
+pub(crate) use supervisor::Children;
 
 /// Whether freed memory is kept for reuse. The caches belong to one thread each, so loom has
 /// nothing to check in them.

@@ -194,8 +194,49 @@ impl Drop for Teardown {
         if self.next.is_some() {
             self.clear_the_rest();
         }
-        // SAFETY: the root is empty, and has no owner.
-        unsafe { (self.root.header().vtable.free)(self.root) };
+        // SAFETY: the root is empty, or left to an orphan, and has no owner.
+        unsafe { free_unless_shared(self.root) };
+    }
+}
+
+/// # Safety
+///
+/// The caller gives up its share of a frame, in which it has nothing left to drop.
+#[inline(always)]
+unsafe fn free_unless_shared(frame: FramePtr) {
+    // SAFETY: the frame is allocated until its last share goes.
+    unsafe {
+        let header = frame.header();
+        match header.orphans.get().checked_sub(1) {
+            Some(others) => header.orphans.set(others),
+            None => (header.vtable.free)(frame),
+        }
+    }
+}
+
+/// A state machine whose drop has been put off, and a share of the frame that it lies in.
+pub struct Orphan(FramePtr);
+
+impl Orphan {
+    /// # Safety
+    ///
+    /// The caller is the destructor of the frame's state machine, which it leaves whole. That is
+    /// `'static`.
+    pub(super) unsafe fn new(frame: FramePtr) -> Self {
+        // SAFETY: whoever is dropping the state machine has a share.
+        let orphans = unsafe { &frame.header().orphans };
+        orphans.set(orphans.get() + 1);
+        Self(frame)
+    }
+}
+
+impl Drop for Orphan {
+    fn drop(&mut self) {
+        // SAFETY: the contract of `new`. To its owner the frame is `Empty`.
+        unsafe {
+            let frame = scopeguard::guard(self.0, |frame| free_unless_shared(frame));
+            drop_contents(*frame, Stage::Running);
+        }
     }
 }
 

@@ -21,8 +21,8 @@ impl<const ALIGN: usize> Promise<ALIGN> {
     /// # Safety
     ///
     /// The ramp's source must always give the same allocator. Its closure must do nothing but
-    /// return an `async move` block, which takes its arguments first of all, and uses its
-    /// [`Scope`] as that requires.
+    /// return an `async move` block, supervised or not, which takes its arguments first of all, and
+    /// uses its [`Scope`] as that requires.
     #[inline(always)]
     pub unsafe fn new() -> Self {
         Self(())

@@ -15,7 +15,7 @@ use super::owner::Owner;
 /// What takes one is safe, since only the [macros](super::__expansion) can get at one. They await
 /// each result at once, and directly in that body.
 pub struct Scope<H> {
-    frame: FramePtr,
+    pub(super) frame: FramePtr,
     invariant: PhantomData<*mut H>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, needs_drop};
+use std::mem::{ManuallyDrop, needs_drop, offset_of};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 use super::error::Payload;
 use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
-use super::running::drop_output;
+use super::running::drop_as;
 use super::state::{Action, State};
 use super::{Host, Id, Job, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
 use crate::sync::UnsafeCell;
@@ -95,6 +95,25 @@ impl<W: Work> ReservedSlot<W> {
     #[inline(always)]
     pub(crate) unsafe fn new(reserve: impl FnOnce(&Shape) -> Reservation) -> Self {
         Self(reserve(Self::SHAPE), PhantomData)
+    }
+
+    /// As `new`, with room for an `X` behind the cell. That lasts while the slot is occupied, and is
+    /// never dropped.
+    ///
+    /// # Safety
+    ///
+    /// As for `new`.
+    #[inline(always)]
+    pub(crate) unsafe fn with_trailer<X>(
+        reserve: impl FnOnce(&Shape) -> Reservation,
+    ) -> (Self, NonNull<X>) {
+        #[repr(C)]
+        struct Trailed<W: Work, X>(Cell<W>, X);
+
+        let reserved = reserve(const { &Shape::of(Layout::new::<Trailed<W, X>>()) });
+        // SAFETY: the slot fits both.
+        let trailer = unsafe { reserved.slot.0.byte_add(offset_of!(Trailed<W, X>, 1)) };
+        (Self(reserved, PhantomData), trailer.cast())
     }
 
     #[inline(always)]
@@ -220,8 +239,10 @@ impl<W: Work> Cell<W> {
         // SAFETY: the caller owns the outcome (rule 3).
         match unsafe { Self::with_stage(cell, |stage| ManuallyDrop::take(&mut (*stage).outcome)) } {
             Err(error) => return Some(error),
-            // SAFETY: whoever owns the outcome has a hold.
-            Ok(output) if needs_drop::<W::Output>() => drop_output(unsafe { cell.id() }, output),
+            Ok(output) if needs_drop::<W::Output>() => {
+                // SAFETY: whoever owns the outcome has a hold.
+                drop_as(unsafe { cell.id() }, || drop(output));
+            }
             Ok(_) => {}
         }
         None

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::Id;
 
-pub(super) type Payload = Box<dyn Any + Send + 'static>;
+pub(crate) type Payload = Box<dyn Any + Send + 'static>;
 
 /// A task was cancelled, or it panicked.
 pub struct JoinError(Box<Failure>);
@@ -19,7 +19,7 @@ struct Failure {
 
 impl JoinError {
     #[cold]
-    pub(super) fn new(id: Id, panic: Option<Payload>) -> Self {
+    pub(crate) fn new(id: Id, panic: Option<Payload>) -> Self {
         let panic = panic.map(Mutex::new);
         Self(Box::new(Failure { id, panic }))
     }

@@ -55,6 +55,7 @@ use std::task::{Context, Poll};
 
 pub(crate) use cell::ReservedSlot;
 pub use error::JoinError;
+pub(crate) use error::Payload;
 pub(crate) use heap::{Allocator, Reservation, Shape};
 pub(crate) use heaps::{Heaps, Polled};
 pub(crate) use host::{Host, PanicHook, Schedule};
@@ -67,7 +68,7 @@ pub(crate) use request::{Request, RequestSlot};
 pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
 pub(crate) use running::LentJob;
-pub(crate) use running::{Running, current_id};
+pub(crate) use running::{Running, current_id, drop_as};
 pub(crate) use state::Interest;
 
 /// What a cell can hold.

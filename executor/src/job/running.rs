@@ -30,13 +30,13 @@ pub(crate) fn current_id() -> Option<Id> {
     ended.or_else(|| Running::with(|running| running.map(Running::id)))
 }
 
-/// Drops the output of the work `id`, which its destructor sees as current, as on tokio.
+/// Calls `destroy`, which drops a part of the work `id`. Destructors see that id as current, as on tokio.
 ///
-/// If the destructor suspends a green thread, it sees that thread's own id from then on.
-pub(super) fn drop_output<T>(id: Id, output: T) {
+/// If one suspends a green thread, it sees that thread's own id from then on.
+pub(crate) fn drop_as(id: Id, destroy: impl FnOnce()) {
     let outer = CURRENT.try_with(|current| current.ended.replace(Some(id)));
     scopeguard::defer!(_ = CURRENT.try_with(|current| current.ended.set(outer.unwrap_or(None))));
-    drop(output);
+    destroy();
 }
 
 /// The running job, for a part of its work that has other thread-locals.

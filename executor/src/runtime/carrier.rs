@@ -11,8 +11,8 @@ use tokio::runtime::Handle as TokioHandle;
 
 use super::TryCurrentError;
 use crate::job::{
-    Allocator, Host, Job, JobRef, JoinHandle, Kind, Origin, PanicHook, Place, Ran, ReservedSlot,
-    Route, Schedule, Task, Work, is_bulky,
+    Allocator, Host, Job, JobRef, JoinHandle, Kind, Origin, PanicHook, Place, Ran, Reservation,
+    ReservedSlot, Route, Schedule, Shape, Task, Work, is_bulky,
 };
 use crate::scheduler::context;
 use crate::sync::{Arc, Condvar, Mutex};
@@ -132,12 +132,13 @@ fn new_allocator() -> Allocator {
 
 /// A slot for a job that belongs to no runtime of ours.
 pub(super) fn reserve<W: Work>() -> ReservedSlot<W> {
-    let reserve = |shape: &_| {
-        let reserved = ALLOCATOR.try_with(|allocator| allocator.borrow_mut().reserve(shape));
-        reserved.unwrap_or_else(|_| new_allocator().reserve(shape))
-    };
-    // SAFETY: `reserve` passes the shape on to an allocator.
-    unsafe { ReservedSlot::new(reserve) }
+    // SAFETY: the function passes the shape on to an allocator.
+    unsafe { ReservedSlot::new(reserve_shape) }
+}
+
+pub(super) fn reserve_shape(shape: &Shape) -> Reservation {
+    let reserved = ALLOCATOR.try_with(|allocator| allocator.borrow_mut().reserve(shape));
+    reserved.unwrap_or_else(|_| new_allocator().reserve(shape))
 }
 
 /// Never inlined, because it reads tokio's thread-local for a stack that may move.
@@ -158,16 +159,24 @@ pub(super) fn spawn<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
+    spawn_on(&current_tokio(), origin, |origin| {
+        reserve().fill(Task { future }, origin)
+    })
+}
+
+/// Has `tokio` run the job that `create` makes.
+pub(super) fn spawn_on<T>(
+    tokio: &TokioHandle,
+    origin: Origin,
+    create: impl FnOnce(Origin) -> (Job, JoinHandle<T>),
+) -> JoinHandle<T> {
     #[inline(never)]
     fn start(tokio: &TokioHandle, carrier: Carrier) {
         tokio.spawn(carrier);
     }
 
-    let tokio = current_tokio();
-    let (carrier, handle) = Carrier::new(origin, None, |origin| {
-        reserve().fill(Task { future }, origin)
-    });
-    start(&tokio, carrier);
+    let (carrier, handle) = Carrier::new(origin, None, create);
+    start(tokio, carrier);
     handle
 }
 

@@ -19,6 +19,7 @@ mod id;
 mod local;
 mod owner;
 mod seeds;
+mod spawner;
 mod start;
 mod tokio_threads;
 
@@ -36,6 +37,7 @@ pub(crate) use local::{SetCount, spawn_local};
 pub use owner::Runtime;
 #[doc(hidden)]
 pub use seeds::{__first_seeds, __run_seeds};
+pub(crate) use spawner::Spawner;
 #[doc(no_inline)]
 pub use tokio::runtime::{RuntimeFlavor, is_rt_shutdown_err};
 

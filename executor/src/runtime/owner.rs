@@ -138,6 +138,6 @@ impl Drop for Runtime {
         let shut_down = || self.handle.0.shut_down(self.timeout, is_awaited);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
         stack::forbidding(reason, || context::with_current(&self.handle.0, shut_down));
-        context::set_host(&self.handle.0, None);
+        context::deregister(&self.handle.0);
     }
 }

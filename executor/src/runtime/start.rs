@@ -39,9 +39,7 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         }
         scheduler.tokio.hold_spares();
     }
-    if let Some(host) = &settings.tokio {
-        context::set_host(&scheduler, Some(host));
-    }
+    context::register(&scheduler, settings.tokio.as_ref());
     Ok(runtime)
 }
 

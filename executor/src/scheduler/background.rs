@@ -152,12 +152,18 @@ impl Scheduler {
         priority: Option<Priority>,
     ) -> JoinHandle<W::Output> {
         let (job, handle) = self.create(work, origin);
+        self.start(job, priority);
+        handle
+    }
+
+    /// Queues a new job.
+    #[inline(always)]
+    pub(crate) fn start(self: &Arc<Self>, job: Job, priority: Option<Priority>) {
         if priority.is_some() || self.uses_priorities() {
             self.submit_with(job, priority)
         } else {
             self.submit(job)
         }
-        handle
     }
 
     #[cold]

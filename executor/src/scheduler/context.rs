@@ -45,8 +45,9 @@ crate::thread_local! {
     static ENTERED: RefCell<Vec<Arc<Scheduler>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The runtimes that were built on an application's tokio, whose threads have no context of ours.
-static BY_TOKIO: RwLock<Vec<(tokio::runtime::Id, Arc<Scheduler>)>> = RwLock::new(Vec::new());
+/// For threads that have no context of ours: each runtime, and the application's tokio if it is built on one.
+static RUNTIMES: RwLock<Vec<(Option<tokio::runtime::Id>, Arc<Scheduler>)>> =
+    RwLock::new(Vec::new());
 
 /// Makes `scheduler` current during `call`, which must not suspend the stack.
 pub(crate) fn with_current<R>(scheduler: &Arc<Scheduler>, call: impl FnOnce() -> R) -> R {
@@ -120,11 +121,22 @@ pub(crate) fn is_destroyed() -> bool {
     ENTERED.try_with(|_| ()).is_err()
 }
 
-/// Makes `scheduler` current wherever the application's `tokio` is, or with `None`, no longer.
-pub(crate) fn set_host(scheduler: &Arc<Scheduler>, tokio: Option<&TokioHandle>) {
-    let mut all = BY_TOKIO.write().unwrap_or_else(PoisonError::into_inner);
+/// Lets `by_id` find `scheduler`, and makes it current wherever the application's `tokio` is.
+pub(crate) fn register(scheduler: &Arc<Scheduler>, tokio: Option<&TokioHandle>) {
+    let mut all = RUNTIMES.write().unwrap_or_else(PoisonError::into_inner);
+    all.push((tokio.map(TokioHandle::id), scheduler.clone()));
+}
+
+pub(crate) fn deregister(scheduler: &Arc<Scheduler>) {
+    let mut all = RUNTIMES.write().unwrap_or_else(PoisonError::into_inner);
     all.retain(|(_, other)| !Arc::ptr_eq(other, scheduler));
-    all.extend(tokio.map(|tokio| (tokio.id(), scheduler.clone())));
+}
+
+/// An id, unlike an `Arc`, can be kept with no write to memory that all workers share.
+#[cold]
+pub(crate) fn by_id(id: u64) -> Option<Arc<Scheduler>> {
+    let all = RUNTIMES.read().unwrap_or_else(PoisonError::into_inner);
+    Some(all.iter().find(|(_, it)| it.config.id == id)?.1.clone())
 }
 
 /// The current scheduler. On a worker, this touches no reference count.
@@ -156,7 +168,7 @@ fn find() -> Option<Arc<Scheduler>> {
     let entered = ENTERED.try_with(|entered| entered.borrow().last().cloned());
     entered.ok().flatten().or_else(|| {
         let host = TokioHandle::try_current().ok()?.id();
-        let all = BY_TOKIO.read().unwrap_or_else(PoisonError::into_inner);
-        Some(all.iter().rfind(|(id, _)| *id == host)?.1.clone())
+        let all = RUNTIMES.read().unwrap_or_else(PoisonError::into_inner);
+        Some(all.iter().rfind(|(id, _)| *id == Some(host))?.1.clone())
     })
 }

@@ -78,7 +78,7 @@ impl Scheduler {
     }
 
     #[inline(never)]
-    pub(super) fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
+    pub(crate) fn reserve(self: &Arc<Self>, shape: &Shape) -> Reservation {
         Role::with_plain(barrier(), |role| match role {
             Role::Worker(worker) if worker.runner.serves(self) => {
                 worker.allocator.borrow_mut().reserve(shape)

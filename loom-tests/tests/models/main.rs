@@ -16,6 +16,7 @@ mod migration;
 mod parallel;
 mod priority;
 mod rescue;
+mod scope;
 mod serial;
 mod shutdown;
 mod sleep;

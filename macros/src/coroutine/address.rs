@@ -160,7 +160,7 @@ impl Rewriter<'_> {
     /// If this is `address!(KEY)`, makes it give an `Address` or an error, and says whether it is
     /// the former.
     pub(super) fn rewrite_address_call(&mut self, call: &mut Macro) -> Option<bool> {
-        if !is_named(call, "address") {
+        if !is_named(call, "address") || self.config.is_entry {
             return None;
         }
         let key: ExprPath = call.parse_body().ok()?;

@@ -18,6 +18,8 @@ pub(super) struct Config {
     pub(super) send: bool,
     /// The attribute has already moved itself below the function's other attributes.
     pub(super) deferred: bool,
+    /// The body is that of `main` or of a test, in which only scopes are rewritten.
+    pub(super) is_entry: bool,
     pub(super) dunlin: DunlinPath,
 }
 
@@ -46,8 +48,21 @@ impl Config {
             elide: elide.is_some(),
             send,
             deferred,
+            is_entry: false,
             dunlin,
         })
+    }
+
+    pub(super) fn of_entry(dunlin: DunlinPath) -> Self {
+        Self {
+            align: None,
+            allocator: None,
+            elide: false,
+            send: false,
+            deferred: false,
+            is_entry: true,
+            dunlin,
+        }
     }
 
     pub(super) fn frame_type(&self, span: Span) -> TokenStream {

@@ -37,6 +37,7 @@ impl Rewriter<'_> {
     /// The code for an exit, if this call is one.
     pub(super) fn exit(&mut self, call: &Macro) -> Option<TokenStream> {
         let conditions = match () {
+            () if self.config.is_entry => return None,
             () if is_named(call, "guard") => 1,
             () if is_named(call, "side_exit") => 0,
             () => return None,

@@ -1,4 +1,4 @@
-//! Calls of macros in a body: dunlin's own, and exits and addresses in the arguments of others.
+//! Calls of macros in a body: dunlin's own, and those and addresses in the arguments of others.
 
 use proc_macro2::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -9,7 +9,7 @@ use syn::{Expr, Ident, Macro, Token};
 use super::rewrite::{Place, Rewriter};
 use crate::fragments::{self, Splice, is_punct, refill};
 
-const OURS: [&str; 3] = ["address", "guard", "side_exit"];
+const OURS: [&str; 4] = ["address", "guard", "scope", "side_exit"];
 
 pub(super) fn is_named(call: &Macro, name: &str) -> bool {
     (call.path.segments.last()).is_some_and(|segment| segment.ident == name)
@@ -31,7 +31,7 @@ pub(super) fn parse_arguments(tokens: TokenStream) -> Option<Punctuated<Expr, To
 
 impl Rewriter<'_> {
     pub(super) fn rewrite_macro(&mut self, call: &mut Macro) {
-        if let Some(code) = self.exit(call) {
+        if let Some(code) = self.exit(call).or_else(|| self.scope(call)) {
             return mark_rewritten(call, code);
         }
         let addresses = self.addresses();

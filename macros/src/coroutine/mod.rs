@@ -23,6 +23,7 @@ mod exit;
 mod macro_call;
 mod parameters;
 mod rewrite;
+pub(crate) mod scope;
 mod signature;
 
 use proc_macro2::{Ident, Literal, Span, TokenStream};
@@ -155,6 +156,7 @@ fn ramp(sig: &mut Signature, mut block: Block, ty: &TokenStream, config: &Config
         (found.links, "link", rewrite::LINK),
         (found.exits, "exit", exit::EXIT),
         (found.addresses, "lender", address::LENDER),
+        (found.scopes, "children", scope::CHILDREN),
     ];
     let local_macros = wanted.into_iter().filter(|(is_wanted, ..)| *is_wanted);
     let local_macros = local_macros.map(|(_, role, name)| {
@@ -163,7 +165,9 @@ fn ramp(sig: &mut Signature, mut block: Block, ty: &TokenStream, config: &Config
     });
     let align = Literal::usize_unsuffixed(config.align.unwrap_or(1));
     let kind = Ident::new(if config.send { "sendable" } else { "local" }, span);
-    let make = Ident::new(if config.elide { "elided" } else { "framed" }, span);
+    // Only a frame on the heap can outlast its owner, as it must if one of its own children drops it.
+    let is_elided = config.elide && !found.scopes;
+    let make = Ident::new(if is_elided { "elided" } else { "framed" }, span);
     let dunlin = config.dunlin.at(span);
     let call = quote_spanned! {span=>
         #dunlin::frame::__expansion::#make! {

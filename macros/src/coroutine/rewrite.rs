@@ -20,6 +20,7 @@ pub(super) struct Found {
     pub(super) links: bool,
     pub(super) exits: bool,
     pub(super) addresses: bool,
+    pub(super) scopes: bool,
     /// There is a `return`, a `?`, or a macro that may hide one.
     pub(super) early_returns: bool,
     pub(super) splicer: Splicer,
@@ -32,6 +33,8 @@ pub(super) struct Place {
     pub(super) nested: bool,
     /// In a macro's arguments, which may end up anywhere.
     pub(super) in_macro: bool,
+    /// In the block of a `scope!`, where each wake must reach this frame: a child may have panicked.
+    pub(super) in_scope: bool,
     /// In a `let` whose references to thread-locals may last to the end of the block.
     pub(super) lent: bool,
 }
@@ -44,7 +47,7 @@ pub(super) struct Variable {
 
 pub(super) struct Rewriter<'a> {
     pub(super) config: &'a Config,
-    sig: &'a Signature,
+    pub(super) sig: &'a Signature,
     /// The result's type.
     pub(super) result: &'a TokenStream,
     pub(super) place: Place,
@@ -92,7 +95,13 @@ impl<'a> Rewriter<'a> {
                            coroutine that recurses";
             *expr.base = error(Error::new_spanned(&expr.base, message));
         }
-        if self.config.elide || self.place.nested || self.place.in_macro {
+        let Place {
+            nested,
+            in_macro,
+            in_scope,
+            ..
+        } = self.place;
+        if self.config.elide || self.config.is_entry || nested || in_macro || in_scope {
             return None;
         }
         self.found.links = true;

@@ -99,14 +99,7 @@ fn name_elided_lifetimes(sig: &mut Signature) -> Vec<Lifetime> {
         seen.push(lifetime.clone());
     });
     for input in &mut sig.inputs {
-        match input {
-            FnArg::Typed(typed) => visitor.visit_type_mut(&mut typed.ty),
-            FnArg::Receiver(receiver) => match &mut receiver.kind {
-                ReceiverKind::Reference(and, lifetime, _) => visitor.reference(and, lifetime),
-                ReceiverKind::Typed(_, ty) => visitor.visit_type_mut(ty),
-                _ => {}
-            },
-        }
+        visitor.parameter(input);
     }
     seen.dedup_by(|a, b| a.ident == b.ident);
     if let [sole] = &seen[..] {
@@ -236,6 +229,21 @@ fn has_an_associated_type(ty: &mut Type) -> bool {
     search.0
 }
 
+/// The first parameter that plainly is not `'static`. rustc finds any other.
+pub(super) fn first_borrow(sig: &Signature) -> Option<&FnArg> {
+    sig.inputs.iter().find(|&input| {
+        let mut borrows = false;
+        let mut visitor = Lifetimes(|lifetime: &mut Lifetime| {
+            let mut declared = sig.generics.lifetimes();
+            let is_unbounded =
+                |it: &LifetimeParam| it.lifetime.ident == lifetime.ident && it.bounds.is_empty();
+            borrows |= lifetime.ident == "_" || declared.any(is_unbounded);
+        });
+        visitor.parameter(&mut input.clone());
+        borrows
+    })
+}
+
 /// The lifetime of a parameter that is a reference. All that it refers to outlives that.
 fn outer_borrow(input: &FnArg) -> Option<&Lifetime> {
     let ty = match input {
@@ -269,6 +277,17 @@ fn unbracketed(ty: &Type) -> &Type {
 struct Lifetimes<F>(F);
 
 impl<F: FnMut(&mut Lifetime)> Lifetimes<F> {
+    fn parameter(&mut self, input: &mut FnArg) {
+        match input {
+            FnArg::Typed(typed) => self.visit_type_mut(&mut typed.ty),
+            FnArg::Receiver(receiver) => match &mut receiver.kind {
+                ReceiverKind::Reference(and, lifetime, _) => self.reference(and, lifetime),
+                ReceiverKind::Typed(_, ty) => self.visit_type_mut(ty),
+                _ => {}
+            },
+        }
+    }
+
     fn reference(&mut self, and: &Token![&], lifetime: &mut Option<Lifetime>) {
         (self.0)(lifetime.get_or_insert_with(|| Lifetime::new("'_", and.span)));
     }

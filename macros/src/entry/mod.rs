@@ -2,13 +2,13 @@
 
 mod settings;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::parse::Parse;
 use syn::{Error, ItemFn, Result, ReturnType};
 
 use self::settings::{Flavor, Settings};
-use crate::coroutine::{result_hint, result_type};
+use crate::coroutine::{result_hint, result_type, scope};
 use crate::fragments;
 use crate::span::generated;
 
@@ -19,7 +19,7 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let (settings, dunlin) = Settings::parse(options)?;
+    let (settings, path) = Settings::parse(options)?;
     let mut function = fragments::parse(item, ItemFn::parse, |visitor, function| {
         visitor.visit_item_fn_mut(function);
     })?;
@@ -30,12 +30,13 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
         attrs,
         vis,
         mut sig,
-        block,
+        mut block,
         ..
     } = function;
 
     let span = generated(sig.ident.span());
-    let dunlin = dunlin.at(span);
+    let dunlin = path.at(span);
+    let splices = scope::rewrite_in_entry(&mut block, &sig, path);
     let test = (kind == Kind::Test).then(|| quote!(#[::core::prelude::v1::test]));
     let runtime = quote_spanned!(span=> #dunlin::runtime);
     let mut builder = match settings.flavor {
@@ -47,14 +48,29 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     }
     let result = result_type(&sig.output, &dunlin).inferable;
     let hint = result_hint(&result, span);
-    let future = quote_spanned! {span=>
-        async {
-            #hint
-            #[allow(clippy::diverging_sub_expression)]
-            let __result: #result = #block;
-            #[allow(unreachable_code)]
-            return __result;
-        }
+    let statements = quote_spanned! {span=>
+        #hint
+        #[allow(clippy::diverging_sub_expression)]
+        let __result: #result = #block;
+        #[allow(unreachable_code)]
+        return __result;
+    };
+    // What must come before the runtime, and the call that runs the body.
+    let block_on = |owner: TokenStream, runtime_value: TokenStream| {
+        let call = quote_spanned!(span=> #runtime::#owner::block_on(#runtime_value, __body));
+        let Some(splices) = &splices else {
+            return (
+                quote_spanned!(span=> let __body = async { #statements };),
+                call,
+            );
+        };
+        let local = Ident::new(scope::CHILDREN, span);
+        let supervised = quote_spanned! {span=>
+            #dunlin::frame::__expansion::entry! {
+                |__body| #call, children #local, { #splices #statements }
+            }
+        };
+        (TokenStream::new(), supervised)
     };
 
     let seeds = match (settings.seed, settings.seeds) {
@@ -79,10 +95,12 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
                 ::core::concat!(::core::module_path!(), #path),
             ))),
         };
+        let (future, run) = block_on(
+            quote_spanned!(span=> Runtime),
+            quote_spanned!(span=> __runtime),
+        );
         quote_spanned! {span=>
-            #runtime::__run_seeds(#builder, #seeds, #test, |__runtime| {
-                #runtime::Runtime::block_on(__runtime, #future)
-            });
+            #runtime::__run_seeds(#builder, #seeds, #test, |__runtime| { #future #run });
         }
     } else {
         let (owner, build) = match settings.flavor {
@@ -95,13 +113,14 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
                 quote_spanned!(span=> build(#builder)),
             ),
         };
+        let (future, run) = block_on(owner, quote_spanned!(span=> &__runtime));
         quote_spanned! {span=>
-            let __body = #future;
+            #future
             let __runtime = ::core::result::Result::expect(
                 #runtime::Builder::#build,
                 "failed to start the dunlin runtime",
             );
-            #runtime::#owner::block_on(&__runtime, __body)
+            #run
         }
     };
     Ok(quote!(#test #(#attrs)* #vis #sig { #body }))

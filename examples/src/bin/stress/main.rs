@@ -12,6 +12,7 @@ mod closures;
 mod ledger;
 mod perform;
 mod plan;
+mod scopes;
 mod shutdown;
 mod stalls;
 

@@ -15,6 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::closures::{Mishap, compute};
 use crate::ledger::Token;
 use crate::plan::{Caller, Plan, Step};
+use crate::scopes;
 
 /// The payload of the panics that a plan asks for.
 pub(crate) struct Intended;
@@ -30,6 +31,7 @@ pub(crate) async fn perform(plan: Arc<Plan>, token: Token) -> u64 {
     let results = match plan.step {
         Step::SideExit => side_exit!(finish(plan, token)),
         Step::Spawn | Step::Background => spawned(&plan, &token).await,
+        Step::ScopedTasks => scopes::run(plan.clone(), token.another()).await,
         Step::Fork | Step::ForkAll => forked(&plan, &token).await,
         Step::SpawnPinned | Step::SpawnOnTokio | Step::Green { .. } | Step::Scope => {
             elsewhere(plan.clone(), token.another()).await
@@ -64,7 +66,7 @@ async fn in_order(plan: Arc<Plan>, token: Token) -> Vec<u64> {
 }
 
 /// Takes a task's result. A task is cancelled only by a shutdown, which will cancel the caller too.
-async fn joined<T>(task: impl Future<Output = Result<T, JoinError>>) -> T {
+pub(crate) async fn joined<T>(task: impl Future<Output = Result<T, JoinError>>) -> T {
     match task.await {
         Ok(result) => result,
         Err(error) if error.is_cancelled() => pending().await,

@@ -45,6 +45,8 @@ pub(crate) enum Step {
         migrating: bool,
     },
     Scope,
+    /// Runs the parts as scoped tasks, after a scope that ends in some other way.
+    ScopedTasks,
     /// Spawns the parts in the background.
     Background,
     /// Computes a tree of closures.
@@ -87,7 +89,7 @@ impl Plan {
     }
 
     fn grow(random: &mut Rng, workers: usize, depth: u32, may_move: bool) -> Arc<Self> {
-        let step = match random.u32(..43) {
+        let step = match random.u32(..46) {
             _ if random.u32(..3000) == 0 => Step::Stall {
                 length: length_of_block(random),
                 in_place: random.bool(),
@@ -114,10 +116,14 @@ impl Plan {
             34 => Step::Scope,
             35 => Step::Background,
             36..38 => Step::join(random),
+            38..41 => Step::ScopedTasks,
             _ => Step::Yield,
         };
         let may_move = match step {
-            Step::Spawn | Step::Background | Step::Green { migrating: true } => true,
+            Step::Spawn
+            | Step::Background
+            | Step::ScopedTasks
+            | Step::Green { migrating: true } => true,
             Step::SpawnPinned | Step::SpawnOnTokio | Step::Scope | Step::Green { .. } => false,
             Step::Abort { green: true } => false,
             _ => may_move,
@@ -125,7 +131,7 @@ impl Plan {
         let parts = match step {
             _ if depth == 0 => 0,
             Step::Fork => 2,
-            Step::ForkAll | Step::Spawn | Step::Scope => random.usize(..6),
+            Step::ForkAll | Step::Spawn | Step::Scope | Step::ScopedTasks => random.usize(..6),
             _ => random.usize(1..3),
         };
         let parts = (0..parts)

@@ -1,0 +1,76 @@
+//! Spawning from any thread, for work that needs more than an ordinary spawn gives.
+
+use std::borrow::Cow;
+
+use tokio::runtime::Handle as TokioHandle;
+
+use super::{TryCurrentError, carrier};
+use crate::job::{Job, JoinError, JoinHandle, Origin, Reservation, Shape, ignore_panic};
+use crate::scheduler::{Scheduler, context};
+use crate::sync::Arc;
+
+/// Spawns on the current runtime, or, on a thread that has none, on the one that it was made in.
+pub(crate) enum Spawner {
+    Dunlin { id: u64 },
+    Tokio(Option<TokioHandle>),
+}
+
+/// Never inlined, because it reads tokio's thread-local for a stack that may move.
+#[inline(never)]
+fn current_tokio() -> Option<TokioHandle> {
+    TokioHandle::try_current().ok()
+}
+
+impl Spawner {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        match context::scheduler() {
+            Some(it) => Self::Dunlin { id: it.config.id },
+            None => Self::Tokio(current_tokio()),
+        }
+    }
+
+    #[inline]
+    fn scheduler(&self) -> Option<Cow<'static, Arc<Scheduler>>> {
+        context::scheduler().or_else(|| match self {
+            Self::Dunlin { id } => context::by_id(*id).map(Cow::Owned),
+            Self::Tokio(_) => None,
+        })
+    }
+
+    /// Starts the job that `create` makes, in a slot that an allocator gives for the shape.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn spawn<T>(
+        &self,
+        origin: Origin,
+        create: impl FnOnce(&dyn Fn(&Shape) -> Reservation, Origin) -> (Job, JoinHandle<T>),
+    ) -> JoinHandle<T> {
+        let Some(scheduler) = self.scheduler() else {
+            let create = |origin| create(&carrier::reserve_shape, origin);
+            return carrier::spawn_on(&self.tokio(), origin, create);
+        };
+        let (job, handle) = create(&|shape| scheduler.reserve(shape), origin);
+        scheduler.start(job, None);
+        handle
+    }
+
+    #[cold]
+    #[track_caller]
+    fn tokio(&self) -> TokioHandle {
+        match (current_tokio(), self) {
+            (Some(tokio), _) => tokio,
+            (None, Self::Tokio(Some(tokio))) => tokio.clone(),
+            (None, _) => panic!("{}", TryCurrentError::new()),
+        }
+    }
+
+    /// Gives the runtime's hook a panic that nobody will see.
+    #[cold]
+    pub(crate) fn report_unjoined(&self, panic: JoinError) {
+        let hook = self
+            .scheduler()
+            .and_then(|it| it.config.on_unjoined_panic.clone());
+        ignore_panic(|| hook.map_or((), |hook| hook(panic)));
+    }
+}
