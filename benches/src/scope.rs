@@ -18,7 +18,13 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         let figure = Figure::time_per("child").bar("tokio", 4.0);
         Comparison::new(name, title)
             .figure(figure.bar("dunlin::spawn", 0.7))
-            .timed("dunlin", move |it| repeat::<Dunlin, _>(it, width, scoped))
+            .subjects(2)
+            .timed("dunlin", move |it| {
+                repeat::<Dunlin, _>(it, width, into_places)
+            })
+            .timed("with handles", move |it| {
+                repeat::<Dunlin, _>(it, width, through_handles)
+            })
             .timed("tokio", move |it| {
                 repeat::<Tokio, _>(it, width, in_join_set)
             })
@@ -73,19 +79,27 @@ where
     })
 }
 
-fn scoped(numbers: Arc<[usize]>) -> dunlin::Frame<'static, usize> {
-    #[dunlin::coroutine]
-    async fn sum(numbers: Arc<[usize]>) -> usize {
-        scope!(|scope| {
-            let children = numbers.iter().map(|number| scope.spawn(async { *number }));
-            let mut sum = 0;
-            for child in Vec::from_iter(children) {
-                sum += child.await.expect("it does not panic");
-            }
-            sum
-        })
-    }
-    sum(numbers)
+#[dunlin::coroutine]
+async fn into_places(numbers: Arc<[usize]>) -> usize {
+    let mut copies = vec![0; numbers.len()];
+    scope!(|scope| {
+        for (number, copy) in numbers.iter().zip(&mut copies) {
+            scope.spawn(async { *copy = *number });
+        }
+    });
+    copies.iter().sum()
+}
+
+#[dunlin::coroutine]
+async fn through_handles(numbers: Arc<[usize]>) -> usize {
+    scope!(|scope| {
+        let children = numbers.iter().map(|number| scope.spawn(async { *number }));
+        let mut sum = 0;
+        for child in Vec::from_iter(children) {
+            sum += child.await.expect("it does not panic");
+        }
+        sum
+    })
 }
 
 fn readers(numbers: &Arc<[usize]>) -> impl Iterator<Item = impl Future<Output = usize> + use<>> {

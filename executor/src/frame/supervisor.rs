@@ -21,8 +21,8 @@ use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::panic::resume_unwind;
 use std::pin::{Pin, pin};
-use std::ptr::NonNull;
-use std::task::{Context, Poll, ready};
+use std::ptr::{self, NonNull};
+use std::task::{Context, Poll, RawWakerVTable, ready};
 
 use scopeguard::defer;
 
@@ -50,7 +50,7 @@ pub unsafe trait Children: Sync {
     /// panic that nobody has taken.
     fn cancel(&self, may_panic: bool);
 
-    /// Has the task woken when there is a panic to take.
+    /// Keeps the waker, and wakes it when there is first a panic to take.
     fn register(&self, cx: &mut Context<'_>);
 
     fn take_panic(&self) -> Option<Box<dyn Any + Send>>;
@@ -74,10 +74,12 @@ type Link = Option<NonNull<Block<dyn Children>>>;
 /// A local of the body, which outlives its guard.
 pub struct Block<C: ?Sized> {
     outer: Link,
+    /// Tells whether a waker is the one that was last registered, with no clone of it.
+    registered: Cell<(*const (), *const RawWakerVTable)>,
     children: C,
 }
 
-// SAFETY: only whoever polls or drops the body uses its supervisor, or follows a link.
+// SAFETY: only whoever polls or drops the body uses its supervisor, or a block's own fields.
 unsafe impl Send for Supervisor {}
 // SAFETY: as above.
 unsafe impl Sync for Supervisor {}
@@ -136,15 +138,15 @@ impl Supervisor {
     pub fn block<C: Children>(&self) -> Block<C> {
         Block {
             outer: self.innermost.get(),
+            registered: Cell::new((ptr::null(), ptr::null())),
             children: C::new(),
         }
     }
 
-    fn blocks(&self) -> impl Iterator<Item = &dyn Children> {
+    fn blocks(&self) -> impl Iterator<Item = &Block<dyn Children>> {
         // SAFETY: a block is linked only while its guard borrows it, and the body is not running.
         let follow = |link: Link| link.map(|block| unsafe { block.as_ref() });
         std::iter::successors(follow(self.innermost.get()), move |it| follow(it.outer))
-            .map(|block| &block.children)
     }
 
     fn poll<F: Future>(
@@ -153,10 +155,10 @@ impl Supervisor {
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
         assert!(
-            !self.blocks().any(|it| it.is_in_child()),
+            !self.blocks().any(|it| it.children.is_in_child()),
             "a child of `task::scope!` has polled the coroutine that it borrows from"
         );
-        let take_panic = || self.blocks().find_map(|it| it.take_panic());
+        let take_panic = || self.blocks().find_map(|it| it.children.take_panic());
         side_stack::nest(|| {
             let mut panic = take_panic();
             if panic.is_none() {
@@ -167,7 +169,11 @@ impl Supervisor {
                 if let Poll::Ready(output) = running.poll(cx) {
                     return Poll::Ready(output);
                 }
-                self.blocks().for_each(|it| it.register(cx));
+                let waker = (cx.waker().data(), ptr::from_ref(cx.waker().vtable()));
+                (self
+                    .blocks()
+                    .filter(|it| it.registered.replace(waker) != waker))
+                .for_each(|it| it.children.register(cx));
                 panic = take_panic();
             }
             let Some(panic) = panic else {
@@ -214,9 +220,9 @@ impl<F: Future> Future for Supervised<F> {
 impl<F> Drop for Supervised<F> {
     fn drop(&mut self) {
         let mut blocks = self.supervisor.blocks();
-        match (blocks.find(|it| it.is_in_child())).zip(self.supervisor.frame.get()) {
+        match (blocks.find(|it| it.children.is_in_child())).zip(self.supervisor.frame.get()) {
             // SAFETY: the frame is `'static`, its state machine is being dropped, and stays whole.
-            Some((children, frame)) => children.drop_after_child(unsafe { Orphan::new(frame) }),
+            Some((it, frame)) => it.children.drop_after_child(unsafe { Orphan::new(frame) }),
             // SAFETY: no orphan is made, so nothing drops it again.
             None => side_stack::nest(|| unsafe { ManuallyDrop::drop(&mut self.body) }),
         }

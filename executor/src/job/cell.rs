@@ -13,7 +13,7 @@ use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
 use super::running::drop_as;
 use super::state::{Action, State};
-use super::{Host, Id, Job, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
+use super::{Host, Id, Job, JobRef, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
 use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -130,6 +130,36 @@ impl<W: Work> ReservedSlot<W> {
     /// Unless the output is `Send`, the job is only ever run on this thread.
     #[inline(always)]
     pub(crate) unsafe fn fill_local(self, work: W, origin: Origin) -> (Job, JoinHandle<W::Output>) {
+        // SAFETY: by the contract.
+        unsafe { self.occupy(work, origin, 0) }
+    }
+
+    /// As `fill`, with a reference that costs no atomic write of its own.
+    #[inline(always)]
+    pub(crate) fn fill_referenced(
+        self,
+        work: W,
+        origin: Origin,
+    ) -> (Job, JoinHandle<W::Output>, JobRef)
+    where
+        W::Output: Send,
+    {
+        // SAFETY: the output is `Send`.
+        let (job, handle) = unsafe { self.occupy(work, origin, 1) };
+        let reference = JobRef(job.0);
+        (job, handle, reference)
+    }
+
+    /// # Safety
+    ///
+    /// As for `fill_local`.
+    #[inline(always)]
+    unsafe fn occupy(
+        self,
+        work: W,
+        origin: Origin,
+        references: u64,
+    ) -> (Job, JoinHandle<W::Output>) {
         let Reservation { slot, id } = self.0;
         let occupant = Occupant {
             vtable: UnsafeCell::new(Self::VTABLE),
@@ -146,7 +176,7 @@ impl<W: Work> ReservedSlot<W> {
             (&raw mut (*typed).header.occupant).write(occupant);
             (&raw mut (*typed).stage).write(UnsafeCell::new(Stage { work }));
             cell.set_route(W::ROUTE);
-            cell.state().occupy();
+            cell.state().occupy(references);
             (Job::from_cell(cell), JoinHandle::from_cell(cell))
         }
     }

@@ -6,7 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::task::{Context, Poll, Waker};
 
 use super::cell::CellPtr;
-use super::state::{Ended, Interest, Reason};
+use super::state::{Ended, Hold, Interest, Reason};
 use super::{Id, JobRef, JoinError, ignore_panic};
 
 /// Awaits the result of a task or a green thread. Dropping it lets the task run on, detached.
@@ -158,7 +158,7 @@ unsafe fn release_handle(cell: CellPtr) {
         });
         if detached.is_err() {
             cell.discard_outcome();
-            cell.perform(cell.state().release_ended_handle());
+            cell.perform(cell.state().release_last(Hold::Handle));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::state::{Hold, Reason};
 use super::{Id, Kind, Origin, Place, Route, Running};
 
 /// Keeps a cell occupied, whether or not its work has ended.
-pub(crate) struct JobRef(CellPtr);
+pub(crate) struct JobRef(pub(super) CellPtr);
 
 // SAFETY: it reaches only the state, the route, and the constants of rule 5. The last reference
 // vacates the slot, but by then the work and the outcome are gone.
@@ -72,6 +72,14 @@ impl JobRef {
         // SAFETY: rule 6.
         let alive = unsafe { cell.state() }.is_alive();
         alive.then_some(FoundJob(cell, PhantomData))
+    }
+
+    /// Drops it, at less cost if it is the last hold.
+    #[inline]
+    pub(crate) fn release_last(self) {
+        let cell = ManuallyDrop::new(self).0;
+        // SAFETY: `self` was the hold that is released, and the action is this cell's.
+        unsafe { cell.perform(cell.state().release_last(Hold::Reference)) }
     }
 
     pub(crate) fn abort(&self) {

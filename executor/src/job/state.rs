@@ -90,10 +90,12 @@ impl State {
         Self(AtomicU64::new(0))
     }
 
-    /// Publishes a filled cell, with its `Job` and its `JoinHandle`, to threads that scan pages.
+    /// Publishes a filled cell, with its `Job`, its `JoinHandle` and some references, to threads that
+    /// scan pages.
     #[inline]
-    pub(super) fn occupy(&self) {
-        self.0.store(BUSY | ALIVE | HANDLE, Release);
+    pub(super) fn occupy(&self, references: u64) {
+        self.0
+            .store(BUSY | ALIVE | HANDLE | (references * REFERENCE), Release);
     }
 
     /// Always writes, even when a wake is pending, so that the next poll sees the waker's writes.
@@ -201,13 +203,14 @@ impl State {
         vacate_if_last(self.0.fetch_sub(hold as u64, AcqRel), hold as u64)
     }
 
-    /// `release` for a handle whose work has ended. As the sole holder it need not write: no new
-    /// hold can be taken on ended work.
+    /// `release` for a hold that is probably the last. Then it need not write: no new hold can be
+    /// taken on ended work.
     #[inline]
-    pub(super) fn release_ended_handle(&self) -> Action {
-        match self.0.load(Acquire) & HOLDS {
-            HANDLE => Action::Vacate,
-            _ => self.release(Hold::Handle),
+    pub(super) fn release_last(&self, hold: Hold) -> Action {
+        if self.0.load(Acquire) & HOLDS == hold as u64 {
+            Action::Vacate
+        } else {
+            self.release(hold)
         }
     }
 

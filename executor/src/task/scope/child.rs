@@ -233,14 +233,9 @@ where
             head,
             scope: Arc::as_ptr(scope),
         };
-        let (job, task) = slot.fill(child, origin);
+        let (job, task, cell) = slot.fill_referenced(child, origin);
         // Before the job starts, it is either listed or doomed.
-        refusal = scope
-            .admit(Entry {
-                head,
-                cell: job.reference(),
-            })
-            .err();
+        refusal = scope.admit(Entry { head, cell }).err();
         (job, task)
     });
     let claim = Claim {
@@ -373,6 +368,12 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn is_empty(&self) -> bool {
         self.head.state.load(Acquire) & CONTENTS == 0
+    }
+
+    /// Drops it, for a child that has ended.
+    #[inline]
+    pub(super) fn release(self) {
+        self.cell.release_last();
     }
 
     /// Whether the future is still there. If so, the scope is notified when it has gone.

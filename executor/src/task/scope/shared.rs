@@ -142,7 +142,9 @@ impl Shared {
                 drop(state);
                 ready!(self.parent.poll(cx));
                 state = self.state.lock();
-            } else if !child.is_empty() {
+            } else if child.is_empty() {
+                child.release();
+            } else {
                 state.ended.push(child);
             }
         }
