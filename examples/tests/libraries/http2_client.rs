@@ -62,6 +62,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         self.send_head(0x83, path, 0).await;
     }
 
+    /// Asks for a tunnel on stream 1.
+    pub(crate) async fn connect(&mut self) {
+        let fields = b"\x02\x07CONNECT\x01\x06test:1";
+        self.send(HEADERS, END_HEADERS, 1, fields).await;
+    }
+
     async fn send_head(&mut self, method: u8, path: &str, flags: u8) {
         let start = [method, 0x86, 0x04, path.len() as u8];
         let fields = [&start, path.as_bytes(), b"\x01\x04test"].concat();

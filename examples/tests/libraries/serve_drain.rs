@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, to_bytes};
 use axum::extract::WebSocketUpgrade;
 use axum::routing::{any, get};
 use dunlin::task::JoinHandle;
@@ -19,7 +20,7 @@ use crate::fixture::{
     Pipes, assorted, get_request, hello, listen, read_until, read_until_closed, run_paused, runtime,
 };
 use crate::http::{assert_echoes, websocket_echo};
-use crate::http2_client::{Client, DATA, GO_AWAY, WINDOW_UPDATE};
+use crate::http2_client::{Client, DATA, END_STREAM, GO_AWAY, PING, WINDOW_UPDATE};
 use crate::support::{DEADLINE, Drops};
 
 const GRACE: Duration = Duration::from_millis(250);
@@ -127,7 +128,7 @@ fn a_client_that_never_pauses_does_not_keep_the_drain_going() {
 fn idle_connections_are_closed_once_no_request_can_be_on_its_way() {
     run_paused(async {
         let (pipes, server) = start(assorted(), None);
-        let (silent, idle) = (pipes.connect(), pipes.send(get_request("/")).await);
+        let (silent, idle) = (pipes.connect(), pipes.send(get_request("/") + "\r\n").await);
         let mut late = pipes.send(get_request("/")).await;
         read_until(&mut late, "hello").await;
         let drain = server.drain();
@@ -147,13 +148,16 @@ fn idle_connections_are_closed_once_no_request_can_be_on_its_way() {
 fn a_head_that_has_begun_gets_its_time() {
     run_paused(async {
         let ((pipes, server), request) = (start(assorted(), None), get_request("/"));
-        let mut stream = pipes.send(&request).await;
-        read_until(&mut stream, "hello").await;
-        stream.write_all(&request.as_bytes()[..9]).await.unwrap();
+        let mut later = pipes.send(&request).await;
+        read_until(&mut later, "hello").await;
+        later.write_all(&request.as_bytes()[..9]).await.unwrap();
+        let pipelined = pipes.send(get_request("/sleep/1") + &request[..9]).await;
         server.drain();
         sleep(SECOND * 20).await;
-        stream.write_all(&request.as_bytes()[9..]).await.unwrap();
-        assert!(read_until_closed(stream).await.ends_with(b"hello"));
+        for mut stream in [later, pipelined] {
+            stream.write_all(&request.as_bytes()[9..]).await.unwrap();
+            assert!(read_until_closed(stream).await.ends_with(b"hello"));
+        }
     });
 }
 
@@ -293,5 +297,64 @@ fn a_connection_whose_service_is_still_being_made_is_answered() {
                 .await
                 .ends_with(b"hello")
         );
+    });
+}
+
+#[test]
+fn an_http2_upload_goes_on_after_its_response() {
+    for (answers_pings, pause) in [(true, SECOND * 20), (false, SECOND / 2)] {
+        run_paused(async {
+            let (sender, mut bodies) = tokio::sync::mpsc::unbounded_channel();
+            let reads_later = async move |body: Body| {
+                dunlin::spawn(async move { sender.send(to_bytes(body, usize::MAX).await) });
+            };
+            let (pipes, server) = start(Router::new().route("/", any(reads_later)), None);
+            let mut client = Client::new(pipes.connect()).await;
+            client.answers_pings = answers_pings;
+            client.post("/").await;
+            let drain = server.drain();
+            client.receive_until(PING).await;
+            for flags in [0, 0, 0, END_STREAM] {
+                sleep(pause).await;
+                client.send(DATA, flags, 1, b"ab").await;
+            }
+            assert_eq!(bodies.recv().await.unwrap().unwrap(), "abababab");
+            assert!(drain.await.unwrap() < pause * 4 + SECOND * 3);
+        });
+    }
+}
+
+#[test]
+fn an_http2_tunnel_whose_client_is_behind_is_not_waited_for() {
+    run_paused(async {
+        let flood = async |request: Request<Body>| {
+            dunlin::spawn(async {
+                let mut tunnel = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+                while tunnel.write_all(&[0; 1 << 14]).await.is_ok() {}
+            });
+        };
+        let (pipes, server) = start(Router::new().fallback(flood), None);
+        let mut client = Client::new(pipes.connect()).await;
+        client.connect().await;
+        client.receive_until(DATA).await;
+        let drain = server.drain();
+        for _ in 0..100 {
+            sleep(SECOND / 10).await;
+            client.receive_until(DATA).await;
+        }
+        assert_eq!(drain.await.unwrap(), SECOND);
+    });
+}
+
+#[test]
+fn the_drain_timeout_also_holds_for_a_server_that_is_dropped() {
+    run_paused(async {
+        let (pipes, server) = start(assorted(), Some(SECOND * 10));
+        let stream = pipes.send(get_request("/sleep/100")).await;
+        sleep(SECOND).await;
+        let start = Instant::now();
+        server.task.abort();
+        assert_eq!(read_until_closed(stream).await, b"");
+        assert_eq!(start.elapsed(), SECOND * 10);
     });
 }

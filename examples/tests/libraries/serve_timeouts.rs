@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::io::StreamReader;
 
 use crate::fixture::{Pipes, assorted, get_request, read_until, read_until_closed, run_paused};
-use crate::http2_client::{Client, DATA, END_STREAM, PING, WINDOW_UPDATE};
+use crate::http2_client::{Client, DATA, END_STREAM, HEADERS, PING, WINDOW_UPDATE};
 use crate::support::Drops;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -68,6 +68,8 @@ fn a_trickle_does_not_extend_the_time_for_a_head_and_each_request_does() {
             stream.write_all(get_request("/").as_bytes()).await.unwrap();
             read_until(&mut stream, "hello").await;
         }
+        let chunked = post("/count", None) + "1\r\na\r\n0\r\n\r\n";
+        stream.write_all(chunked.as_bytes()).await.unwrap();
         let start = Instant::now();
         stream.write_all(b"GET / HTTP/1.1\r\nslow: ").await.unwrap();
         while stream.write_all(b"z").await.is_ok() {
@@ -133,7 +135,7 @@ fn an_upload_may_go_on_slowly_even_after_its_response() {
             let pipes = start(Router::new().route("/", any(reads_later)));
             let mut stream = pipes.send(post("/", length)).await;
             for _ in 0..10 {
-                sleep(TIMEOUT * 9 / 10).await;
+                sleep(PAUSE * 9 / 10).await;
                 stream.write_all(piece.as_bytes()).await.unwrap();
             }
             stream.write_all(end.as_bytes()).await.unwrap();
@@ -146,14 +148,22 @@ fn an_upload_may_go_on_slowly_even_after_its_response() {
 fn an_upload_that_stops_fails_its_body_and_is_closed() {
     run_paused(async {
         let pipes = start(assorted());
-        for (length, sent) in [
-            (Some(9), ""),
-            (Some(9), "12345678"),
-            (None, ""),
-            (None, "5\r\nab"),
+        let (head, chunked) = (post("/count", Some(9)), post("/count", None));
+        for pieces in [
+            [&head, ""],
+            [&head, "12345678"],
+            [&head[..20], &head[20..]],
+            [&format!("\r\n{head}"), ""],
+            [&(get_request("/") + &head), ""],
+            [&chunked, ""],
+            [&chunked, "5\r\nab"],
+            [&chunked, "4\r\nab\r\n\r\n"],
         ] {
+            let mut stream = pipes.send(pieces[0]).await;
+            sleep(Duration::from_secs(pieces[1].len().min(1) as u64)).await;
+            stream.write_all(pieces[1].as_bytes()).await.unwrap();
             let start = Instant::now();
-            let response = read_until_closed(pipes.send(post("/count", length) + sent).await).await;
+            let response = read_until_closed(stream).await;
             let response = String::from_utf8(response).unwrap();
             assert!(response.contains("stopped sending"), "{response}");
             assert_eq!(start.elapsed(), PAUSE);
@@ -261,4 +271,61 @@ fn an_endless_header_timeout_is_none() {
         stream.write_all(get_request("/").as_bytes()).await.unwrap();
         read_until(&mut stream, "hello").await;
     });
+}
+
+#[test]
+fn an_http2_head_cannot_be_trickled() {
+    run_paused(async {
+        let mut stream = Client::new(start(assorted()).connect()).await.stream;
+        let (start, header) = (Instant::now(), [0, 1, 0, HEADERS, 0, 0, 0, 0, 1]);
+        stream.write_all(&header).await.unwrap();
+        while stream.write_all(b"z").await.is_ok() {
+            sleep(Duration::from_secs(7)).await;
+        }
+        assert_eq!(start.elapsed(), Duration::from_secs(35));
+    });
+}
+
+#[test]
+fn a_timeout_of_zero_ends_an_unfinished_upload_at_once() {
+    run_paused(async {
+        let (listener, pipes) = Pipes::listen();
+        let streams = [
+            pipes.send(post("/count", Some(9)) + "a").await,
+            pipes.send(post("/sleep/5", None)).await,
+        ];
+        let server = dunlin::hyper::serve(listener, assorted()).header_timeout(Duration::ZERO);
+        dunlin::spawn(server.into_future());
+        let start = Instant::now();
+        for stream in streams {
+            read_until_closed(stream).await;
+        }
+        assert!(start.elapsed() <= Duration::from_secs(5));
+    });
+}
+
+#[test]
+fn a_version_that_is_turned_off_gets_no_answer() {
+    for is_http2_only in [false, true] {
+        run_paused(async {
+            let (listener, pipes) = Pipes::listen();
+            let server = dunlin::hyper::serve(listener, assorted()).configure(|it| {
+                *it = if is_http2_only {
+                    it.clone().http2_only()
+                } else {
+                    it.clone().http1_only()
+                };
+            });
+            dunlin::spawn(server.into_future());
+            let over_http1 = read_until_closed(pipes.send(get_request("/")).await).await;
+            assert_eq!(over_http1.is_empty(), is_http2_only);
+            let mut client = Client::new(pipes.connect()).await;
+            client.answers_pings = false;
+            client.get("/").await;
+            assert_eq!(
+                client.receive_until_closed().await.contains(&DATA),
+                is_http2_only
+            );
+        });
+    }
 }

@@ -31,15 +31,12 @@ pub(super) struct Acceptor<A, H> {
 }
 
 impl<A, H> Acceptor<A, H> {
-    pub(super) async fn run<L: Listener, Kind>(
-        self,
-        listener: L,
-        signal: impl Future,
-        drain_timeout: Option<Duration>,
-    ) where
+    pub(super) async fn run<L: Listener, Kind>(self, listener: L, signal: impl Future)
+    where
         A: App<L::Address, Kind>,
         H: Handshake<L::Stream>,
     {
+        let drain_timeout = self.settings.drain_timeout;
         let (sender, drain) = watch::channel(false);
         let mut serving = pin!(async {
             self.accept_all(listener, drain).await;

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::upload::Upload;
+use super::framing::{Framing, Position};
 use crate::bridge::budget;
-use crate::sync::Counter;
+use crate::sync::{Counter, Mutex};
 
 /// How many pipelined requests a drain answers on one connection, whose client may never pause.
 const MAX_REQUESTS_IN_DRAIN: u64 = 1024;
@@ -26,6 +26,8 @@ pub(super) enum Owed {
     Pong,
     /// It is idle in a drain, and any request must come at once.
     LastRequest,
+    /// As `LastRequest`, beside tunnels over HTTP/2, whose traffic does not count.
+    LastBesideTunnels,
 }
 
 /// Each clone stands for something unfinished.
@@ -55,14 +57,17 @@ pub(super) struct Activity {
     requests: Counter,
     read: Counter,
     written: Counter,
-    upload: Upload,
+    framing: Mutex<Framing>,
+    /// These two show its position, with no lock.
+    pub(super) is_in_head: Flag,
+    is_in_body: Flag,
     /// The latest read was not pending. hyper reads again only when it has used up what it has.
     has_input: Flag,
-    pub(super) is_head_begun: Flag,
     pub(super) is_write_waiting: Flag,
+    pub(super) is_http1: Flag,
     pub(super) is_http2: Flag,
     pub(super) is_pinged: Flag,
-    /// One of HTTP/2's streams has become a tunnel, such as a WebSocket.
+    /// The connection, or one of HTTP/2's streams, has become a tunnel, such as a WebSocket.
     pub(super) has_upgraded: Flag,
     /// The next read fails, or finds the end of the stream.
     pub(super) is_body_overdue: Flag,
@@ -71,6 +76,7 @@ pub(super) struct Activity {
     pub(super) is_closing: Flag,
     /// Zero, or in a drain the number of the last request that it answers.
     last_request: Counter,
+    pongs_before_drain: Counter,
 }
 
 fn is_held(token: &Token) -> bool {
@@ -86,32 +92,49 @@ impl Activity {
             return;
         };
         self.read.add(bytes.len() as i64);
-        if !self.is_http2.get() {
-            let expects_head = !is_held(&self.unanswered) && !self.upload.is_unfinished();
-            self.is_head_begun.set(expects_head);
-            self.upload.note_read(bytes, expects_head);
+        if !(self.is_http1.get() && self.has_upgraded.get()) {
+            self.follow(|framing| framing.read(bytes));
         }
     }
 
+    fn follow(&self, change: impl FnOnce(&mut Framing)) {
+        let mut framing = self.framing.lock();
+        change(&mut framing);
+        self.is_http1.set(matches!(*framing, Framing::Http1(_)));
+        self.is_http2.set(matches!(*framing, Framing::Http2(_)));
+        self.is_in_head.set(framing.position() == Position::Head);
+        self.is_in_body.set(framing.position() == Position::Body);
+    }
+
     #[inline]
-    pub(super) fn note_written(&self, first_byte: Option<&u8>, length: usize) {
-        // An HTTP/1 server begins with "HTTP/", and an HTTP/2 server with a short frame's length.
-        if self.written.get() == 0 {
-            self.is_http2.set(first_byte == Some(&0));
-        }
+    pub(super) fn note_written(&self, length: usize) {
         self.written.add(length as i64);
     }
 
     #[inline]
     pub(super) fn note_request(&self, body_length: Option<u64>) {
         self.requests.add(1);
-        self.is_head_begun.set(false);
-        self.upload.begin(body_length);
+        if self.is_http1.get() {
+            self.follow(|framing| {
+                if let Framing::Http1(messages) = framing {
+                    messages.begin_body(body_length);
+                }
+            });
+        }
+    }
+
+    /// How many answers to pings, and how many frames of bodies, an HTTP/2 client has sent.
+    fn frames(&self) -> (u64, u64) {
+        match &*self.framing.lock() {
+            Framing::Http2(frames) => (frames.pongs, frames.data_frames),
+            _ => (0, 0),
+        }
     }
 
     pub(super) fn set_draining(&self, is_draining: bool) {
         let last = is_draining.then(|| self.requests.get() + MAX_REQUESTS_IN_DRAIN);
         self.last_request.set(last.unwrap_or(0));
+        self.pongs_before_drain.set(self.frames().0);
     }
 
     #[inline]
@@ -148,15 +171,12 @@ impl Activity {
         let is_reading = !self.has_input.get();
         if self.is_write_waiting.get() {
             (Owed::Room, self.written.get())
-        } else if is_reading && self.upload.is_unfinished() {
+        } else if is_reading && self.is_in_body.get() && !self.is_body_overdue.get() {
             (Owed::Body, self.read.get() + self.written.get())
         } else if !is_reading || is_held(&self.unanswered) {
             (Owed::Nothing, 0)
-        } else if self.is_draining() && !self.is_head_begun.get() {
+        } else if self.is_draining() && !self.is_in_head.get() {
             (Owed::LastRequest, self.requests.get())
-        } else if self.upload.is_chunked() {
-            // What seems to be a head may be more of that body.
-            (Owed::Head, self.read.get())
         } else {
             (Owed::Head, self.requests.get())
         }
@@ -164,12 +184,30 @@ impl Activity {
 
     #[inline]
     fn owed_over_http2(&self) -> (Owed, u64) {
-        if self.is_draining() && !is_held(&self.unanswered) && !self.is_write_waiting.get() {
-            (Owed::LastRequest, self.requests.get())
+        let is_idle = !is_held(&self.unanswered);
+        if is_idle && self.is_in_head.get() && !self.has_input.get() {
+            (Owed::Head, self.requests.get())
+        } else if let Some(owed) = (is_idle && self.is_draining())
+            .then(|| self.owed_in_drain())
+            .flatten()
+        {
+            owed
         } else if self.is_pinged.get() {
             (Owed::Pong, self.read.get())
         } else {
             (Owed::Nothing, 0)
         }
+    }
+
+    /// For an HTTP/2 connection with no response under way. If its client has answered the drain's
+    /// ping, hyper closes it once the last upload has ended.
+    #[cold]
+    fn owed_in_drain(&self) -> Option<(Owed, u64)> {
+        if self.has_upgraded.get() {
+            return Some((Owed::LastBesideTunnels, self.requests.get()));
+        }
+        let (pongs, data_frames) = self.frames();
+        (pongs == self.pongs_before_drain.get() && !self.is_write_waiting.get())
+            .then(|| (Owed::LastRequest, self.requests.get() + data_frames))
     }
 }

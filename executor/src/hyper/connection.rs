@@ -1,6 +1,6 @@
 //! The task of one connection.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use self::sealed::Handshake;
 use super::activity::{Activity, Owed};
@@ -65,6 +66,7 @@ pub(super) mod sealed {
 pub(super) struct Settings<H> {
     pub(super) protocols: auto::Builder<StreamExecutor>,
     pub(super) header_timeout: Option<Duration>,
+    pub(super) drain_timeout: Option<Duration>,
     pub(super) handshake: H,
 }
 
@@ -96,9 +98,7 @@ pub(super) async fn serve<S, H>(
             match ready!(deadline.as_mut().poll(cx, &activity, || socket.output())) {
                 // A handler that is not waiting for the body goes on.
                 Owed::Body => activity.is_body_overdue.set(true),
-                Owed::LastRequest if activity.has_upgraded.get() && !activity.is_closing.get() => {
-                    return Poll::Ready(End::Upgraded);
-                }
+                Owed::LastBesideTunnels => return Poll::Ready(End::Upgraded),
                 owed => {
                     tracing::debug!("closing a connection whose client owes: {owed:?}");
                     // One more poll, in which TLS can say that it closes.
@@ -114,7 +114,8 @@ pub(super) async fn serve<S, H>(
         return;
     }
     activity.set_draining(true);
-    if until(is_out_of_time(&mut drain), poll_fn(&mut run)).await == Some(End::Upgraded) {
+    let out_of_time = is_out_of_time(&mut drain, settings.drain_timeout);
+    if until(out_of_time, poll_fn(&mut run)).await == Some(End::Upgraded) {
         drop(drain);
         activity.set_draining(false);
         poll_fn(run).await;
@@ -136,7 +137,7 @@ async fn speak_http<S, H>(
             poll_fn(|cx| {
                 let poll = handshake.as_mut().poll(cx);
                 // A drain waits for a handshake that has been answered, as for a head that has begun.
-                (activity.is_head_begun).set(poll.is_pending() && socket.output().sent > 0);
+                (activity.is_in_head).set(poll.is_pending() && socket.output().sent > 0);
                 poll
             })
             .await?
@@ -146,6 +147,8 @@ async fn speak_http<S, H>(
         let stream = TokioIo::new(Watched {
             stream,
             activity: activity.clone(),
+            allows_http1: protocols.is_http1_available(),
+            allows_http2: protocols.is_http2_available(),
         });
         let service = Followed {
             service: TowerToHyperService::new(service),
@@ -199,9 +202,10 @@ async fn has_begun(drain: &Drain) {
     .await;
 }
 
-async fn is_out_of_time(drain: &mut Drain) {
+async fn is_out_of_time(drain: &mut Drain, timeout: Option<Duration>) {
+    // If the server has been dropped, nobody else keeps the time.
     if drain.wait_for(|&is_out| is_out).await.is_err() {
-        pending().await
+        Box::pin(sleep(timeout.unwrap_or(Duration::MAX))).await;
     }
 }
 

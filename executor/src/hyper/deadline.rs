@@ -74,7 +74,9 @@ impl Deadline {
                 ready!(timer.map_or(Poll::Pending, |timer| timer.poll(cx)));
             }
             let now = Instant::now();
-            this.wait.look(now, activity, output());
+            if owed != Owed::LastBesideTunnels {
+                this.wait.look(now, activity, output());
+            }
             let due = (this.wait.limit(activity, *this.timeout)).map(|it| this.wait.since + it);
             if due.is_some_and(|due| due <= now) {
                 this.wait.since = now;
@@ -127,6 +129,7 @@ impl Wait {
             Owed::Head => timeout,
             Owed::LastRequest if activity.is_http2.get() => Some(DRAIN_GRACE * 4),
             Owed::LastRequest => Some(DRAIN_GRACE),
+            Owed::LastBesideTunnels => Some(DRAIN_GRACE * 4),
         }
     }
 }

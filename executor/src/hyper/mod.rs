@@ -19,20 +19,20 @@
 //! ```
 
 // `server` has the settings, `accept` the loop and the drain, and `connection` one task. hyper shows
-// nothing of a connection's state, so `stream`, `requests` and `upload` note what passes in an
-// `activity`. From that, `deadline` times what the client owes.
+// nothing of a connection's state, so `stream` and `requests` note what passes in an `activity`, with
+// the help of `framing`. From that, `deadline` times what the client owes.
 mod accept;
 mod activity;
 mod app;
 mod connection;
 mod deadline;
+mod framing;
 mod listener;
 mod requests;
 mod server;
 mod socket;
 mod stream;
 mod timer;
-mod upload;
 
 pub use app::App;
 pub use listener::Listener;

@@ -95,7 +95,7 @@ impl<L: Listener, A, Kind, Signal, H> Serve<L, A, Kind, Signal, H> {
     /// Clients in the listener's backlog are served too. An idle connection has 250 ms for a request
     /// that may be on its way, or a second if its client is HTTP/2 and answers no ping. Upgraded
     /// connections, such as WebSockets, belong to the application, and are not waited for. Only
-    /// [`drain_timeout`](Self::drain_timeout) limits the wait for handlers and their responses.
+    /// [`drain_timeout`](Self::drain_timeout) limits the wait for handlers and for transfers.
     pub fn with_graceful_shutdown<F>(self, signal: F) -> Serve<L, A, Kind, F, H>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -149,8 +149,8 @@ impl<L: Listener, A, Kind, Signal, H> Serve<L, A, Kind, Signal, H> {
     /// Stops accepting while this many connections are open, upgraded ones included. The default is
     /// no limit.
     ///
-    /// Nobody is dropped: further clients wait in the listener's backlog, and an idle one keeps its
-    /// place until the header timeout. A drain serves that backlog at once, whatever the limit.
+    /// Nobody is dropped: further clients wait in the listener's backlog. An idle one keeps its place
+    /// until the header timeout, or over HTTP/2 for as long as it answers pings. A drain serves that backlog at once, whatever the limit.
     ///
     /// # Panics
     ///
@@ -241,13 +241,14 @@ where
                 settings: Arc::new(Settings {
                     protocols: base.protocols.0,
                     header_timeout: base.header_timeout,
+                    drain_timeout: base.drain_timeout,
                     handshake: self.handshake,
                 }),
                 places: base.max_connections.map(|it| Semaphore::new(it).into()),
                 scheduler: runtime::current().into_owned(),
                 caller: base.caller,
             };
-            (acceptor.run(base.listener, self.signal, base.drain_timeout)).await;
+            acceptor.run(base.listener, self.signal).await;
             Ok(())
         })
     }

@@ -16,6 +16,9 @@ const SMALL: usize = 1024;
 pub(super) struct Watched<S> {
     pub(super) stream: S,
     pub(super) activity: Arc<Activity>,
+    /// hyper-util ignores its own `http1_only` and `http2_only` on a connection that can be upgraded.
+    pub(super) allows_http1: bool,
+    pub(super) allows_http2: bool,
 }
 
 impl<S: Unpin> Watched<S> {
@@ -29,7 +32,6 @@ impl<S: Unpin> Watched<S> {
     #[inline]
     fn write(
         &mut self,
-        first_byte: Option<&u8>,
         write: impl FnOnce(Pin<&mut S>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let poll = self.output(write);
@@ -38,7 +40,7 @@ impl<S: Unpin> Watched<S> {
         } else {
             0
         };
-        self.activity.note_written(first_byte, length);
+        self.activity.note_written(length);
         poll
     }
 }
@@ -49,7 +51,15 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (Self { stream, activity }, start) = (&mut *self, buffer.filled().len());
+        let (
+            Self {
+                stream,
+                activity,
+                allows_http1,
+                allows_http2,
+            },
+            start,
+        ) = (&mut *self, buffer.filled().len());
         let poll = if activity.is_input_ended.get() {
             Poll::Ready(Ok(()))
         } else if activity.is_body_overdue.get() {
@@ -59,6 +69,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
             Pin::new(stream).poll_read(cx, buffer)
         };
         activity.note_read(poll.is_ready().then(|| &buffer.filled()[start..]));
+        if activity.is_http1.get() && !*allows_http1 || activity.is_http2.get() && !*allows_http2 {
+            return Poll::Ready(Err(io::Error::other("its version of HTTP is turned off")));
+        }
         poll
     }
 }
@@ -69,7 +82,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.write(bytes.first(), |stream| stream.poll_write(cx, bytes))
+        self.write(|stream| stream.poll_write(cx, bytes))
     }
 
     /// hyper hands over a response's head and body as separate buffers. A vectored write takes the
@@ -83,8 +96,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         let mut gathered = ReadBuf::uninit(&mut space);
         for slice in slices {
             if slice.len() > gathered.remaining() {
-                let first_byte = slices.iter().find_map(|slice| slice.first());
-                return self.write(first_byte, |stream| stream.poll_write_vectored(cx, slices));
+                return self.write(|stream| stream.poll_write_vectored(cx, slices));
             }
             gathered.put_slice(slice);
         }

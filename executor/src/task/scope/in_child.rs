@@ -8,7 +8,7 @@ use scopeguard::defer;
 use super::shared::Shared;
 use crate::frame::Orphan;
 use crate::job::ignore_panic;
-use crate::tls::stack;
+use crate::tls::{barrier, stack};
 
 struct Poll {
     scope: *const Shared,
@@ -21,16 +21,18 @@ crate::thread_local! {
 }
 
 /// Runs `poll`, which does not suspend the stack, for a child of `scope`.
-#[inline]
+#[inline(never)]
 pub(super) fn during<R>(scope: *const Shared, poll: impl FnOnce() -> R) -> R {
+    let barrier = barrier();
+    let exchange = |poll| INNERMOST.with_plain(barrier, |it| it.replace(poll));
     let this = Poll {
         scope,
-        outer: INNERMOST.get(),
+        outer: INNERMOST.with_plain(barrier, Cell::get),
         orphans: RefCell::default(),
     };
-    INNERMOST.set(&this);
+    exchange(&this);
     defer! {
-        if !ptr::eq(INNERMOST.replace(this.outer), &this) {
+        if !ptr::eq(exchange(this.outer), &this) {
             stack::ended_out_of_order("the poll of a scoped task");
         }
         for orphan in this.orphans.take() {
