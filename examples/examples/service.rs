@@ -1,10 +1,11 @@
-//! An HTTP service to copy from: axum, a recursive coroutine, a synchronous library on a green
-//! thread, a parallel sort in the background, metrics for Prometheus, TLS, and draining on Ctrl-C
-//! and SIGTERM.
+//! An HTTP service to copy from: axum, a recursive coroutine, scoped tasks, a synchronous library on
+//! a green thread, a parallel sort in the background, metrics for Prometheus, TLS, and draining on
+//! Ctrl-C and SIGTERM.
 //!
 //! ```sh
 //! cargo run --release --example service      # listens on $ADDRESS, or on 127.0.0.1:3000
 //! curl localhost:3000/evaluate --json '["+", 1, ["*", 2, 3]]'
+//! curl localhost:3000/evaluate-all --json '[["+", 1, 2], ["*", 2, 3]]'
 //! gzip < README.md | curl localhost:3000/gunzip --data-binary @-
 //! seq 100000 -1 1 | curl localhost:3000/sort --data-binary @-
 //! curl localhost:3000/metrics
@@ -47,6 +48,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
 /// The most that one upload may unpack to.
 const UNPACKED_LIMIT: usize = 1 << 30;
+/// How many expressions are worth a task.
+const BATCH: usize = 100;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Reply = Result<Json<Value>, (StatusCode, String)>;
@@ -59,6 +62,7 @@ pub(crate) async fn main() -> io::Result<()> {
 
     let app = Router::new()
         .route("/evaluate", post(evaluate))
+        .route("/evaluate-all", post(evaluate_all))
         .route("/gunzip", post(gunzip))
         .route("/sort", post(sort_lines))
         // These two show the service's insides: keep them off a public address.
@@ -158,6 +162,26 @@ async fn evaluate(Json(expression): Json<Value>) -> Reply {
         Ok(value) => Ok(Json(json!({ "value": value }))),
         Err(cause) => Err((StatusCode::UNPROCESSABLE_ENTITY, cause)),
     }
+}
+
+/// Each child borrows a part of the request, and a part of the response. If the client goes away,
+/// they are dropped with the handler.
+#[dunlin::coroutine]
+async fn evaluate_all(Json(expressions): Json<Vec<Value>>) -> Json<Vec<Value>> {
+    let mut answers = vec![Value::Null; expressions.len()];
+    task::scope!(|scope| {
+        for (expressions, answers) in expressions.chunks(BATCH).zip(answers.chunks_mut(BATCH)) {
+            scope.spawn(async move {
+                for (expression, answer) in expressions.iter().zip(answers) {
+                    *answer = match value_of(expression).await {
+                        Ok(value) => json!({ "value": value }),
+                        Err(cause) => json!({ "error": cause }),
+                    };
+                }
+            });
+        }
+    });
+    Json(answers)
 }
 
 /// An expression is an integer, or an array of `"+"` or `"*"` and its operands. The coroutine

@@ -5,8 +5,8 @@
 /// The function becomes a *ramp*, which stores its arguments in a pooled frame and returns a
 /// [`Frame`](crate::Frame), a future that is one pointer wide. The body runs from the first poll on, and means what
 /// it would in a plain `async fn`. Coroutines may recurse to any depth, and may be methods of a
-/// `dyn Trait`. The body may use [`guard!`](crate::guard), [`side_exit!`](crate::side_exit) and
-/// [`address!`](crate::tls::address!).
+/// `dyn Trait`. The body may use [`guard!`](crate::guard), [`side_exit!`](crate::side_exit),
+/// [`address!`](crate::tls::address!) and `task::scope!`.
 ///
 /// Write the attribute with its path: a bare `#[coroutine]` is taken by an unstable built-in.
 ///

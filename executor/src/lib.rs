@@ -34,11 +34,11 @@
 //!
 //! | Module | For | Feature | In the manual |
 //! |---|---|---|---|
-//! | `runtime`, `task` | The executor, with tokio's names | `runtime` (default) | [First steps](manual::first_steps) |
+//! | `runtime`, `task` | The executor, with tokio's names, and tasks that borrow | `runtime` (default) | [First steps](manual::first_steps), [Scoped tasks](manual::scoped_tasks) |
 //! | `green` | Blocking-style code that can wait on any future | `green` (default) | [Green threads](manual::green_threads) |
 //! | `fork` | Dividing an async computation over the workers | `runtime` (default) | [Fork-join](manual::fork_join#futures) |
 //! | `parallel` | The same for closures that borrow, and for rayon's iterators | `runtime` (default), `rayon` | [Fork-join](manual::fork_join#closures) |
-//! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` | [Running a service](manual::service) |
+//! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` | [Serving HTTP](manual::http) |
 //! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | | [Coroutines](manual::coroutines) |
 //! | [`tls`] | Thread-locals that stay right after a move | | [Thread-locals](manual::thread_locals) |
 //!

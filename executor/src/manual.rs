@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [First steps](first_steps) | Tasks, runtimes, features, the tour |
 //! | [Moving from tokio](from_tokio) | What to change, and what differs |
+//! | [Scoped tasks](scoped_tasks) | Children that borrow, bounded fan-outs, errors and panics |
 //! | [Serving HTTP](http) | The server: timeouts, draining, TLS, limits |
 //! | [Running a service](service) | Background work, stalls, shutdown, metrics, dumps |
 //! | [Testing your own code](testing) | Seeds that replay, virtual time, and loom |
@@ -38,6 +39,7 @@ pages! {
     http: "docs/http.md", ["hyper"];
     limits: "docs/limits.md", [];
     performance: "docs/performance.md", [];
+    scoped_tasks: "docs/scoped-tasks.md", ["runtime"];
     service: "docs/service.md", ["runtime"];
     testing: "docs/testing.md", ["test-util"];
     thread_locals: "docs/thread-locals.md", ["green"];

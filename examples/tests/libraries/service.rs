@@ -145,6 +145,12 @@ fn its_routes_answer_and_refuse_bad_input() {
                 "overflows",
             ),
             (
+                "evaluate-all",
+                format!(r#"[{}["*", 2, 3], "x"]"#, "1,".repeat(250)).into(),
+                200,
+                r#"{"value":1},{"value":6},{"error":"#,
+            ),
+            (
                 "gunzip",
                 gzip(&"line\n".repeat(50_000)),
                 200,

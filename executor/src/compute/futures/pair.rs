@@ -16,7 +16,7 @@ use crate::sync::{Arc, cold_path};
 /// Runs `a` and `b` concurrently, and in parallel if a worker is free to take `b`.
 ///
 /// They must be `'static` because a future can be leaked while another thread runs its branch. To
-/// share borrowed data, use `green::scope`.
+/// share borrowed data, use `task::scope!`.
 ///
 /// ```
 /// # #[dunlin::main] async fn main() {
