@@ -5,7 +5,8 @@
 //!
 //! 1. They reach dunlin through `$crate`, and put none of their input in an `unsafe` block.
 //! 2. Their variables and labels are hygienic, so the input can use them only through the local
-//!    macros that they define for it, whose expansions no other macro sees.
+//!    macros that they define for it, whose expansions no other macro sees. An item of the input's
+//!    may take a variable's name, but cannot have a value of its type.
 //! 3. Each local macro names the body's label, which rustc lets no closure, `async` block or item
 //!    reach. So what it makes is a temporary or a local of the body's own state machine.
 //! 4. They call by path. The exception is the one method that every [`Awaited`] has by value. No
@@ -155,7 +156,7 @@ macro_rules! __with_children {
         };
         #[allow(unreachable_code)]
         {
-            $crate::frame::__expansion::Guard::end(&mut __guard).await;
+            (&mut __guard).await;
             __value
         }
     }};

@@ -149,6 +149,23 @@ impl Supervisor {
         std::iter::successors(follow(self.innermost.get()), move |it| follow(it.outer))
     }
 
+    /// For a body that has suspended.
+    fn register(&self, cx: &mut Context<'_>) {
+        let waker = (cx.waker().data(), ptr::from_ref(cx.waker().vtable()));
+        for block in self.blocks() {
+            // A panic here would break the chain's rules. The attribute links no await in a block,
+            // but it is not trusted.
+            // SAFETY: the frame is running.
+            if (self.frame.get()).is_some_and(|it| unsafe { it.header() }.leaf.get().is_some()) {
+                eprintln!("a hidden macro of dunlin's was called inside `task::scope!`");
+                std::process::abort();
+            }
+            if block.registered.replace(waker) != waker {
+                block.children.register(cx);
+            }
+        }
+    }
+
     fn poll<F: Future>(
         &self,
         mut body: Pin<&mut Option<F>>,
@@ -169,11 +186,7 @@ impl Supervisor {
                 if let Poll::Ready(output) = running.poll(cx) {
                     return Poll::Ready(output);
                 }
-                let waker = (cx.waker().data(), ptr::from_ref(cx.waker().vtable()));
-                (self
-                    .blocks()
-                    .filter(|it| it.registered.replace(waker) != waker))
-                .for_each(|it| it.children.register(cx));
+                self.register(cx);
                 panic = take_panic();
             }
             let Some(panic) = panic else {
@@ -229,7 +242,7 @@ impl<F> Drop for Supervised<F> {
     }
 }
 
-/// Ends the children of a block.
+/// Ends the children of a block: it awaits them, or else its drop cancels them.
 pub struct Guard<'a, C: Children> {
     supervisor: &'a Supervisor,
     block: &'a Block<C>,
@@ -256,15 +269,16 @@ impl<'a, C: Children> Guard<'a, C> {
         };
         (guard, &block.children)
     }
+}
 
-    /// Awaits the children. Without that, the drop cancels them.
+impl<C: Children> Future for Guard<'_, C> {
+    type Output = ();
+
     #[inline]
-    pub fn end(&mut self) -> impl Future<Output = ()> {
-        poll_fn(|cx| {
-            ready!(self.block.children.poll_end(cx));
-            self.has_ended = true;
-            Poll::Ready(())
-        })
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(self.block.children.poll_end(cx));
+        self.has_ended = true;
+        Poll::Ready(())
     }
 }
 

@@ -107,3 +107,23 @@ fn a_waker_that_outlives_the_scope_polls_nothing() {
     }
     everywhere(test);
 }
+
+#[test]
+fn the_hidden_macro_that_links_an_await_is_stopped_in_a_scope() {
+    #[dunlin::coroutine]
+    async fn leaf() {
+        yield_now().await;
+    }
+
+    #[dunlin::coroutine]
+    async fn parent() {
+        leaf().await;
+        scope!(|_| __dunlin_await!(leaf()));
+    }
+
+    let ended = crate::support::in_child(|| crate::runtime(1).block_on(parent()));
+    assert!(
+        !ended.returned() && ended.stderr.contains("a hidden macro"),
+        "{ended:?}"
+    );
+}

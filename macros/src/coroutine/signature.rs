@@ -231,13 +231,15 @@ fn has_an_associated_type(ty: &mut Type) -> bool {
 
 /// The first parameter that plainly is not `'static`. rustc finds any other.
 pub(super) fn first_borrow(sig: &Signature) -> Option<&FnArg> {
+    let is_bounded =
+        |it: &LifetimeParam| !it.bounds.is_empty() || sig.generics.where_clause.is_some();
     sig.inputs.iter().find(|&input| {
         let mut borrows = false;
         let mut visitor = Lifetimes(|lifetime: &mut Lifetime| {
             let mut declared = sig.generics.lifetimes();
-            let is_unbounded =
-                |it: &LifetimeParam| it.lifetime.ident == lifetime.ident && it.bounds.is_empty();
-            borrows |= lifetime.ident == "_" || declared.any(is_unbounded);
+            let is_free =
+                |it: &LifetimeParam| it.lifetime.ident == lifetime.ident && !is_bounded(it);
+            borrows |= lifetime.ident == "_" || declared.any(is_free);
         });
         visitor.parameter(&mut input.clone());
         borrows
