@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::task::{Context, Poll, Waker};
 
 use scopeguard::{ScopeGuard, guard};
 use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
@@ -12,7 +13,8 @@ use crate::compute::closures;
 use crate::job::{Function, Job, JoinHandle, Kind, Origin, Priority, Running};
 use crate::scheduler::threads::no_thread;
 use crate::scheduler::{Scheduler, context, current};
-use crate::sync::Arc;
+use crate::serial::AsSerial;
+use crate::sync::{Arc, Signal};
 use crate::tls::stack::{self, NoSuspending};
 
 /// Runs `function` in the blocking pool of `scheduler`, or else of the current runtime, or else of the
@@ -104,6 +106,33 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
     })
 }
 
+/// Blocks until `poll` is ready, while others cover for this thread if any can. Unlike `block_on`, it
+/// works anywhere and drives nothing, so the wake must come from another thread.
+#[inline(never)]
+pub(crate) fn block_until(mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
+    let (signal, scheduler) = (Arc::<Signal>::default(), context::scheduler());
+    let waker = Waker::from(signal.clone());
+    let mut wait = || {
+        let serial = scheduler.as_deref().and_then(AsSerial::of);
+        let clock = serial.map(AsSerial::hold_clock).unwrap_or_default();
+        while clock
+            .poll(&mut Context::from_waker(&waker), &mut poll)
+            .is_pending()
+        {
+            signal.wait(None);
+        }
+    };
+    if scheduler.is_none() && is_in_multi_thread_tokio() {
+        bridge::try_block_in_place(wait);
+    } else {
+        current::while_blocked(&mut wait);
+    }
+}
+
+fn is_in_multi_thread_tokio() -> bool {
+    TokioHandle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)
+}
+
 /// As `current::while_blocked`, for a call that may wait on tokio's timers, which panic once it has stopped.
 #[inline(never)]
 pub(super) fn while_blocked<R>(block: impl FnOnce() -> R) -> R {
@@ -124,9 +153,8 @@ fn can_step_out() -> bool {
     if let Some(is_driving) = current::is_driving_tokio() {
         return !is_driving;
     }
-    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
     context::is_in_block_on()
         || Running::with(|running| running.is_some_and(|job| job.route().is(Kind::Blocking)))
         || context::scheduler().is_some_and(|it| it.owns_thread())
-        || TokioHandle::try_current().is_ok_and(is_multi_thread)
+        || is_in_multi_thread_tokio()
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use tokio::runtime::Handle as TokioHandle;
 
 use super::{TryCurrentError, carrier};
+use crate::bridge;
 use crate::job::{Job, JoinError, JoinHandle, Origin, Reservation, Shape, ignore_panic};
 use crate::scheduler::{Scheduler, context};
 use crate::sync::Arc;
@@ -63,6 +64,12 @@ impl Spawner {
             (None, Self::Tokio(Some(tokio))) => tokio.clone(),
             (None, _) => panic!("{}", TryCurrentError::new()),
         }
+    }
+
+    /// Whether it spawns on plain tokio, and the caller is one of that runtime's tasks.
+    pub(crate) fn is_tokio_of_this_task(&self) -> bool {
+        matches!((self, current_tokio()), (Self::Tokio(Some(own)), Some(it)) if own.id() == it.id())
+            && bridge::is_in_task()
     }
 
     /// Gives the runtime's hook a panic that nobody will see.

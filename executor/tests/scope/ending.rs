@@ -281,3 +281,37 @@ fn scopes_nest_as_deep_as_memory_allows() {
         assert_eq!(dunlin::spawn(through_awaits(50_000)).await.unwrap(), 50_000);
     });
 }
+
+#[test]
+fn timers_go_on_while_a_scope_waits_for_a_poll() {
+    #[dunlin::coroutine]
+    async fn parent(sleep: fn()) {
+        let (begun, has_begun) = oneshot::channel();
+        scope!(|scope| {
+            scope.spawn(async {
+                begun.send(()).unwrap();
+                dunlin::task::block_in_place(sleep);
+            });
+            has_begun.await.unwrap();
+            return;
+        })
+    }
+
+    async fn sleep() {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+
+    crate::support::isolated(|| {
+        let mut tokio = tokio::runtime::Builder::new_multi_thread();
+        let tokio = tokio.worker_threads(1).enable_all().build().unwrap();
+        let on_tokio = parent(|| tokio::runtime::Handle::current().block_on(sleep()));
+        tokio.block_on(tokio.spawn(on_tokio)).unwrap();
+
+        for seed in 0..3 {
+            let seeded = Builder::new().worker_threads(2).seed(seed).build().unwrap();
+            let parent = || parent(|| dunlin::runtime::Handle::current().block_on(sleep()));
+            seeded.block_on(seeded.spawn(parent())).unwrap();
+            seeded.block_on(parent());
+        }
+    });
+}

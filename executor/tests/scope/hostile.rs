@@ -127,3 +127,36 @@ fn the_hidden_macro_that_links_an_await_is_stopped_in_a_scope() {
         "{ended:?}"
     );
 }
+
+#[test]
+fn a_drop_does_not_depend_on_the_parents_waker() {
+    struct Broken;
+
+    impl std::task::Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            std::panic::resume_unwind(Box::new("waker"));
+        }
+    }
+
+    #[dunlin::coroutine]
+    async fn parent(begun: std::sync::mpsc::Sender<()>) {
+        let (sender, receiver) = std::sync::mpsc::channel::<()>();
+        scope!(|scope| {
+            scope.spawn(async move { (begun.send(()), receiver.recv()) });
+            scope.spawn(async move { (pending::<()>().await, sender) });
+        });
+    }
+
+    crate::support::isolated(|| {
+        let (runtime, (begun, has_begun)) = (crate::runtime(2), std::sync::mpsc::channel());
+        let (_entered, waker) = (runtime.enter(), Arc::new(Broken).into());
+        let mut frame = std::pin::pin!(parent(begun));
+        assert!(
+            frame
+                .as_mut()
+                .poll(&mut std::task::Context::from_waker(&waker))
+                .is_pending()
+        );
+        has_begun.recv().unwrap();
+    });
+}

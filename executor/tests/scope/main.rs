@@ -2,6 +2,8 @@
 #![cfg(all(feature = "runtime", not(dunlin_loom)))]
 
 mod ending;
+#[path = "../support/heap.rs"]
+mod heap;
 mod hostile;
 mod panics;
 mod running;

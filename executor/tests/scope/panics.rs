@@ -161,3 +161,14 @@ fn a_panic_in_the_destructor_of_a_result_or_an_aborted_future_is_the_childs() {
     }
     everywhere(test);
 }
+
+#[dunlin::test]
+#[should_panic(expected = "in a result's destructor")]
+async fn a_panic_in_the_destructor_of_a_result_is_not_lost_if_its_handle_drops_later() {
+    scope!(|scope| {
+        let child = scope.spawn(async { OnDrop(|| panic!("in a result's destructor")) });
+        while !child.is_finished() {
+            yield_now().await;
+        }
+    });
+}

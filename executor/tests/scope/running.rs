@@ -281,3 +281,34 @@ async fn a_result_that_nobody_awaits_drops_as_its_child_ends() {
         }
     });
 }
+
+#[test]
+fn a_scope_that_stays_open_gives_a_bursts_memory_back() {
+    /// Such a cell comes from the global allocator.
+    #[repr(align(128))]
+    struct Ballast([u8; 2048]);
+
+    #[dunlin::coroutine]
+    async fn parent() {
+        let (before, ended) = (crate::heap::live_bytes(), AtomicUsize::new(0));
+        scope!(|scope| {
+            for _ in 0..5000 {
+                scope.spawn(async {
+                    let ballast = Ballast([1; 2048]);
+                    yield_now().await;
+                    ended.fetch_add(ballast.0[0].into(), SeqCst);
+                });
+            }
+            assert!(crate::heap::live_bytes() > before + 5000 * 2048);
+            while ended.load(SeqCst) < 5000 {
+                yield_now().await;
+            }
+            assert!(crate::heap::live_bytes() < before + 500 * 2048);
+        });
+    }
+
+    crate::support::isolated(|| {
+        let runtime = dunlin::runtime::Builder::new_current_thread().build();
+        runtime.unwrap().block_on(parent());
+    });
+}

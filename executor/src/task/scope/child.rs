@@ -44,6 +44,8 @@ const WATCHED: u32 = 1 << 5;
 const DOOMED: u32 = 1 << 6;
 /// The program has asked for a cancellation. Any other comes from a shutdown.
 const ABORTED: u32 = 1 << 7;
+/// It is to report its end to the scope.
+const REPORTS: u32 = 1 << 8;
 
 #[repr(C)]
 struct Trailer<F: Future> {
@@ -324,7 +326,7 @@ impl Child {
         let wanted_by = if content == FUTURE {
             DOOMED
         } else {
-            DOOMED | WATCHED
+            DOOMED | WATCHED | REPORTS
         };
         let mut watcher = None;
         let ended = self.head.state.fetch_update(Release, Relaxed, |now| {
@@ -335,8 +337,13 @@ impl Child {
             let is_wanted = content & (OUTPUT | PANIC) == 0 || now & HANDLE != 0;
             is_wanted.then_some(now & !(FUTURE | POLLING) | content)
         });
-        if let Some(scope) = watcher.filter(|_| ended.is_ok()) {
-            scope.notify();
+        if let (Some(scope), Ok(before)) = (watcher, ended) {
+            if before & REPORTS != 0 && content != FUTURE {
+                scope.report_end();
+            }
+            if before & (DOOMED | WATCHED) != 0 {
+                scope.notify();
+            }
         }
         ended.is_ok()
     }
@@ -368,6 +375,10 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn is_empty(&self) -> bool {
         self.head.state.load(Acquire) & CONTENTS == 0
+    }
+
+    pub(super) fn ask_for_report(&self) {
+        self.head.state.fetch_or(REPORTS, Relaxed);
     }
 
     /// Drops it, for a child that has ended.
@@ -479,7 +490,11 @@ impl<T> Drop for Claim<T> {
     #[inline]
     fn drop(&mut self) {
         match self.take() {
-            Some(Ok(output)) => drop_as(self.task.id(), || ignore_panic(|| drop(output))),
+            Some(Ok(output)) if std::thread::panicking() => {
+                drop_as(self.task.id(), || ignore_panic(|| drop(output)));
+            }
+            // A panic here is the caller's, as it would be the child's if that had ended later.
+            Some(Ok(output)) => drop_as(self.task.id(), || drop(output)),
             Some(Err(panic)) => panic.report(),
             None => {}
         }

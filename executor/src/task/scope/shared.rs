@@ -1,17 +1,17 @@
 //! What the clones of a scope share: the list of its children, and the panics that nobody has taken.
 //!
-//! A child that ends well does not write here, unless the parent is waiting for just that one.
+//! Few children that end well write here: the one that the parent is waiting for, and a sample.
 
 use std::mem::take;
 use std::panic::resume_unwind;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
 
 use super::child::{Doomed, Entry};
 use crate::job::{JoinError, Payload, ignore_panic};
-use crate::runtime::Spawner;
-use crate::scheduler::{closing, current};
+use crate::runtime::{self, Spawner};
+use crate::scheduler::closing;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{LOOM, Mutex, Signal};
@@ -19,6 +19,8 @@ use crate::tls::stack::{self, NoSuspending};
 
 /// A list this short keeps the entries of children that have gone.
 const SHORT_LIST: usize = if LOOM { 1 } else { 64 };
+/// In a longer one, one child in this many reports its end, so that a burst's memory comes back.
+const REPORT_EVERY: usize = if LOOM { 2 } else { 32 };
 
 pub(super) struct Shared {
     pub(super) spawner: Spawner,
@@ -34,6 +36,8 @@ struct State {
     children: SmallVec<[Entry; 8]>,
     /// The length after the last sweep.
     kept: usize,
+    /// About how many have ended since.
+    gone: usize,
     /// Those that the parent has seen end, and whose handles had not taken their outcomes.
     ended: Vec<Entry>,
     panics: Vec<JoinError>,
@@ -50,6 +54,16 @@ enum Shutdown {
     None,
     Unseen,
     Seen,
+}
+
+impl State {
+    fn sweep(&mut self) {
+        self.children.retain(|it| !it.is_empty());
+        (self.kept, self.gone) = (self.children.len(), 0);
+        if self.children.capacity() > 8 * SHORT_LIST.max(self.kept) {
+            self.children.shrink_to_fit();
+        }
+    }
 }
 
 impl Shared {
@@ -69,11 +83,22 @@ impl Shared {
             return Err(child.doom());
         }
         if state.children.len() >= SHORT_LIST.max(2 * state.kept) {
-            state.children.retain(|it| !it.is_empty());
-            state.kept = state.children.len();
+            state.sweep();
+        }
+        let length = state.children.len();
+        if length >= SHORT_LIST && length.is_multiple_of(REPORT_EVERY) {
+            child.ask_for_report();
         }
         state.children.push(child);
         Ok(())
+    }
+
+    pub(super) fn report_end(&self) {
+        let mut state = self.state.lock();
+        state.gone += REPORT_EVERY;
+        if 2 * state.gone >= state.children.len() {
+            state.sweep();
+        }
     }
 
     /// For a child that was not admitted.
@@ -119,7 +144,8 @@ impl Shared {
         ignore_panic(|| self.parent.notify());
     }
 
-    /// A notification that this uses up was either for a panic, or has woken the task as well.
+    /// The caller then looks for what a notification may have been about. If it was for `poll_end`,
+    /// it has woken the task as well.
     pub(super) fn register(&self, cx: &mut Context<'_>) {
         while self.parent.poll(cx).is_ready() {}
     }
@@ -158,7 +184,7 @@ impl Shared {
             let is_first_sight =
                 std::mem::replace(&mut state.shutdown, Shutdown::Seen) == Shutdown::Unseen;
             drop(state);
-            return await_own_cancellation(is_first_sight, cx);
+            return self.await_own_cancellation(is_first_sight, cx);
         }
         state.is_over = true;
         state.ended.clear();
@@ -200,28 +226,34 @@ impl Shared {
         };
         stack::forbidding(&NoSuspending("while it drops scoped tasks"), || {
             children.retain(is_left);
-            if !children.is_empty() {
-                current::while_blocked(|| {
-                    while !children.is_empty() {
-                        self.parent.wait(None);
-                        children.retain(is_left);
-                    }
-                });
+            if children.is_empty() {
+                return;
             }
+            // The parent's waker goes here, and its destructor is foreign code.
+            ignore_panic(|| self.register(&mut Context::from_waker(Waker::noop())));
+            runtime::block_until(|cx| {
+                self.register(cx);
+                children.retain(is_left);
+                if children.is_empty() {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
+            });
         });
     }
-}
 
-/// A parent that is a task of the runtime that has shut down is cancelled in place of its next poll.
-#[cold]
-fn await_own_cancellation(is_first_sight: bool, cx: &Context<'_>) -> Poll<()> {
-    if is_first_sight {
-        cx.waker().wake_by_ref();
-    } else {
-        assert!(
-            closing::is_about_to_be_dropped(cx),
-            "a scoped task was cancelled, because its runtime has shut down"
-        );
+    /// A parent that is a task of the runtime that has shut down is cancelled in place of its next poll.
+    #[cold]
+    fn await_own_cancellation(&self, is_first_sight: bool, cx: &Context<'_>) -> Poll<()> {
+        if is_first_sight {
+            cx.waker().wake_by_ref();
+        } else {
+            assert!(
+                closing::is_about_to_be_dropped(cx) || self.spawner.is_tokio_of_this_task(),
+                "a scoped task was cancelled, because its runtime has shut down"
+            );
+        }
+        Poll::Pending
     }
-    Poll::Pending
 }
