@@ -66,6 +66,8 @@ fn membarrier(command: Command) -> bool {
 /// A model stands in for the other threads' fences itself.
 #[cfg(not(all(target_os = "linux", not(dunlin_loom))))]
 fn membarrier(_: Command) -> bool {
-    super::atomic::fence(super::atomic::Ordering::SeqCst);
+    use super::atomic::{Ordering, fence};
+
+    fence(Ordering::SeqCst);
     LOOM
 }

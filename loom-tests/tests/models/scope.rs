@@ -140,3 +140,22 @@ fn a_panic_whose_handle_is_kept_resumes_at_the_end() {
 
     explore(2, &[], || beside_a_worker(parent(), expect_panic));
 }
+
+#[test]
+fn whoever_sees_a_child_finished_sees_what_it_did() {
+    #[dunlin::coroutine]
+    async fn parent() {
+        let lent = Lent::default();
+        scope!(|scope| {
+            let child = scope.spawn(async { lent.touch() });
+            if child.is_finished() {
+                saw("finished");
+                lent.touch();
+            }
+        });
+    }
+
+    explore(2, &["finished"], || {
+        beside_a_worker(parent(), loom::future::block_on)
+    });
+}

@@ -373,6 +373,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// If the future has gone, this also orders all that it did before the caller.
     pub(super) fn is_empty(&self) -> bool {
         self.head.state.load(Acquire) & CONTENTS == 0
     }
@@ -390,7 +391,7 @@ impl Entry {
     /// Whether the future is still there. If so, the scope is notified when it has gone.
     pub(super) fn watch(&self) -> bool {
         let watch = |now| (now & FUTURE != 0).then_some(now | WATCHED);
-        (self.head.state.fetch_update(Relaxed, Acquire, watch)).is_ok()
+        (self.head.state.fetch_update(Relaxed, Relaxed, watch)).is_ok()
     }
 
     pub(super) fn abort(&self) {
@@ -400,6 +401,7 @@ impl Entry {
 
     pub(super) fn take_panic(&self) -> Option<JoinError> {
         let take = |now| (now & PANIC != 0).then_some(now & !PANIC);
+        // loom cannot see this Acquire: the one caller has been through `is_empty`, but this does not rely on it.
         self.head.state.fetch_update(Acquire, Relaxed, take).ok()?;
         // SAFETY: rule 2.
         Some(unsafe { self.head.replace_panic(None) }?.error)
