@@ -17,7 +17,12 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     let fan_out = |name, title, width: usize| {
         let figure = Figure::time_per("child").bar("tokio", 4.0);
         Comparison::new(name, title)
-            .figure(figure.bar("dunlin::spawn", 0.7))
+            .figure(
+                figure
+                    .bar("dunlin::spawn", 0.7)
+                    .bar_for("with handles", "tokio", 4.0)
+                    .bar_for("with handles", "dunlin::spawn", 0.7),
+            )
             .subjects(2)
             .timed("dunlin", move |it| {
                 repeat::<Dunlin, _>(it, width, into_places)

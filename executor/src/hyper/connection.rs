@@ -90,12 +90,12 @@ pub(super) async fn serve<S, H>(
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     H: Handshake<S>,
 {
-    let activity = Arc::<Activity>::default();
-    let mut work = pin!(speak_http(&socket, service, &settings, &activity));
+    let (activity, shared) = (Arc::<Activity>::default(), socket.shared());
+    let mut work = pin!(speak_http(socket, service, &settings, &activity));
     let mut deadline = pin!(Deadline::new(settings.header_timeout));
     let mut run = |cx: &mut Context<'_>| {
         while work.as_mut().poll(cx).is_pending() {
-            match ready!(deadline.as_mut().poll(cx, &activity, || socket.output())) {
+            match ready!(deadline.as_mut().poll(cx, &activity, || shared.output())) {
                 // A handler that is not waiting for the body goes on.
                 Owed::Body => activity.is_body_overdue.set(true),
                 Owed::LastBesideTunnels => return Poll::Ready(End::Upgraded),
@@ -123,7 +123,7 @@ pub(super) async fn serve<S, H>(
 }
 
 async fn speak_http<S, H>(
-    socket: &Socket<S>,
+    socket: Socket<S>,
     service: impl HttpService,
     settings: &Settings<H>,
     activity: &Arc<Activity>,
@@ -131,13 +131,14 @@ async fn speak_http<S, H>(
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     H: Handshake<S>,
 {
+    let shared = socket.shared();
     let result: Result<(), BoxError> = async {
         let stream = {
-            let mut handshake = pin!(settings.handshake.run(socket.share()));
+            let mut handshake = pin!(settings.handshake.run(socket));
             poll_fn(|cx| {
                 let poll = handshake.as_mut().poll(cx);
                 // A drain waits for a handshake that has been answered, as for a head that has begun.
-                (activity.is_in_head).set(poll.is_pending() && socket.output().sent > 0);
+                (activity.is_in_head).set(poll.is_pending() && shared.output().sent > 0);
                 poll
             })
             .await?
@@ -176,10 +177,14 @@ async fn speak_http<S, H>(
     if let Err(error) = &result {
         tracing::debug!("connection ended: {error}");
     }
-    let is_upgraded = socket.owners() > 1;
-    if result.is_ok() && activity.is_draining() && !is_upgraded && !activity.is_input_ended.get() {
+    // After an upgrade, the application has it.
+    if result.is_ok()
+        && activity.is_draining()
+        && !activity.is_input_ended.get()
+        && let Some(socket) = shared.take_back()
+    {
         activity.is_closing.set(true);
-        Box::pin(await_close(socket.share())).await;
+        Box::pin(await_close(socket)).await;
     }
 }
 
