@@ -135,8 +135,10 @@ impl Offers {
         self.fences_in_vain.set(0);
         if heavy_fence::is_ready() || self.models_heavy_fence {
             let _lock = self.lock.lock();
-            self.fenced.store(slot.max(ALWAYS_FENCED), Relaxed);
-            self.confirmed.store(slot.max(ALWAYS_FENCED), Relaxed);
+            #[cfg_attr(dunlin_loom, expect(clippy::unnecessary_min_or_max))]
+            let bound = slot.max(ALWAYS_FENCED);
+            self.fenced.store(bound, Relaxed);
+            self.confirmed.store(bound, Relaxed);
         } else {
             heavy_fence::prepare();
         }
