@@ -4,6 +4,7 @@
 //! borrowed, and because a stack that is never resumed is leaked rather than freed.
 
 use std::marker::PhantomData;
+use std::panic::RefUnwindSafe;
 use std::thread::{Result, panicking};
 use std::{fmt, future, io, mem};
 
@@ -123,6 +124,9 @@ pub struct Scope<'scope, 'env: 'scope> {
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
 }
+
+// A panic leaves nothing half done that a shared reference could see.
+impl RefUnwindSafe for Scope<'_, '_> {}
 
 impl<'scope> Scope<'scope, '_> {
     /// Starts a child, which may borrow anything that outlives the scope.

@@ -45,7 +45,9 @@ pub trait Listener: Send + 'static {
     ///
     /// The future may be dropped, and must lose no connection then. It must not wait for one client,
     /// which would hold up the rest. After an error, the server logs that and tries again.
-    fn accept(&mut self) -> impl Future<Output = io::Result<(Self::Stream, Self::Address)>> + Send;
+    fn accept(&mut self) -> impl Future<Output = io::Result<(Self::Stream, Self::Address)>> + Send
+    where
+        Self: Sized;
 
     /// The listener's own address.
     fn local_addr(&self) -> io::Result<Self::Address>;

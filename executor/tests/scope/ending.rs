@@ -150,7 +150,7 @@ fn cancel_ends_the_children_and_lets_the_block_go_on() {
 #[dunlin::test]
 async fn a_clone_that_outlives_its_scope_starts_nothing() {
     let ended = scope!(|scope| scope.clone());
-    let spawn = std::panic::AssertUnwindSafe(|| _ = ended.spawn(async {}));
+    let spawn = || _ = ended.spawn(async {});
     let message = panic_message(std::panic::catch_unwind(spawn).unwrap_err());
     assert!(
         message.contains("`task::Scope` that has ended"),

@@ -9,6 +9,7 @@ mod shared;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -100,6 +101,9 @@ pub struct Scope<'env> {
     /// Invariant, or a child could be given a borrow that ends before the scope does.
     env: PhantomData<fn(&'env ()) -> &'env ()>,
 }
+
+impl UnwindSafe for Scope<'_> {}
+impl RefUnwindSafe for Scope<'_> {}
 
 impl<'env> Scope<'env> {
     /// Runs `future` as a task, which any worker may resume, with the caller's priority and in its
@@ -193,6 +197,8 @@ pub struct ScopedJoinHandle<'env, T> {
 }
 
 impl<T> Unpin for ScopedJoinHandle<'_, T> {}
+impl<T> UnwindSafe for ScopedJoinHandle<'_, T> {}
+impl<T> RefUnwindSafe for ScopedJoinHandle<'_, T> {}
 
 impl<T> ScopedJoinHandle<'_, T> {
     /// As [`JoinHandle::abort`](super::JoinHandle::abort).
