@@ -11,6 +11,7 @@
 //! The counts are read without a lock, and each wait has a limit. A race costs time, or lets in one
 //! thread too many.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::is_parallel;
@@ -63,7 +64,7 @@ pub(super) struct Seat {
 struct Waiters {
     lock: Mutex<()>,
     signal: Signal,
-    has_waiter: Counter,
+    count: AtomicUsize,
 }
 
 impl Cpus {
@@ -78,23 +79,25 @@ impl Cpus {
     /// For an outermost join, by rules 2 to 4.
     pub(super) fn admit(&self, scheduler: &Scheduler, priority: Priority) -> Seat {
         let own = current::worker_index().unwrap_or(0) % self.all.len();
+        let waiters = &self.waiters[usize::from(priority == Priority::Background)];
         let is_exempt = || LOOM || !is_parallel(scheduler) || self.is_closed.get() != 0;
         let try_sit = |waiting_since: Option<Instant>| {
             let now = Instant::now();
             let cpus = || (own..self.all.len()).chain(0..own);
-            let has_room = |state: &State| state.has_room(priority, now, waiting_since);
+            // Letting one more in would do little for a crowd, and slow the rest: `parallel/behind-100`.
+            let is_crowded = waiters.count.load(Relaxed) > self.all.len();
+            let has_room = |state: &State| state.has_room(priority, now, waiting_since, is_crowded);
             let sit = |cpu| self.sit(cpu, priority, Some(now), |it| has_room(it) || is_exempt());
             let is_free = |&cpu: &usize| self.all[cpu].count(Priority::Background) == 0;
             (cpus().filter(is_free).find_map(sit)).or_else(|| cpus().find_map(sit))
         };
         let seat = try_sit(None).unwrap_or_else(|| {
             current::while_blocked(|| {
-                let waiters = &self.waiters[usize::from(priority == Priority::Background)];
+                waiters.count.fetch_add(1, Relaxed);
                 let (_first, start) = (waiters.lock.lock(), Instant::now());
-                waiters.has_waiter.set(1);
                 loop {
                     if let Some(seat) = try_sit(Some(start)) {
-                        waiters.has_waiter.set(0);
+                        waiters.count.fetch_sub(1, Relaxed);
                         return seat;
                     }
                     scheduler.alarm.note_awake();
@@ -151,7 +154,7 @@ impl Cpus {
 
     pub(super) fn leave(&self, seat: Seat) {
         self.all[seat.cpu].edit(|state| state.threads.retain(|it| it.seat.id != seat.id));
-        let waiting = self.waiters.iter().find(|it| it.has_waiter.get() != 0);
+        let waiting = self.waiters.iter().find(|it| it.count.load(Relaxed) != 0);
         if let Some(waiters) = waiting {
             waiters.signal.notify();
         }
@@ -182,7 +185,10 @@ impl Cpus {
     }
 
     fn has_waiter(&self, priority: Priority) -> bool {
-        let [foreground, background] = self.waiters.each_ref().map(|it| it.has_waiter.get() != 0);
+        let [foreground, background] = self
+            .waiters
+            .each_ref()
+            .map(|it| it.count.load(Relaxed) != 0);
         foreground || background && priority == Priority::Background
     }
 
@@ -273,12 +279,25 @@ impl State {
     }
 
     /// Later computations may keep overtaking the first waiter, so its own wait counts too.
-    fn has_room(&self, priority: Priority, now: Instant, waiting_since: Option<Instant>) -> bool {
+    fn has_room(
+        &self,
+        priority: Priority,
+        now: Instant,
+        waiting_since: Option<Instant>,
+        is_crowded: bool,
+    ) -> bool {
         let counts =
             |it: &&Seated| it.seat.counts_for(priority) && !it.is_blocked() && !it.is_asleep();
         let starts = (self.threads.iter().filter(counts)).filter_map(|it| it.seat.since);
         let (latest, patience) = starts.fold(
-            (None, TICK / PATIENCE_GROWTH),
+            (
+                None,
+                if is_crowded {
+                    TICK
+                } else {
+                    TICK / PATIENCE_GROWTH
+                },
+            ),
             |(latest, patience), start| {
                 (
                     latest.max(Some(start)),
