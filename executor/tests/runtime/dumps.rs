@@ -358,13 +358,8 @@ fn running_tasks_come_first_and_are_not_folded() {
 #[test]
 fn a_dump_counts_tokios_tasks() {
     let runtime = runtime(2);
-    assert!(
-        runtime
-            .handle()
-            .dump()
-            .to_string()
-            .contains("tokio holds 0 tasks")
-    );
+    // One of dunlin's own may count for a moment as it ends.
+    dump_where(&runtime, |dump| dump.contains("tokio holds 0 tasks"));
     run(&runtime, async {
         (0..3).for_each(|_| drop(tokio::spawn(pending::<()>())));
     });
