@@ -29,6 +29,8 @@ pub(crate) use cores::{Core, Cores, has_core, is_in_task, is_on_core};
 pub(crate) use entered::Entered;
 #[cfg(dunlin_loom)]
 pub(crate) use runtime::ModelledCalls;
-pub(crate) use runtime::{Tokio, block_in_place, try_block_in_place};
+pub(crate) use runtime::{
+    Tokio, block_in_place, current_tokio, is_in_multi_thread_tokio, try_block_in_place,
+};
 pub(crate) use slices::{Call, Next, Slice, defer};
 pub(crate) use sources::has_sources;

@@ -305,6 +305,17 @@ impl Drop for Tokio {
     }
 }
 
+/// Never inlined, because it reads tokio's thread-local for a stack that may move.
+#[inline(never)]
+pub(crate) fn current_tokio() -> Option<Handle> {
+    Handle::try_current().ok()
+}
+
+pub(crate) fn is_in_multi_thread_tokio() -> bool {
+    current_tokio()
+        .is_some_and(|it| it.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread)
+}
+
 /// tokio's `block_in_place`, which by itself brings the budget back only on tokio's own threads.
 ///
 /// Test: `block_in_place_inside_block_on_leaves_the_budget_off`.

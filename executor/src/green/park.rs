@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use crate::bridge::budget;
+use crate::runtime;
 use crate::scheduler::{context, current};
-use crate::serial::AsSerial;
 use crate::sync::{Arc, Signal};
 use crate::tls::Barrier;
 use crate::tuning::TICK;
@@ -24,24 +24,15 @@ pub(super) fn sleep(signal: &Arc<Signal>) -> bool {
 /// Polls until `poll` is ready, and sleeps in between.
 #[cold]
 pub(super) fn block_on<T>(_: Barrier, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
-    let (signal, scheduler) = (Arc::<Signal>::default(), context::scheduler());
-    let serial = scheduler.as_deref().and_then(AsSerial::of);
-    let (waker, hold) = (
-        Waker::from(signal.clone()),
-        serial.map(AsSerial::hold_clock).unwrap_or_default(),
-    );
-    loop {
+    runtime::poll_on_this_thread(
         // Only the worker can refill tokio's budget, and the worker is what is being blocked.
-        let polled = hold.poll(&mut Context::from_waker(&waker), |cx| {
-            budget::unlimited(|| poll(cx))
-        });
-        if let Poll::Ready(output) = polled {
-            return output;
-        }
+        |cx| budget::unlimited(|| poll(cx)),
         // What the future waits for may be this worker's own timer, socket or task.
-        current::while_blocked(|| {
-            hold.await_wake();
-            sleep(&signal);
-        });
-    }
+        |signal, hold| {
+            current::while_blocked(|| {
+                hold.await_wake();
+                sleep(signal);
+            });
+        },
+    )
 }

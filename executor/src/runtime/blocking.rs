@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::{Context, Poll, Waker};
 
 use scopeguard::{ScopeGuard, guard};
-use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
+use tokio::runtime::Handle as TokioHandle;
 
 use super::carrier;
 use crate::bridge::{self, budget};
@@ -13,7 +13,7 @@ use crate::compute::closures;
 use crate::job::{Function, Job, JoinHandle, Kind, Origin, Priority, Running};
 use crate::scheduler::threads::no_thread;
 use crate::scheduler::{Scheduler, context, current};
-use crate::serial::AsSerial;
+use crate::serial::{AsSerial, ClockHold};
 use crate::sync::{Arc, Signal};
 use crate::tls::stack::{self, NoSuspending};
 
@@ -109,28 +109,31 @@ pub(crate) fn block_in_place<R>(block: impl FnOnce() -> R) -> R {
 /// Blocks until `poll` is ready, while others cover for this thread if any can. Unlike `block_on`, it
 /// works anywhere and drives nothing, so the wake must come from another thread.
 #[inline(never)]
-pub(crate) fn block_until(mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
-    let (signal, scheduler) = (Arc::<Signal>::default(), context::scheduler());
-    let waker = Waker::from(signal.clone());
-    let mut wait = || {
-        let serial = scheduler.as_deref().and_then(AsSerial::of);
-        let clock = serial.map(AsSerial::hold_clock).unwrap_or_default();
-        while clock
-            .poll(&mut Context::from_waker(&waker), &mut poll)
-            .is_pending()
-        {
-            signal.wait(None);
-        }
-    };
-    if scheduler.is_none() && is_in_multi_thread_tokio() {
+pub(crate) fn block_until(poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
+    let wait = || poll_on_this_thread(poll, |signal, _| signal.wait(None));
+    if context::scheduler().is_none() && bridge::is_in_multi_thread_tokio() {
         bridge::try_block_in_place(wait);
     } else {
-        current::while_blocked(&mut wait);
+        current::while_blocked(wait);
     }
 }
 
-fn is_in_multi_thread_tokio() -> bool {
-    TokioHandle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)
+/// Polls until `poll` is ready, and calls `sleep` in between, with the signal that a wake notifies. A
+/// paused clock stands still whenever `poll` could go on.
+pub(crate) fn poll_on_this_thread<T>(
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    mut sleep: impl FnMut(&Arc<Signal>, &ClockHold),
+) -> T {
+    let (signal, scheduler) = (Arc::<Signal>::default(), context::scheduler());
+    let waker = Waker::from(signal.clone());
+    let serial = scheduler.as_deref().and_then(AsSerial::of);
+    let hold = serial.map(AsSerial::hold_clock).unwrap_or_default();
+    loop {
+        if let Poll::Ready(output) = hold.poll(&mut Context::from_waker(&waker), &mut poll) {
+            return output;
+        }
+        sleep(&signal, &hold);
+    }
 }
 
 /// As `current::while_blocked`, for a call that may wait on tokio's timers, which panic once it has stopped.
@@ -156,5 +159,5 @@ fn can_step_out() -> bool {
     context::is_in_block_on()
         || Running::with(|running| running.is_some_and(|job| job.route().is(Kind::Blocking)))
         || context::scheduler().is_some_and(|it| it.owns_thread())
-        || is_in_multi_thread_tokio()
+        || bridge::is_in_multi_thread_tokio()
 }

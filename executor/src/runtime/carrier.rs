@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::runtime::Handle as TokioHandle;
 
 use super::TryCurrentError;
+use crate::bridge;
 use crate::job::{
     Allocator, Host, Job, JobRef, JoinHandle, Kind, Origin, PanicHook, Place, Ran, Reservation,
     ReservedSlot, Route, Schedule, Shape, Task, Work, is_bulky,
@@ -141,13 +142,11 @@ pub(super) fn reserve_shape(shape: &Shape) -> Reservation {
     reserved.unwrap_or_else(|_| new_allocator().reserve(shape))
 }
 
-/// Never inlined, because it reads tokio's thread-local for a stack that may move.
-#[inline(never)]
 #[track_caller]
 pub(super) fn current_tokio() -> TokioHandle {
-    match TokioHandle::try_current() {
-        Ok(tokio) => tokio,
-        Err(_) => panic!("{}", TryCurrentError::new()),
+    match bridge::current_tokio() {
+        Some(tokio) => tokio,
+        None => panic!("{}", TryCurrentError::new()),
     }
 }
 

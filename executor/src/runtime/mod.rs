@@ -24,7 +24,7 @@ mod start;
 mod tokio_threads;
 
 pub use crate::observe::{Dump, RuntimeMetrics, WorkerMetrics};
-pub(crate) use blocking::{block_in_place, block_until, spawn_function};
+pub(crate) use blocking::{block_in_place, block_until, poll_on_this_thread, spawn_function};
 pub use builder::Builder;
 pub(crate) use enter::current;
 pub use enter::{EnterGuard, TryCurrentError};

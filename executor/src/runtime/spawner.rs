@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tokio::runtime::Handle as TokioHandle;
 
 use super::{TryCurrentError, carrier};
-use crate::bridge;
+use crate::bridge::{self, current_tokio};
 use crate::job::{Job, JoinError, JoinHandle, Origin, Reservation, Shape, ignore_panic};
 use crate::scheduler::{Scheduler, context};
 use crate::sync::Arc;
@@ -14,12 +14,6 @@ use crate::sync::Arc;
 pub(crate) enum Spawner {
     Dunlin { id: u64 },
     Tokio(Option<TokioHandle>),
-}
-
-/// Never inlined, because it reads tokio's thread-local for a stack that may move.
-#[inline(never)]
-fn current_tokio() -> Option<TokioHandle> {
-    TokioHandle::try_current().ok()
 }
 
 impl Spawner {

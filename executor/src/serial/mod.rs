@@ -29,6 +29,7 @@ mod watchdog;
 use std::any::Any;
 use std::time::Instant;
 
+pub(crate) use clock_hold::ClockHold;
 pub(crate) use participant::{tokio_parks, tokio_wakes};
 pub(crate) use watchdog::start_watchdog;
 

@@ -2,8 +2,6 @@
 
 use std::panic::Location;
 
-use tokio::runtime::{Handle as TokioHandle, RuntimeFlavor};
-
 use super::Computations;
 use super::join::{Branch, conclude, in_sequence, join_in_new_strand};
 use super::strand::{Inherited, Site};
@@ -48,12 +46,11 @@ pub(super) fn join(a: Branch<'_>, b: Branch<'_>, line: &'static Location<'static
 /// Never inlined, because it reads tokio's thread-locals for a stack that may have moved.
 #[inline(never)]
 fn is_in_tokios_task() -> bool {
-    let is_multi_thread = |tokio: TokioHandle| tokio.runtime_flavor() == RuntimeFlavor::MultiThread;
     !LOOM
         && current::worker_index().is_none()
         && bridge::is_on_core()
         && bridge::is_in_task()
         && !context::is_in_block_on()
         && bridge::has_core()
-        && TokioHandle::try_current().is_ok_and(is_multi_thread)
+        && bridge::is_in_multi_thread_tokio()
 }
