@@ -102,8 +102,9 @@ impl Activity {
         change(&mut framing);
         self.is_http1.set(matches!(*framing, Framing::Http1(_)));
         self.is_http2.set(matches!(*framing, Framing::Http2(_)));
-        self.is_in_head.set(framing.position() == Position::Head);
-        self.is_in_body.set(framing.position() == Position::Body);
+        let position = framing.position();
+        self.is_in_head.set(position == Position::Head);
+        self.is_in_body.set(position == Position::Body);
     }
 
     #[inline]
@@ -187,9 +188,9 @@ impl Activity {
         let is_idle = !is_held(&self.unanswered);
         if is_idle && self.is_in_head.get() && !self.has_input.get() {
             (Owed::Head, self.requests.get())
-        } else if let Some(owed) = (is_idle && self.is_draining())
-            .then(|| self.owed_in_drain())
-            .flatten()
+        } else if is_idle
+            && self.is_draining()
+            && let Some(owed) = self.owed_in_drain()
         {
             owed
         } else if self.is_pinged.get() {

@@ -35,12 +35,9 @@ impl<S: Unpin> Watched<S> {
         write: impl FnOnce(Pin<&mut S>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let poll = self.output(write);
-        let length = if let Poll::Ready(Ok(it)) = poll {
-            it
-        } else {
-            0
-        };
-        self.activity.note_written(length);
+        if let Poll::Ready(Ok(length)) = poll {
+            self.activity.note_written(length);
+        }
         poll
     }
 }
@@ -51,25 +48,20 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (
-            Self {
-                stream,
-                activity,
-                allows_http1,
-                allows_http2,
-            },
-            start,
-        ) = (&mut *self, buffer.filled().len());
+        let (this, start) = (&mut *self, buffer.filled().len());
+        let activity = &this.activity;
         let poll = if activity.is_input_ended.get() {
             Poll::Ready(Ok(()))
         } else if activity.is_body_overdue.get() {
             let cause = "the client has stopped sending the request's body";
             Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
         } else {
-            Pin::new(stream).poll_read(cx, buffer)
+            Pin::new(&mut this.stream).poll_read(cx, buffer)
         };
         activity.note_read(poll.is_ready().then(|| &buffer.filled()[start..]));
-        if activity.is_http1.get() && !*allows_http1 || activity.is_http2.get() && !*allows_http2 {
+        if activity.is_http1.get() && !this.allows_http1
+            || activity.is_http2.get() && !this.allows_http2
+        {
             return Poll::Ready(Err(io::Error::other("its version of HTTP is turned off")));
         }
         poll

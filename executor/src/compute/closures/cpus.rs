@@ -103,11 +103,8 @@ impl Cpus {
                     scheduler.alarm.note_awake();
                     // After a while, the monitor's looks will do.
                     let is_early = start.elapsed() < TICK;
-                    if !waiters
-                        .signal
-                        .take(Some(if is_early { QUICK_TICK } else { TICK }))
-                        && is_early
-                    {
+                    let limit = if is_early { QUICK_TICK } else { TICK };
+                    if !waiters.signal.take(Some(limit)) && is_early {
                         self.find_sleeping_threads();
                     }
                 }
@@ -289,22 +286,16 @@ impl State {
         let counts =
             |it: &&Seated| it.seat.counts_for(priority) && !it.is_blocked() && !it.is_asleep();
         let starts = (self.threads.iter().filter(counts)).filter_map(|it| it.seat.since);
-        let (latest, patience) = starts.fold(
-            (
-                None,
-                if is_crowded {
-                    TICK
-                } else {
-                    TICK / PATIENCE_GROWTH
-                },
-            ),
-            |(latest, patience), start| {
-                (
-                    latest.max(Some(start)),
-                    PATIENCE.min(patience * PATIENCE_GROWTH),
-                )
-            },
-        );
+        let mut patience = if is_crowded {
+            TICK
+        } else {
+            TICK / PATIENCE_GROWTH
+        };
+        let mut latest = None;
+        for start in starts {
+            latest = latest.max(Some(start));
+            patience = PATIENCE.min(patience * PATIENCE_GROWTH);
+        }
         latest.is_none_or(|latest| now - latest.min(waiting_since.unwrap_or(latest)) >= patience)
     }
 }
