@@ -133,6 +133,19 @@ fn websockets_echo_over_http1() {
     });
 }
 
+pub(crate) async fn websocket_over_http2(
+    sender: &mut http2::SendRequest<String>,
+) -> WebSocketStream<TokioIo<hyper::upgrade::Upgraded>> {
+    let request = Request::connect("http://test/")
+        .extension(hyper::ext::Protocol::from_static("websocket"))
+        .header("sec-websocket-version", "13");
+    let response = sender
+        .send_request(request.body(String::new()).unwrap())
+        .await;
+    let stream = TokioIo::new(hyper::upgrade::on(response.unwrap()).await.unwrap());
+    WebSocketStream::from_raw_socket(stream, Role::Client, None).await
+}
+
 #[test]
 fn websockets_echo_over_http2() {
     run(async {
@@ -141,14 +154,7 @@ fn websockets_echo_over_http2() {
             let handshake = http2::handshake(TokioExecutor::new(), socket(address).await);
             let (mut sender, connection) = handshake.await.unwrap();
             dunlin::spawn(connection);
-            let request = Request::connect("http://test/")
-                .extension(hyper::ext::Protocol::from_static("websocket"))
-                .header("sec-websocket-version", "13");
-            let response = sender
-                .send_request(request.body(String::new()).unwrap())
-                .await;
-            let stream = TokioIo::new(hyper::upgrade::on(response.unwrap()).await.unwrap());
-            assert_echoes(WebSocketStream::from_raw_socket(stream, Role::Client, None).await).await;
+            assert_echoes(websocket_over_http2(&mut sender).await).await;
         }
     });
 }

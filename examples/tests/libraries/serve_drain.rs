@@ -13,13 +13,11 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::Role;
 
 use crate::fixture::{
     Pipes, assorted, get_request, hello, listen, read_until, read_until_closed, run_paused, runtime,
 };
-use crate::http::{assert_echoes, websocket_echo};
+use crate::http::{assert_echoes, websocket_echo, websocket_over_http2};
 use crate::http2_client::{Client, DATA, END_STREAM, GO_AWAY, PING, WINDOW_UPDATE};
 use crate::support::{DEADLINE, Drops};
 
@@ -219,14 +217,7 @@ fn websockets_are_not_waited_for_and_go_on() {
         let handshake = hyper::client::conn::http2::handshake(dunlin::hyper::Executor, socket);
         let (mut sender, connection) = handshake.await.unwrap();
         dunlin::spawn(connection);
-        let request = Request::connect("http://test/")
-            .extension(hyper::ext::Protocol::from_static("websocket"))
-            .header("sec-websocket-version", "13");
-        let response = sender
-            .send_request(request.body(String::new()).unwrap())
-            .await;
-        let stream = TokioIo::new(hyper::upgrade::on(response.unwrap()).await.unwrap());
-        let over_http2 = WebSocketStream::from_raw_socket(stream, Role::Client, None).await;
+        let over_http2 = websocket_over_http2(&mut sender).await;
         let beside = Request::get("http://test/more/sleep/5").body(String::new());
         let beside = dunlin::spawn(sender.send_request(beside.unwrap()));
 
