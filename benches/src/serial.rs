@@ -59,7 +59,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             "seeds/small-test",
             "a runtime is built for a seed, runs four tasks through twenty suspensions, and is dropped",
         )
-        .figure(Figure::time_per("seed").at_most(2e6))
+        .figure(Figure::time_per("seed").at_most(250e3))
         .timed("dunlin", seeds),
     ]
 }

@@ -39,16 +39,20 @@
 //! | `fork` | Dividing an async computation over the workers | `runtime` (default) | [Fork-join](manual::fork_join#futures) |
 //! | `parallel` | The same for closures that borrow, and for rayon's iterators | `runtime` (default), `rayon` | [Fork-join](manual::fork_join#closures) |
 //! | `hyper` | Serving HTTP with connections as dunlin tasks | `hyper` | [Serving HTTP](manual::http) |
+//! | `sim` | Connections and random numbers that a test's seed decides | `test-util` | [Testing](manual::testing) |
 //! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | | [Coroutines](manual::coroutines) |
 //! | [`tls`] | Thread-locals that stay right after a move | | [Thread-locals](manual::thread_locals) |
 //!
-//! The feature `test-util` adds virtual time, for [tests](manual::testing).
+//! The feature `test-util` also adds virtual time.
 
 // Labels each item with the features that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // The lower floors serve every feature.
 #![cfg_attr(
-    any(not(all(feature = "green", feature = "hyper")), dunlin_loom),
+    any(
+        not(all(feature = "green", feature = "hyper", feature = "test-util")),
+        dunlin_loom
+    ),
     allow(dead_code, unused_imports)
 )]
 
@@ -112,6 +116,8 @@ pub mod hyper;
 pub mod manual;
 #[cfg(feature = "runtime")]
 pub mod parallel;
+#[cfg(feature = "test-util")]
+pub mod sim;
 #[cfg(feature = "runtime")]
 pub mod task;
 

@@ -160,7 +160,10 @@ impl Supervisor {
                 eprintln!("a hidden macro of dunlin's was called inside `task::scope!`");
                 std::process::abort();
             }
-            if block.registered.replace(waker) != waker {
+            if block.registered.get() != waker {
+                // A traced poll's waker is on the stack, where another task's can be next time.
+                let is_traced = crate::tls::afresh(super::trace::is_capturing);
+                (block.registered).set(if is_traced { Default::default() } else { waker });
                 block.children.register(cx);
             }
         }

@@ -1,4 +1,4 @@
-//! Where a poll suspends, for task dumps: the coroutines of each chain, and a green thread's stack.
+//! Where a poll suspends: the coroutines of each chain, a task's awaits, and a green thread's stack.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -21,6 +21,8 @@ crate::thread_local! {
 pub(crate) struct Trace {
     /// Each distinct one. A root comes before the roots that its frames polled.
     pub(crate) chains: Vec<Chain>,
+    /// Each distinct place at which a task has asked for a wake, the latest last.
+    pub(crate) awaits: Vec<Stack>,
     pub(crate) stack: Stack,
     /// The work is running on a thread of its own, where the poll could not see it.
     pub(crate) is_away: bool,
@@ -35,7 +37,7 @@ pub(crate) struct Chain {
     omitted: usize,
 }
 
-/// The calls that a green thread is in.
+/// The calls that have led to one place.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stack {
     /// Each distinct return address, innermost first, and how often it is on the stack.
@@ -51,13 +53,21 @@ impl Trace {
             names: distinct(chain.names.clone()),
             omitted: 0,
         };
-        let mut stack = self.stack.clone();
-        stack.calls.iter_mut().for_each(|(_, times)| *times = 1);
+        let once_each = |stack: &Stack| Stack {
+            calls: stack.calls.iter().map(|call| (call.0, 1)).collect(),
+            is_cut: stack.is_cut,
+        };
         Self {
             chains: distinct(self.chains.iter().map(outline).collect()),
-            stack,
+            awaits: distinct(self.awaits.iter().map(once_each).collect()),
+            stack: once_each(&self.stack),
             is_away: self.is_away,
         }
+    }
+
+    pub(crate) fn add_await(&mut self, stack: Stack) {
+        self.awaits.retain(|earlier| *earlier != stack);
+        self.awaits.push(stack);
     }
 }
 

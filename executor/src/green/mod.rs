@@ -26,7 +26,6 @@
 //! `panic = "abort"`, one that has started runs on after an abort, and is leaked at shutdown.
 
 mod abandon;
-mod backtrace;
 mod blocking;
 mod branch;
 mod builder;

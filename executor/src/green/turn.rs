@@ -15,13 +15,14 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::task::{Context, Poll, Waker};
 
+use super::Isolation;
 use super::cancel::Cancellation;
 use super::children::Children;
 use super::isolated::ThreadPointer;
-use super::{Isolation, backtrace};
 use crate::bridge::CarriedBudget;
 use crate::compute::closures;
 use crate::job::Running;
+use crate::job::note_stack;
 use crate::scheduler::{self, context};
 use crate::sync::{Arc, cold_path};
 use crate::tls::{Barrier, barrier, stack};
@@ -245,7 +246,7 @@ fn obey(yielder: &Yielder, mut order: ResumeFor) -> bool {
     while matches!(order, ResumeFor::ShowStack) {
         let base = ptr::from_ref(yielder).addr();
         // This stack may be small, or nearly full.
-        yielder.on_parent_stack(move || backtrace::note(base));
+        yielder.on_parent_stack(move || note_stack(base));
         order = yielder.suspend(());
     }
     matches!(order, ResumeFor::Cancel)

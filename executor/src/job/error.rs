@@ -59,10 +59,13 @@ impl JoinError {
     }
 
     fn message(&self) -> Option<String> {
-        let payload = self.0.panic.as_ref()?.lock().ok()?;
-        let literal = payload.downcast_ref::<&str>().map(|text| text.to_string());
-        literal.or_else(|| payload.downcast_ref::<String>().cloned())
+        message_of(&*self.0.panic.as_ref()?.lock().ok()?).map(str::to_owned)
     }
+}
+
+pub(crate) fn message_of(payload: &Payload) -> Option<&str> {
+    let literal = payload.downcast_ref::<&str>().copied();
+    literal.or_else(|| Some(payload.downcast_ref::<String>()?))
 }
 
 impl fmt::Display for JoinError {

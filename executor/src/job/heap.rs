@@ -261,6 +261,11 @@ impl Allocator {
         }
     }
 
+    /// Has its ids print from 1. Call it before the first is taken.
+    pub(crate) fn number_from_one(&mut self) {
+        self.ids.is_seeded = true;
+    }
+
     pub(super) fn heap(&self) -> &Arc<Heap> {
         &self.heap
     }

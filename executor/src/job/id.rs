@@ -5,23 +5,39 @@ use std::num::NonZeroU64;
 // Not loom's: a static must be built at compile time, and uniqueness needs no ordering.
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Identifies a task or green thread. No other in the process ever has the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Identifies a task or green thread. No other in the process ever has an equal id.
+///
+/// Under a seed it prints as the task's number in that run, from 1, which is the same in a replay.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(NonZeroU64);
+
+const BLOCK: u64 = 1 << 16;
+/// The ids of seeded runs have this bit set, and each run has a block of its own.
+const SEEDED: u64 = 1 << 63;
+const SEEDED_BLOCK: u64 = 1 << 28;
 
 impl Id {
     #[cfg(test)]
     pub(crate) const FIRST: Self = Self(NonZeroU64::MIN);
 
-    /// Counts one allocator's ids from 1, and so is the same in each run. It wraps after 65,536.
-    pub(crate) fn ordinal(self) -> u64 {
-        (self.0.get() - 1) % Ids::BLOCK + 1
+    /// What it prints as.
+    pub(crate) fn number(self) -> u64 {
+        match self.0.get() {
+            id @ ..SEEDED => id,
+            id => (id - 1) % SEEDED_BLOCK + 1,
+        }
     }
 }
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.number().fmt(f)
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Id").field(&self.number()).finish()
     }
 }
 
@@ -29,19 +45,27 @@ impl fmt::Display for Id {
 #[derive(Default)]
 pub(super) struct Ids {
     last: u64,
+    /// The last of the block.
+    end: u64,
+    pub(super) is_seeded: bool,
 }
 
 impl Ids {
-    const BLOCK: u64 = 1 << 16;
-
     #[inline]
     pub(super) fn next(&mut self) -> Id {
-        static NEXT_BLOCK: AtomicU64 = AtomicU64::new(0);
-        if self.last.is_multiple_of(Self::BLOCK) {
-            self.last = NEXT_BLOCK.fetch_add(Self::BLOCK, Relaxed);
+        if self.last == self.end {
+            self.take_block();
         }
         let id = NonZeroU64::MIN.saturating_add(self.last);
         self.last += 1;
         Id(id)
+    }
+
+    #[cold]
+    fn take_block(&mut self) {
+        static NEXT: [AtomicU64; 2] = [AtomicU64::new(0), AtomicU64::new(SEEDED)];
+        let size = if self.is_seeded { SEEDED_BLOCK } else { BLOCK };
+        self.last = NEXT[usize::from(self.is_seeded)].fetch_add(size, Relaxed);
+        self.end = self.last + size;
     }
 }

@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `cell`, `state`, `run`, `running` | The cell, its state word, and one poll of it |
 //! | `reference`, `join`, `error` | Wakers, and the handles that await or abort it |
-//! | `route`, `priority`, `id`, `origin`, `request` | Where it may run, and what reports say of it |
+//! | `route`, `priority`, `id`, `origin`, `request`, `backtrace` | Where it may run, and what reports say of it |
 //! | `page`, `blocks`, `heap`, `heaps`, `host` | Its memory, and whom it belongs to |
 //!
 //! # Who may touch what
@@ -32,6 +32,7 @@
 //! 5. The id and the origin never change while the slot is occupied. A request has its own lock.
 //! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
 
+mod backtrace;
 mod blocks;
 mod cell;
 mod error;
@@ -53,9 +54,10 @@ mod state;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+pub(crate) use self::backtrace::{note_stack, noting_awaits};
 pub(crate) use cell::ReservedSlot;
 pub use error::JoinError;
-pub(crate) use error::Payload;
+pub(crate) use error::{Payload, message_of};
 pub(crate) use heap::{Allocator, Reservation, Shape};
 pub(crate) use heaps::{Heaps, Polled};
 pub(crate) use host::{Host, PanicHook, Schedule};

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::cell::{CellPtr, Verdict};
 use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Interest, Suspend};
-use super::{Id, JobRef, Origin, Place, Route, Running};
+use super::{Id, JobRef, Kind, Origin, Place, Route, Running, noting_awaits};
 use crate::frame::trace::{self, Trace};
 use crate::tls::Barrier;
 use crate::tls::stack::{self, NoSuspending};
@@ -212,7 +212,12 @@ unsafe fn advance_traced(
 ) -> (Poll<Verdict>, Option<Trace>) {
     // SAFETY: by the contract, and work that is pending has not ended.
     let (poll, trace) = trace::capture(|| unsafe {
-        let poll = cell.advance(cx, cancel);
+        let poll = if cell.route().is(Kind::Task) {
+            noting_awaits(cx.waker(), &mut |cx| cell.advance(cx, cancel))
+        } else {
+            // A green thread's stack may be too small to walk on.
+            cell.advance(cx, cancel)
+        };
         if poll.is_pending() {
             cell.show_stack();
         }

@@ -1,10 +1,12 @@
 //! The environment variables that dunlin reads. One that is blank counts as unset.
 
 use std::num::NonZero;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::{env, io};
 
 use crate::job::Route;
+use crate::serial::seed::Seed;
 use crate::sync::LOOM;
 
 pub(super) const SEED: &str = "DUNLIN_SEED";
@@ -37,9 +39,23 @@ pub(super) fn shuffle() -> io::Result<Option<bool>> {
     })
 }
 
-pub(super) fn seed() -> io::Result<Option<u64>> {
-    let expected = format!("a number from 0 to {}", u64::MAX);
+pub(super) fn seed() -> io::Result<Option<Seed>> {
+    let expected = format!("a number from 0 to {}, or what a failure printed", u64::MAX);
     read(SEED, &expected, |text| text.parse().ok())
+}
+
+pub(super) fn seeds() -> io::Result<Option<RangeInclusive<u64>>> {
+    let expected = "a range with some seed in it, such as 100..5000 or 7..=7";
+    read("DUNLIN_SEEDS", expected, |text| {
+        let number = |text: &str| text.trim().replace('_', "").parse::<u64>().ok();
+        let (first, end) = text.split_once("..")?;
+        let first = if first.is_empty() { 0 } else { number(first)? };
+        let last = match end.strip_prefix('=') {
+            Some(last) => number(last)?,
+            None => number(end)?.checked_sub(1)?,
+        };
+        (first <= last).then_some(first..=last)
+    })
 }
 
 fn read<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> io::Result<Option<T>> {

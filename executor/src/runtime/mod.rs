@@ -36,7 +36,7 @@ pub use local::{LocalOptions, LocalRuntime};
 pub(crate) use local::{SetCount, spawn_local};
 pub use owner::Runtime;
 #[doc(hidden)]
-pub use seeds::{__first_seeds, __run_seeds};
+pub use seeds::{__OtherOutcome, __Outcome, __Seeds, __run_seeds};
 pub(crate) use spawner::Spawner;
 #[doc(no_inline)]
 pub use tokio::runtime::{RuntimeFlavor, is_rt_shutdown_err};

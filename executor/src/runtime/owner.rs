@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::{Builder, EnterGuard, Handle, RuntimeMetrics};
+use super::{Builder, EnterGuard, Handle, RuntimeMetrics, seeds};
 use crate::compute::closures;
 use crate::job::JoinHandle;
 use crate::scheduler::context;
@@ -112,32 +112,19 @@ impl Runtime {
     pub fn shutdown_background(self) {
         self.shutdown_timeout(Duration::ZERO);
     }
-
-    /// Prints the seed and the last steps of a seeded run, once.
-    pub(super) fn report_failure(&self) {
-        if let Some(serial) = AsSerial::of(&self.handle.0)
-            && let Some(history) = serial.take_history()
-        {
-            eprintln!("dunlin: this run failed with {history}");
-            if !serial.config().starts_paused {
-                eprintln!(
-                    "dunlin: its timers ran in real time; for virtual time, see the feature `test-util`"
-                );
-            }
-        }
-    }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.report_failure();
-        }
+        let serial = AsSerial::of(&self.handle.0);
+        // First, for the shutdown may hang.
+        serial.into_iter().for_each(seeds::before_shutdown);
         // A current-thread runtime drops its tasks here, and their destructors may spawn.
         let is_awaited = closures::is_in_join_of(&self.handle.0);
         let shut_down = || self.handle.0.shut_down(self.timeout, is_awaited);
         let reason = &stack::NoSuspending("while it shuts a runtime down");
         stack::forbidding(reason, || context::with_current(&self.handle.0, shut_down));
         context::deregister(&self.handle.0);
+        serial.into_iter().for_each(seeds::after_shutdown);
     }
 }

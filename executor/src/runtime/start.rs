@@ -4,10 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use super::{Builder, Handle, Id, Runtime, tokio_threads};
-use crate::observe::{Dump, StallLog};
+use crate::job::JoinError;
+use crate::observe::{Dump, StallLog, last_steps};
 use crate::rescue;
 use crate::scheduler::{AllowedCpus, Clock, Config, Scheduler, context};
-use crate::serial::{self, AsSerial, Serial, SerialConfig};
+use crate::serial::{self, AsSerial, Serial, SerialConfig, Texts};
 use crate::sync::{Arc, LOOM};
 use crate::tuning::{CLOCK_INTERVAL, SPARE_CORES};
 
@@ -44,7 +45,8 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
 }
 
 fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
-    let (is_current_thread, seed) = (settings.is_current_thread, settings.seed.unwrap_or(0));
+    let (is_current_thread, id) = (settings.is_current_thread, Id::next().0);
+    let seed = settings.seed.as_ref().map(|it| it.seed.number);
     let serial = SerialConfig {
         is_current_thread,
         is_seeded: settings.seed.is_some(),
@@ -58,7 +60,7 @@ fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
     #[cfg(dunlin_loom)]
     let needs_homes = needs_homes || settings.modelled_calls.is_none();
     Config {
-        id: Id::next().0,
+        id,
         name: settings.name.clone(),
         is_current_thread,
         workers,
@@ -67,12 +69,13 @@ fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
         stack_size: settings.stack_size(),
         shuffle,
         // A seeded run's clock has only to end the time slices of forks.
-        clock: (settings.seed).map_or(Clock::System, |_| Clock::counting(CLOCK_INTERVAL / 2)),
+        clock: seed.map_or(Clock::System, |_| Clock::counting(CLOCK_INTERVAL / 2)),
         seed,
-        dispatcher: is_serial.then(|| Box::new(Serial::new(serial, seed)) as _),
+        dispatcher: is_serial.then(|| Box::new(Serial::new(serial, settings.seed.clone())) as _),
         in_order: (is_current_thread && !is_serial).then(|| settings.tuning.in_order()),
         uses_tokio_threads: !is_serial && !needs_homes,
-        on_unjoined_panic: settings.on_unjoined_panic.clone(),
+        on_unjoined_panic: (settings.on_unjoined_panic.clone())
+            .or_else(|| seed.map(|_| Arc::new(move |panic| fail_run(id, &panic)) as _)),
         hooks: settings.hooks.clone(),
         cpus: (settings.pin_workers && !is_current_thread)
             .then(AllowedCpus::allowed)
@@ -82,9 +85,16 @@ fn config(settings: &Builder, workers: usize, shuffle: bool) -> Config {
     }
 }
 
+fn fail_run(runtime: u64, panic: &JoinError) {
+    if let Some(serial) = context::by_id(runtime).as_ref().and_then(AsSerial::of) {
+        serial.fail(format!("{panic}, and nobody joined it"));
+    }
+}
+
 fn start_monitor(scheduler: &Arc<Scheduler>) -> io::Result<()> {
     if scheduler.is_serial() {
-        return serial::start_watchdog(scheduler, |it| Dump::take(it).to_string());
+        let dump = |it: &_| Dump::take(it).to_string();
+        return serial::start_watchdog(scheduler, Texts { dump, last_steps });
     }
     let mut log = StallLog::default();
     rescue::start_monitor(scheduler, move |report| log.send(report))

@@ -93,7 +93,5 @@ fn set_up_serial(builder: &mut TokioBuilder, scheduler: &Arc<Scheduler>, setting
         builder.thread_keep_alive(settings.tuning.keep_alive.unwrap_or(PATIENCE / 2));
     }
     #[cfg(tokio_unstable)]
-    if let Some(seed) = settings.seed {
-        builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
-    }
+    crate::serial::seed::follow_tokios_tasks(builder, scheduler);
 }

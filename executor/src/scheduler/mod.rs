@@ -113,8 +113,7 @@ pub(crate) struct Config {
     pub(crate) stack_size: usize,
     pub(crate) shuffle: bool,
     pub(crate) clock: Clock,
-    /// For the random numbers.
-    pub(crate) seed: u64,
+    pub(crate) seed: Option<u64>,
     pub(crate) dispatcher: Option<Box<dyn Dispatcher>>,
     /// `Some` on the current-thread flavour, unless that has a dispatcher.
     pub(crate) in_order: Option<InOrder>,
@@ -200,7 +199,11 @@ impl Scheduler {
             lacks_home: Counter::default(),
             config,
         });
-        *scheduler.outside.lock() = Some(scheduler.new_allocator());
+        let mut outside = scheduler.new_allocator();
+        if scheduler.config.seed.is_some() {
+            outside.number_from_one();
+        }
+        *scheduler.outside.lock() = Some(outside);
         if scheduler.config.uses_tokio_threads {
             scheduler.on_tokio_threads.set(1);
             scheduler.sleepers.set_free(true);

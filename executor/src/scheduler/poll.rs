@@ -2,13 +2,20 @@
 
 use super::runner::Runner;
 use crate::bridge::budget;
-use crate::job::{Job, Place, Ran, Running};
+use crate::frame::trace::Trace;
+use crate::job::{Id, Job, Place, Ran, Running};
 use crate::tls::Barrier;
 
 impl Runner {
     /// Polls the job once, and returns it if it is ready again.
     #[inline(always)]
-    pub(crate) fn poll(&self, mut job: Job) -> Option<Job> {
+    pub(crate) fn poll(&self, job: Job) -> Option<Job> {
+        self.poll_then(job, |id, trace| self.scheduler.traces.record(id, trace))
+    }
+
+    /// As `poll`. If a trace was asked for, `on_trace` gets it.
+    #[inline(always)]
+    pub(crate) fn poll_then(&self, mut job: Job, on_trace: impl FnOnce(Id, Trace)) -> Option<Job> {
         self.end_search();
         let stats = &self.shared.stats;
         stats.polls.add(1);
@@ -31,7 +38,7 @@ impl Runner {
                     self.after_spent_budget(running, barrier);
                 }
                 if let Some(trace) = trace {
-                    self.scheduler.traces.record(running.id(), trace);
+                    on_trace(running.id(), trace);
                 }
             },
         );

@@ -120,6 +120,7 @@ pub(super) fn step_unlimited(step: &dyn Fn() -> ControlFlow<Pause>) -> ControlFl
 impl Runner {
     pub(crate) fn new(scheduler: Arc<Scheduler>, shared: Arc<RunnerShared>, index: usize) -> Self {
         let (now, config) = (scheduler.config.clock.now(), &scheduler.config);
+        let seed = config.seed.unwrap_or(0);
         Self {
             worker: scheduler.workers[index].clone(),
             parker: Parker::new(now),
@@ -132,7 +133,7 @@ impl Runner {
             polls_jobs: true,
             afterwards: Cell::new(Afterwards::Exit),
             has_lent_thread: Cell::new(false),
-            random: fastrand::Rng::with_seed(config.seed.wrapping_add(index as u64)).into(),
+            random: fastrand::Rng::with_seed(seed.wrapping_add(index as u64)).into(),
             scheduler,
             shared,
             index,

@@ -10,7 +10,7 @@ use super::ready::Entry;
 use super::{AsSerial, CALLER, Participant};
 use crate::bridge::budget;
 use crate::job::Kind;
-use crate::scheduler::{Phase, Role, Scheduler};
+use crate::scheduler::{Phase, Scheduler};
 use crate::sync::Arc;
 use crate::tls::stack::{self, NoSuspending};
 
@@ -65,7 +65,7 @@ impl Drop for Caller<'_> {
             caller.shared.stats.set_phase(Phase::Asleep);
             caller.shared.busy.stop();
             // A shutdown's deadline can pass just as a step is given.
-            if let Some(Step::Poll(job, _)) = caller.step.take() {
+            if let Some(Step::Poll(job)) = caller.step.take() {
                 state.ready.push(Entry::Job(job));
             }
             match state.holder {
@@ -87,7 +87,15 @@ impl Wake for MainWaker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         let owner = AsSerial::of(&self.0).expect("a serial scheduler made it");
-        owner.edit(|state| state.push(owner, Entry::Main));
+        let is_by_another = owner.note_ready(None);
+        owner.edit(|state| {
+            if is_by_another {
+                state.ready.queue_main();
+                state.notify(owner);
+            } else {
+                state.push(owner, Entry::Main);
+            }
+        });
     }
 }
 
@@ -100,9 +108,7 @@ impl AsSerial<'_> {
         may_drive: bool,
     ) -> impl Future<Output = F::Output> {
         // A participant that waits for a future has a poll to go back to.
-        let is_participant =
-            Role::with(|role| role.runner().is_some_and(|it| it.serves(self.scheduler)));
-        let (may_drive, mut hold) = (may_drive && !is_participant, None);
+        let (may_drive, mut hold) = (may_drive && !self.is_participant(), None);
         std::future::poll_fn(move |cx| {
             let mut output = None;
             let mut poll =
@@ -134,18 +140,16 @@ impl AsSerial<'_> {
         on_claim();
         let waker = Waker::from(Arc::new(MainWaker(self.scheduler.clone())));
         let mut is_ready = false;
-        let mut poll_main = || {
+        let mut poll_main = |this: Participant<'_>| {
             // A future that is always ready to run would keep the shutdown from its drain.
             if self.scheduler.is_closed() {
                 return ControlFlow::Break(());
             }
-            if self.config().is_seeded
-                && let Some(report) = self.edit(|state| state.deadlock.take())
-            {
-                panic!("{report}");
-            }
-            is_ready = poll(&mut Context::from_waker(&waker)).is_ready();
+            scopeguard::defer_on_unwind!(self.note_failure());
+            self.raise_failure();
+            is_ready = this.poll_main(&waker, poll).is_ready();
             if is_ready {
+                self.raise_failure();
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
@@ -159,6 +163,7 @@ impl AsSerial<'_> {
     /// runtime drops its tasks and stops tokio. In any other, the workers and the watchdog do.
     pub(super) fn shut_down(self, deadline: Option<Instant>) {
         let is_current_thread = self.config().is_current_thread;
+        self.run().iter().for_each(|run| run.freeze());
         let caller = self.edit(|state| {
             state.mode = Mode::Closing;
             state.has_caller |= is_current_thread;
@@ -185,7 +190,7 @@ impl AsSerial<'_> {
     fn drop_tasks_here(self, caller: Caller<'_>, deadline: Option<Instant>) {
         let _current = self.scheduler.tokio.enter();
         Participant::with(self, CALLER, |it| {
-            _ = budget::unlimited(|| it.run(deadline, &mut || ControlFlow::Continue(())));
+            _ = budget::unlimited(|| it.run(deadline, &mut |_| ControlFlow::Continue(())));
         });
         drop(caller);
         let is_drained = self.edit(|state| {

@@ -15,15 +15,15 @@
 //! | `participant` | A thread's loop, and what it does when it blocks |
 //! | `caller` | `block_on` and the shutdown |
 //! | `clock_hold` | Keeps a paused clock still for a future that runs without the permit |
-//! | `history` | The last steps of a seeded run |
+//! | `seed/` | What a seed decides, and the steps that came of it |
 //! | `watchdog` | Goes on beside a poll that blocks, and finds deadlocks |
 
 mod caller;
 mod clock_hold;
-mod history;
 mod participant;
 mod permit;
 mod ready;
+pub(crate) mod seed;
 mod watchdog;
 
 use std::any::Any;
@@ -31,14 +31,14 @@ use std::time::Instant;
 
 pub(crate) use clock_hold::ClockHold;
 pub(crate) use participant::{tokio_parks, tokio_wakes};
-pub(crate) use watchdog::start_watchdog;
+pub(crate) use watchdog::{Texts, start_watchdog};
 
-use self::history::History;
 use self::participant::Participant;
-use self::permit::{Mode, State};
+use self::permit::{Failure, Mode, State};
 use self::ready::Entry;
+use self::seed::{Key, RunOptions, SeededRun};
 use crate::job::Job;
-use crate::scheduler::{Dispatcher, Runner, RunnerShared, Scheduler};
+use crate::scheduler::{Dispatcher, Role, Runner, RunnerShared, Scheduler};
 use crate::sync::{Arc, Mutex};
 
 /// The number of the participant that is in `block_on`. Worker `n` has the number `n + 1`.
@@ -59,16 +59,16 @@ pub(crate) struct Serial {
     config: SerialConfig,
     state: Mutex<State>,
     /// `Some` in a seeded run.
-    history: Option<Mutex<History>>,
+    run: Option<Arc<SeededRun>>,
 }
 
 impl Serial {
-    pub(crate) fn new(config: SerialConfig, seed: u64) -> Self {
-        let seed = config.is_seeded.then_some(seed);
+    pub(crate) fn new(config: SerialConfig, seeded: Option<RunOptions>) -> Self {
+        let run = seeded.map(|options| Arc::new(SeededRun::new(options)));
         Self {
             config,
-            state: Mutex::new(State::new(seed, config.event_interval)),
-            history: seed.map(|seed| Mutex::new(History::new(seed))),
+            state: Mutex::new(State::new(run.clone(), config.event_interval)),
+            run,
         }
     }
 
@@ -81,6 +81,7 @@ impl Serial {
 impl Dispatcher for Serial {
     fn push(&self, scheduler: &Arc<Scheduler>, job: Job) {
         let owner = self.of(scheduler);
+        owner.note_ready(Some(&job));
         owner.edit(|state| state.push(owner, Entry::Job(job)));
     }
 
@@ -90,6 +91,7 @@ impl Dispatcher for Serial {
             if state.mode != Mode::Open && scheduler.refuses(&job) {
                 return Some(job);
             }
+            owner.note_ready(Some(&job));
             state.push(owner, Entry::Job(job));
             None
         })
@@ -154,15 +156,8 @@ impl<'a> AsSerial<'a> {
         (self.config().is_current_thread).then(|| member.shared.clone())
     }
 
-    /// The seed and the last steps, if this run has a seed.
-    fn history(self) -> Option<String> {
-        Some(self.serial.history.as_ref()?.lock().to_string())
-    }
-
-    /// As `history`, but only the first call has it.
-    pub(crate) fn take_history(self) -> Option<String> {
-        let mut history = self.serial.history.as_ref()?.lock();
-        (!std::mem::replace(&mut history.is_reported, true)).then(|| history.to_string())
+    fn is_participant(self) -> bool {
+        Role::with(|role| role.runner().is_some_and(|it| it.serves(self.scheduler)))
     }
 
     /// Changes the state, and then wakes the thread that the change is for.
@@ -178,5 +173,67 @@ impl<'a> AsSerial<'a> {
             thread.signal.notify();
         }
         result
+    }
+}
+
+// A run with a seed.
+impl<'a> AsSerial<'a> {
+    pub(crate) fn run(self) -> Option<&'a Arc<SeededRun>> {
+        self.serial.run.as_ref()
+    }
+
+    /// Returns whether the run has a seed, and it is not the job, or else the caller's future, that
+    /// has woken itself.
+    fn note_ready(self, job: Option<&Job>) -> bool {
+        (self.run()).is_some_and(|run| run.note_ready(job, self.is_participant()))
+    }
+
+    /// A new key of the task that calls this.
+    pub(crate) fn next_key(self) -> Option<Key> {
+        Some(self.run()?.next_key(self.is_participant()))
+    }
+
+    pub(crate) fn note_panic(self, line: String) {
+        if let Some(run) = self.run() {
+            run.note_panic(line, self.is_participant());
+        }
+    }
+
+    /// Has `block_on` panic with `cause`, unless the run has failed already.
+    pub(crate) fn fail(self, cause: String) {
+        self.edit(|state| {
+            if let Failure::None = state.failure {
+                state.failure = Failure::Pending(cause);
+                state.ready.queue_main();
+                state.notify(self);
+            }
+        });
+    }
+
+    /// For a caller that has failed by itself. What follows from that is no further failure.
+    pub(crate) fn note_failure(self) {
+        self.edit(|state| state.failure = Failure::Raised);
+    }
+
+    pub(crate) fn has_failed(self) -> bool {
+        self.edit(|state| !matches!(state.failure, Failure::None))
+    }
+
+    /// Panics if `fail` has been called, the first time.
+    pub(crate) fn raise_failure(self) {
+        let take = |state: &mut State| match &mut state.failure {
+            Failure::Pending(cause) => {
+                let cause = std::mem::take(cause);
+                state.failure = Failure::Raised;
+                Some(cause)
+            }
+            Failure::None | Failure::Raised => None,
+        };
+        if let Some(run) = self.run()
+            && let Some(cause) = self.edit(take)
+        {
+            run.freeze();
+            panic!("{cause}");
+        }
     }
 }

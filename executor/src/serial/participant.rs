@@ -1,13 +1,16 @@
 //! One thread of a serial scheduler: it waits for the permit, takes a step, and passes it on.
 
 use std::ops::ControlFlow;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::permit::{Mode, Step};
-use super::ready::{Entry, Perturbation};
+use super::ready::Entry;
+use super::seed::{End, Name, SeededRun};
 use super::{AsSerial, CALLER};
 use crate::bridge::{self, budget};
-use crate::job::{Job, Kind, Place, ignore_panic};
+use crate::frame::trace;
+use crate::job::{Job, Kind, Place, ignore_panic, noting_awaits};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Phase, Role, Runner, Scheduler};
 use crate::sync::{Arc, Signal};
@@ -73,7 +76,7 @@ impl<'a> Participant<'a> {
         let owner = AsSerial::of(scheduler).expect("it has participants");
         Participant::with(owner, number, |this| {
             // It stays in tokio's context throughout, since a pinned task may keep a guard on top.
-            let run = || ControlFlow::Break(this.run(None, &mut || unreachable!()));
+            let run = || ControlFlow::Break(this.run(None, &mut |_| unreachable!()));
             ignore_panic(|| _ = scheduler.tokio.repeat(run));
             this.runner.shared.busy.stop();
             this.runner.afterwards.get()
@@ -84,7 +87,7 @@ impl<'a> Participant<'a> {
     pub(super) fn run(
         &self,
         deadline: Option<Instant>,
-        poll_main: &mut dyn FnMut() -> ControlFlow<()>,
+        poll_main: &mut dyn FnMut(Participant<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let (runner, mut after) = (self.runner, None);
         let whole = budget::Snapshot::take();
@@ -96,10 +99,9 @@ impl<'a> Participant<'a> {
                     whole.restore();
                 }
                 after = Some(match step {
-                    Step::Poll(job, perturbation) => self.poll(job, perturbation),
-                    Step::PollMain(perturbation) => {
-                        self.begin_poll(None, perturbation);
-                        poll_main()?;
+                    Step::Poll(job) => self.poll(job),
+                    Step::PollMain => {
+                        poll_main(*self)?;
                         After::Nothing
                     }
                     Step::PollTokio => self.visit_tokio(|| self.poll_tokio()),
@@ -167,14 +169,16 @@ impl<'a> Participant<'a> {
     }
 
     #[inline]
-    fn poll(&self, job: Job, perturbation: Perturbation) -> After {
+    fn poll(&self, job: Job) -> After {
         let runner = self.runner;
         if self.number != CALLER && self.owner.config().is_current_thread {
             runner.worker.runner.stats.polls.add(1);
         }
         let woken = if !runner.is_cancelling.get() {
-            self.begin_poll(Some(&job), perturbation);
-            runner.poll(job)
+            match self.owner.run() {
+                Some(run) => self.poll_seeded(run, job),
+                None => runner.poll(job),
+            }
         } else if self.may_drop(&job) {
             budget::unlimited(|| runner.poll(job))
         } else {
@@ -192,28 +196,65 @@ impl<'a> Participant<'a> {
         !(is_callers && route.place() == Place::Pinned) || owner.scheduler.is_pinned_caller()
     }
 
-    #[inline]
-    fn begin_poll(&self, job: Option<&Job>, perturbation: Perturbation) {
-        if let Some(history) = &self.owner.serial.history {
-            history
-                .lock()
-                .record(job, self.worker_index(), perturbation);
-            if let Some(left) = perturbation.budget {
-                budget::cut_to(left);
-            }
-            self.runner
-                .forks
-                .before_theft
-                .set(perturbation.forks_before_theft);
+    #[inline(never)]
+    fn poll_seeded(&self, run: &SeededRun, job: Job) -> Option<Job> {
+        let (name, reference, mut trace) = (Name::of(&job), job.reference(), None);
+        if run.options.is_traced {
+            reference.trace();
         }
+        self.begin_poll(run, name);
+        let woken = self.runner.poll_then(job, |id, it| {
+            self.runner.scheduler.traces.record(id, it.clone());
+            trace = Some(it);
+        });
+        let end = match woken {
+            Some(_) => End::Yields,
+            None if reference.is_finished() => End::Returns,
+            None => End::Waits,
+        };
+        run.end_poll(name, end, trace);
+        woken
+    }
+
+    /// Calls `poll`, which polls the caller's future.
+    pub(super) fn poll_main(
+        &self,
+        waker: &Waker,
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
+        let Some(run) = self.owner.run() else {
+            return poll(&mut Context::from_waker(waker));
+        };
+        self.begin_poll(run, Name::Main);
+        scopeguard::defer_on_unwind!(run.end_poll(Name::Main, End::Panics(None), None));
+        let (polled, trace) = if run.options.is_traced {
+            let (polled, trace) = trace::capture(|| noting_awaits(waker, poll));
+            (polled, Some(trace))
+        } else {
+            (poll(&mut Context::from_waker(waker)), None)
+        };
+        let end = if polled.is_ready() {
+            End::Returns
+        } else {
+            End::Waits
+        };
+        run.end_poll(Name::Main, end, trace);
+        polled
+    }
+
+    fn begin_poll(&self, run: &SeededRun, name: Name) {
+        let perturbation = run.begin_poll(name, self.worker_index());
+        if let Some(left) = perturbation.budget {
+            budget::cut_to(left);
+        }
+        (self.runner.forks.before_theft).set(perturbation.forks_before_theft);
     }
 
     /// Leaves tokio's context for `visit` as `block_in_place` does, which keeps any guard in place.
     fn visit_tokio(&self, visit: impl FnOnce()) -> After {
-        if let Some(history) = &self.owner.serial.history
-            && self.runner.scheduler.tokio.count_tasks() > 0
-        {
-            history.lock().record_tokio(self.worker_index());
+        if let Some(run) = self.owner.run() {
+            let has_tasks = !cfg!(tokio_unstable) && self.runner.scheduler.tokio.count_tasks() > 0;
+            run.begin_visit(self.worker_index(), has_tasks);
         }
         if self.number == CALLER && self.runner.is_cancelling.get() {
             // It is not in that context then.

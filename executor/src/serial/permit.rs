@@ -5,7 +5,8 @@
 
 use std::task::Waker;
 
-use super::ready::{Choice, Entry, Perturbation, Ready};
+use super::ready::{Entry, Next, Ready};
+use super::seed::SeededRun;
 use super::{AsSerial, CALLER, Participant};
 use crate::job::{Job, Kind, Place};
 use crate::scheduler::RunnerShared;
@@ -13,8 +14,8 @@ use crate::sync::Arc;
 
 /// What the holder of the permit is to do with it.
 pub(super) enum Step {
-    Poll(Job, Perturbation),
-    PollMain(Perturbation),
+    Poll(Job),
+    PollMain,
     /// Go on with the poll that blocked.
     Unblock,
     PollTokio,
@@ -56,6 +57,17 @@ pub(super) enum Mode {
     Drained,
 }
 
+/// The first failure of a seeded run.
+#[derive(Default)]
+pub(super) enum Failure {
+    #[default]
+    None,
+    /// The caller is to panic with this.
+    Pending(String),
+    /// The caller has panicked.
+    Raised,
+}
+
 #[derive(Default)]
 pub(super) struct State {
     pub(super) ready: Ready,
@@ -78,17 +90,16 @@ pub(super) struct State {
     /// Other calls of `block_on`, which take that place when it is free.
     pub(super) next_callers: Vec<Waker>,
     pub(super) clock_holds: usize,
-    /// What the caller is to panic with.
-    pub(super) deadlock: Option<String>,
+    pub(super) failure: Failure,
     pub(super) to_wake: Option<Arc<RunnerShared>>,
     /// The system has refused a thread, and entries wait in a backlog for it.
     lacks_thread: bool,
 }
 
 impl State {
-    pub(super) fn new(seed: Option<u64>, event_interval: u32) -> Self {
+    pub(super) fn new(run: Option<Arc<SeededRun>>, event_interval: u32) -> Self {
         Self {
-            ready: Ready::new(seed, event_interval),
+            ready: Ready::new(run, event_interval),
             ..Self::default()
         }
     }
@@ -149,7 +160,7 @@ impl State {
         };
         self.holder = Some(thread);
         self.is_parked = matches!(step, Step::Park | Step::Wait);
-        self.is_green_step = matches!(&step, Step::Poll(job, _) if job.route().is(Kind::Green));
+        self.is_green_step = matches!(&step, Step::Poll(job) if job.route().is(Kind::Green));
         self.cancels_green_threads |= self.is_green_step && self.mode != Mode::Open;
         self.steps += 1;
         self.waits += u64::from(matches!(step, Step::Wait));
@@ -171,32 +182,31 @@ impl State {
         let is_open = self.mode == Mode::Open;
         let polls_tokio = is_open || self.cancels_green_threads;
         while self.mode == Mode::Cancelling || is_open && self.has_caller {
-            match self.ready.choose() {
-                Choice::Run(Entry::Job(job)) => match self.thread_for(owner, &job, from) {
-                    Ok(thread) => {
-                        return Some((thread, Step::Poll(job, self.ready.perturbation())));
-                    }
+            match self
+                .ready
+                .choose(|| owner.scheduler.tokio.count_tasks() > 0)
+            {
+                Next::Run(Entry::Job(job)) => match self.thread_for(owner, &job, from) {
+                    Ok(thread) => return Some((thread, Step::Poll(job))),
                     Err(thread) => self.members[thread].backlog.push(Entry::Job(job)),
                 },
-                Choice::Run(Entry::Main) if !self.has_caller => {}
-                Choice::Run(Entry::Main) => {
+                Next::Run(Entry::Main) if !self.has_caller => {}
+                Next::Run(Entry::Main) => {
                     if self.members[CALLER].is_overtaken {
                         self.members[CALLER].backlog.push(Entry::Main)
                     } else {
-                        return Some((CALLER, Step::PollMain(self.ready.perturbation())));
+                        return Some((CALLER, Step::PollMain));
                     }
                 }
-                Choice::Run(Entry::Unblocked(thread)) => {
+                Next::Run(Entry::Unblocked(thread)) => {
                     self.readmit(thread);
                     return Some((thread, Step::Unblock));
                 }
-                Choice::PollTokio => {
-                    match polls_tokio.then(|| self.thread_for_tokio(owner, from)) {
-                        Some(Some(thread)) => return Some((thread, Step::PollTokio)),
-                        _ => self.ready.tokio_polled(),
-                    }
-                }
-                Choice::Nothing => return self.idle_step(owner, from),
+                Next::PollTokio => match polls_tokio.then(|| self.thread_for_tokio(owner, from)) {
+                    Some(Some(thread)) => return Some((thread, Step::PollTokio)),
+                    _ => self.ready.tokio_polled(),
+                },
+                Next::Nothing => return self.idle_step(owner, from),
             }
         }
         None
@@ -252,14 +262,19 @@ impl State {
             };
         }
         let last = route.worker().map(|worker| worker + 1);
+        // With no seed to choose, the thread that is awake anyway comes first.
+        let awake = from.map_or(0, |thread| thread.saturating_sub(1));
         match (route.place(), last) {
             (Place::Once | Place::Pinned, Some(thread)) => self.only(owner, thread),
             (Place::Preferably, Some(thread)) => (self.only(owner, thread))
-                .or_else(|_| self.any_worker(owner, from, None).ok_or(thread)),
+                .or_else(|_| self.any_worker(owner, awake, None).ok_or(thread)),
             _ => {
+                let run = owner.run().filter(|_| self.mode == Mode::Open);
+                let first =
+                    run.map_or(awake, |it| it.worker_of(job, owner.scheduler.workers.len()));
                 let left = last.filter(|_| owner.scheduler.config.shuffle);
-                (self.any_worker(owner, from, left))
-                    .or_else(|| self.any_worker(owner, from, None))
+                (self.any_worker(owner, first, left))
+                    .or_else(|| self.any_worker(owner, first, None))
                     .or_else(|| self.any_backup(owner))
                     .ok_or(1)
             }
@@ -273,7 +288,7 @@ impl State {
             _ if owner.config().is_current_thread && caller_may => Some(CALLER),
             Some(thread) if thread != CALLER => from,
             _ if caller_may => Some(CALLER),
-            _ => (self.any_worker(owner, None, None)).or_else(|| self.any_backup(owner)),
+            _ => (self.any_worker(owner, 0, None)).or_else(|| self.any_backup(owner)),
         }
     }
 
@@ -285,16 +300,14 @@ impl State {
         }
     }
 
-    /// The seed's choice, or else the thread that is awake anyway.
+    /// The thread of the worker `first`, or else of the next that can take a step.
     fn any_worker(
         &mut self,
         owner: AsSerial<'_>,
-        from: Option<usize>,
+        first: usize,
         except: Option<usize>,
     ) -> Option<usize> {
         let workers = owner.scheduler.workers.len();
-        let awake = from.map_or(0, |thread| thread.saturating_sub(1));
-        let first = self.ready.pick(workers).unwrap_or(awake);
         (0..workers)
             .map(|offset| 1 + (first + offset) % workers)
             .find(|&thread| Some(thread) != except && self.only(owner, thread).is_ok())

@@ -5,8 +5,8 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use super::permit::{Member, Mode, State};
-use super::ready::Entry;
+use super::permit::{Failure, Member, Mode, State};
+use super::seed::SeededRun;
 use super::{AsSerial, CALLER};
 use crate::bridge::has_sources;
 use crate::rescue::{Sample, StallTracker};
@@ -46,10 +46,16 @@ enum Status {
     },
 }
 
+/// What a higher floor writes for the watchdog.
+#[derive(Clone, Copy)]
+pub(crate) struct Texts {
+    pub(crate) dump: fn(&Arc<Scheduler>) -> String,
+    pub(crate) last_steps: fn(&SeededRun) -> String,
+}
+
 struct Watchdog<'a> {
     owner: AsSerial<'a>,
-    /// Lists the tasks.
-    dump: fn(&Arc<Scheduler>) -> String,
+    texts: Texts,
     /// It has not changed since it was first seen.
     status: Status,
     since: Instant,
@@ -59,10 +65,7 @@ struct Watchdog<'a> {
     has_told: bool,
 }
 
-pub(crate) fn start_watchdog(
-    scheduler: &Arc<Scheduler>,
-    dump: fn(&Arc<Scheduler>) -> String,
-) -> io::Result<()> {
+pub(crate) fn start_watchdog(scheduler: &Arc<Scheduler>, texts: Texts) -> io::Result<()> {
     let this = scheduler.clone();
     // It may drop tokio's tasks, so it needs the stack of a thread that runs them.
     let stack_size = scheduler.config.stack_size;
@@ -71,7 +74,7 @@ pub(crate) fn start_watchdog(
         .spawn("dunlin-watchdog", stack_size, move || {
             this.adopt_thread();
             let owner = AsSerial::of(&this).expect("only those have a watchdog");
-            context::with_current(&this, || Watchdog::new(owner, dump, Status::Resting).run());
+            context::with_current(&this, || Watchdog::new(owner, texts, Status::Resting).run());
             Afterwards::Exit
         })
 }
@@ -81,10 +84,10 @@ fn is_stalled(member: &Member) -> bool {
 }
 
 impl<'a> Watchdog<'a> {
-    fn new(owner: AsSerial<'a>, dump: fn(&Arc<Scheduler>) -> String, status: Status) -> Self {
+    fn new(owner: AsSerial<'a>, texts: Texts, status: Status) -> Self {
         Self {
             owner,
-            dump,
+            texts,
             status,
             since: Instant::now(),
             tracker: StallTracker::default(),
@@ -96,7 +99,11 @@ impl<'a> Watchdog<'a> {
     /// Returns at the end of the shutdown.
     fn run(mut self) {
         let (owner, scheduler) = (self.owner, self.owner.scheduler);
+        let deadline = owner.time_limit().map(|limit| Instant::now() + limit);
         loop {
+            if deadline.is_some_and(|it| Instant::now() > it) && !scheduler.is_closed() {
+                owner.fail("the trial has taken too long".to_owned());
+            }
             let status = owner.status();
             if let Status::Drained { is_callers } = status {
                 if !is_callers {
@@ -105,7 +112,7 @@ impl<'a> Watchdog<'a> {
                 return;
             }
             if status != self.status {
-                self = Self::new(owner, self.dump, status);
+                self = Self::new(owner, self.texts, status);
             }
             let look_again = self.look();
             let is_overseeing = scheduler.is_closed() && scheduler.oversee(owner.stalled_polls());
@@ -162,9 +169,12 @@ impl<'a> Watchdog<'a> {
 
     fn look_for_deadlock(&self, silence: Duration) -> Option<Duration> {
         // Threads that the runtime does not know get this long.
-        let (owner, limit) = (self.owner, 2 * PATIENCE);
-        let scheduler = owner.scheduler;
-        if owner.edit(|state| state.deadlock.is_some()) {
+        let (owner, run) = (self.owner, self.owner.run()?);
+        let (scheduler, limit) = (
+            owner.scheduler,
+            owner.time_limit().map_or(2 * PATIENCE, |_| TICK),
+        );
+        if owner.edit(|state| matches!(state.failure, Failure::Pending(_))) {
             return None;
         }
         if silence < limit {
@@ -177,23 +187,18 @@ impl<'a> Watchdog<'a> {
             && owner.status() == self.status;
         if is_final {
             // So that the history ends where the program did, and not with the dump's polls.
-            owner
-                .serial
-                .history
-                .iter()
-                .for_each(|it| it.lock().freeze());
+            run.freeze();
             let cause =
                 "nothing can run, no timer is set, and no socket or blocking job could change that";
-            let report = format!("deadlock: {cause}\n{}", (self.dump)(scheduler));
+            let report = format!("deadlock: {cause}\n{}", (self.texts.dump)(scheduler));
             if owner.edit(|state| state.members.iter().any(|it| it.is_overtaken)) {
                 self.tell(&format!(
                     "may hang in a poll that blocks, after this {report}"
                 ));
             }
-            owner.edit(|state| {
-                state.deadlock = Some(report);
-                state.push(owner, Entry::Main);
-            });
+            // A later `block_on` can deadlock too.
+            owner.edit(|state| state.failure = Failure::None);
+            owner.fail(report);
         } else if silence >= LONG_WAIT {
             self.tell("waits for a socket, a blocking job or real time, or is deadlocked");
             return None;
@@ -219,7 +224,7 @@ impl<'a> Watchdog<'a> {
 
     /// Prints what a seeded run that may never end is doing, and its last steps.
     fn tell(&self, state: &str) {
-        if let Some(history) = self.owner.history() {
+        if let Some(history) = self.owner.run().map(|run| (self.texts.last_steps)(run)) {
             // Not `eprintln`: the test harness would hold the text back until the test ends.
             _ = writeln!(io::stderr(), "dunlin: a seeded run {state}; {history}");
         }
@@ -240,6 +245,10 @@ fn tokio_time(scheduler: &Scheduler) -> tokio::time::Instant {
 }
 
 impl AsSerial<'_> {
+    fn time_limit(self) -> Option<Duration> {
+        self.run()?.options.time_limit
+    }
+
     fn status(self) -> Status {
         self.edit(|state| {
             let step = state.steps;

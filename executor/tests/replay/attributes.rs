@@ -1,14 +1,13 @@
 //! The options of `#[dunlin::test]` and `#[dunlin::main]`, and the environment's part in them.
 
-use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use dunlin::runtime::{Builder, Handle, RuntimeFlavor, worker_index};
 use dunlin::task::yield_now;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{in_children, is_emulated};
-use crate::{Log, secs};
+use crate::secs;
+use crate::support::in_children;
 
 #[dunlin::test]
 async fn a_test_with_no_flavour_has_workers() {
@@ -106,74 +105,21 @@ fn each_seed_runs_once_and_a_function_keeps_its_result() {
     assert_eq!((RUNS.load(SeqCst), one("four".into())), (25, 4));
 }
 
-#[dunlin::test(seeds = 100)]
-#[ignore = "it fails on purpose, for the tests below"]
-async fn an_order_is_assumed() -> Result<(), String> {
-    let log = Log::new();
-    let step = |name, log: Log<_>| {
-        dunlin::task::Builder::new().name(name).spawn(async move {
-            sleep(secs(30)).await;
-            log.push(name);
-        })
-    };
-    let tasks = ["a", "b", "c"].map(|name| step(name, log.clone()).unwrap());
-    futures_util::future::join_all(tasks).await;
-    eprintln!("one run");
-    match &*log.take() {
-        ["c", "b", "a"] => Err("backwards".into()),
-        _ => Ok(()),
-    }
-}
-
-fn run_failing_test(seed: &str) -> String {
-    let output = Command::new(std::env::current_exe().unwrap())
-        .args([
-            "--exact",
-            "attributes::an_order_is_assumed",
-            "--ignored",
-            "--nocapture",
-        ])
-        .env("DUNLIN_SEED", seed)
-        .output()
-        .unwrap();
-    assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
-}
-
-#[test]
-fn a_failure_prints_its_seed_and_steps_and_replays() {
-    if is_emulated() {
-        return;
-    }
-    let first = run_failing_test("");
-    println!("{first}");
-    let (_, report) = first
-        .split_once("this run failed with seed ")
-        .expect(&first);
-    let seed = report.split_once(',').unwrap().0;
+#[dunlin::test(seeds = 3)]
+#[test_case::test_case(1, 2)]
+#[test_case::test_case(2, 4)]
+async fn it_can_stand_above_test_case(number: u32, double: u32) {
     assert_eq!(
-        first.matches("one run").count(),
-        seed.parse::<usize>().unwrap() + 1
+        dunlin::spawn(async move { 2 * number }).await.unwrap(),
+        double
     );
-    let command = "-p dunlin -- --exact attributes::an_order_is_assumed";
-    let task = format!("task #3 \"c\" spawned at {}", file!());
-    for part in [
-        &format!("DUNLIN_SEED={seed} cargo test"),
-        command,
-        &task,
-        "30.000 s  worker ",
-    ] {
-        assert!(report.contains(part), "{part:?} is not in {report}");
-    }
-    let replay = run_failing_test(&format!(" {seed}\r\n"));
-    assert_eq!(replay.matches("one run").count(), 1);
-    assert!(
-        replay.contains("backwards") && replay.ends_with(report),
-        "{replay}"
-    );
+}
 
-    let refused = run_failing_test("seven");
-    assert!(refused.contains("DUNLIN_SEED must be a number") && !refused.contains("one run"));
+#[dunlin::test]
+#[test_log::test]
+async fn above_test_log_it_is_one_test() {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    assert_eq!(RUNS.fetch_add(1, SeqCst), 0);
 }
 
 #[test]

@@ -100,9 +100,13 @@ fn a_deadlock_that_keeps_the_caller_from_failing_is_printed_once() {
             rescue.send(())
         });
         let nested = async { block_in_place(|| Handle::current().block_on(rescued)) };
-        _ = seeded(0).block_on(nested);
+        assert!(panic_of(|| seeded(0).block_on(nested)).starts_with("deadlock: "));
     });
-    assert_eq!(stderr.matches("deadlock: ").count(), 1, "{stderr}");
+    assert_eq!(
+        stderr.matches("after this deadlock: ").count(),
+        1,
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -13,8 +13,11 @@ mod local;
 mod names;
 mod plain_tokio;
 mod planted;
+mod reports;
 mod seeds;
 mod shutdown;
+mod sim;
+mod unjoined;
 mod virtual_time;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

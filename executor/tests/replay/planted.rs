@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use dunlin::sim;
 use dunlin::task::yield_now;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -47,18 +49,112 @@ fn a_std_thread_local_across_an_await() {
 fn check_then_act_on_a_tokio_mutex() {
     check(async |is_cured| {
         let balance = Arc::new(Mutex::new(100));
-        let withdraw = |balance: Arc<Mutex<i32>>| async move {
-            if *balance.lock().await >= 100 {
-                let mut balance = balance.lock().await;
-                if !is_cured || *balance >= 100 {
-                    *balance -= 100;
-                }
-            }
-        };
-        for task in [(); 2].map(|()| dunlin::spawn(withdraw(balance.clone()))) {
+        for task in [(); 2].map(|()| dunlin::spawn(withdraw(balance.clone(), is_cured))) {
             task.await.unwrap();
         }
         *balance.lock().await == 0
+    });
+}
+
+async fn withdraw(balance: Arc<Mutex<i32>>, is_cured: bool) {
+    if *balance.lock().await >= 100 {
+        let mut balance = balance.lock().await;
+        if !is_cured || *balance >= 100 {
+            *balance -= 100;
+        }
+    }
+}
+
+#[cfg(tokio_unstable)]
+#[test]
+fn the_same_between_tokios_tasks() {
+    check(async |is_cured| {
+        let balance = Arc::new(Mutex::new(100));
+        for task in [(); 2].map(|()| tokio::spawn(withdraw(balance.clone(), is_cured))) {
+            task.await.unwrap();
+        }
+        *balance.lock().await == 0
+    });
+}
+
+#[cfg(tokio_unstable)]
+#[test]
+fn the_same_in_a_handler_under_axums_server() {
+    struct Accepting(sim::Listener);
+
+    impl axum::serve::Listener for Accepting {
+        type Io = sim::Stream;
+        type Addr = ();
+
+        async fn accept(&mut self) -> (sim::Stream, ()) {
+            (self.0.accept().await, ())
+        }
+
+        fn local_addr(&self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    check(async |is_cured| {
+        withdraw_over_http(is_cured, |listener, app| {
+            dunlin::spawn(axum::serve(Accepting(listener), app).into_future());
+        })
+        .await
+    });
+}
+
+#[cfg(feature = "hyper")]
+#[test]
+fn the_same_in_a_handler_under_dunlins_server() {
+    check(async |is_cured| {
+        withdraw_over_http(is_cured, |listener, app| {
+            dunlin::spawn(dunlin::hyper::serve(listener, app).into_future());
+        })
+        .await
+    });
+}
+
+#[cfg(any(tokio_unstable, feature = "hyper"))]
+async fn withdraw_over_http(is_cured: bool, serve: fn(sim::Listener, axum::Router)) -> bool {
+    let (balance, listener) = (Arc::new(Mutex::new(100)), sim::Listener::new());
+    let (of_handler, connector) = (balance.clone(), listener.connector());
+    let handler = axum::routing::get(move || withdraw(of_handler.clone(), is_cured));
+    serve(listener, axum::Router::new().route("/", handler));
+    let request = |mut stream: sim::Stream| async move {
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+        stream.read_to_end(&mut Vec::new()).await.unwrap();
+    };
+    for client in [(); 2].map(|()| dunlin::spawn(request(connector.connect().unwrap()))) {
+        client.await.unwrap();
+    }
+    *balance.lock().await == 0
+}
+
+#[test]
+fn read_exact_in_a_select_with_a_heartbeat() {
+    check(async |is_cured| {
+        let (mut sender, mut receiver) = sim::duplex(1024);
+        dunlin::spawn(async move { sender.write_all(b"one frame").await });
+        let (mut frame, mut filled) = ([0; 9], 0);
+        let mut heartbeat = tokio::time::interval(millis(50));
+        while filled < frame.len() {
+            // The bug: a heartbeat drops this future, and with it the count of what it has read.
+            let read = async {
+                match is_cured {
+                    true => receiver.read(&mut frame[filled..]).await,
+                    false => receiver.read_exact(&mut frame).await,
+                }
+            };
+            tokio::select! {
+                biased;
+                read = read => match read {
+                    Ok(length @ 1..) => filled += length,
+                    _ => break,
+                },
+                _ = heartbeat.tick() => {}
+            }
+        }
+        frame == *b"one frame"
     });
 }
 

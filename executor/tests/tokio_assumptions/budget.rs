@@ -136,3 +136,13 @@ fn a_forced_yield_under_handle_block_on_wakes_at_once() {
         assert!(wakes_at_once(&|cx| coop::poll_proceed(cx).is_pending()));
     });
 }
+
+#[cfg(tokio_unstable)]
+#[test]
+fn the_hook_before_a_poll_can_spend_its_budget() {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.on_before_task_poll(|_| try_spend().unwrap().made_progress());
+    let runtime = builder.build().unwrap();
+    let left = runtime.block_on(runtime.spawn(async { exhaust() }));
+    assert_eq!(left.unwrap(), Some(127));
+}

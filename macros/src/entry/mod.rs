@@ -74,9 +74,9 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
     };
 
     let seeds = match (settings.seed, settings.seeds) {
-        (_, Some(count)) => Some(quote_spanned!(span=> #runtime::__first_seeds(#count))),
+        (_, Some(count)) => Some(quote_spanned!(span=> #runtime::__Seeds::First(#count))),
         (Some(seed), None) if kind == Kind::Test || sig.ident == "main" => {
-            Some(quote_spanned!(span=> ::core::ops::RangeInclusive::new(#seed, #seed)))
+            Some(quote_spanned!(span=> #runtime::__Seeds::One(#seed)))
         }
         // Any other function has a caller, who wants its result.
         (Some(seed), None) => {
@@ -100,7 +100,11 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
             quote_spanned!(span=> __runtime),
         );
         quote_spanned! {span=>
-            #runtime::__run_seeds(#builder, #seeds, #test, |__runtime| { #future #run });
+            #runtime::__run_seeds(#builder, #seeds, #test, &mut |__runtime| {
+                #[allow(unused_imports)]
+                use #runtime::__OtherOutcome as _;
+                #runtime::__Outcome({ #future #run }).__check()
+            });
         }
     } else {
         let (owner, build) = match settings.flavor {
@@ -123,7 +127,8 @@ pub(crate) fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> Res
             #run
         }
     };
-    Ok(quote!(#test #(#attrs)* #vis #sig { #body }))
+    // `#[test]` is last, so that the macros among the other attributes see it.
+    Ok(quote!(#(#attrs)* #test #vis #sig { #body }))
 }
 
 fn check(kind: Kind, function: &ItemFn) -> Result<()> {
@@ -137,11 +142,19 @@ fn check(kind: Kind, function: &ItemFn) -> Result<()> {
         return Err(Error::new_spanned(&sig.inputs, message));
     }
     let mut attrs = function.attrs.iter();
-    match attrs.find(|attr| kind == Kind::Test && attr.path().is_ident("test")) {
-        Some(attr) => Err(Error::new_spanned(
-            attr,
-            "`#[dunlin::test]` already makes this a test; remove `#[test]`",
-        )),
-        None => Ok(()),
-    }
+    let Some(attr) = attrs.find(|attr| kind == Kind::Test && is_test(attr.path())) else {
+        return Ok(());
+    };
+    let message = if attr.path().is_ident("test") {
+        "`#[dunlin::test]` already makes this a test; remove `#[test]`"
+    } else {
+        "another attribute has already made this a test; put `#[dunlin::test]` above it"
+    };
+    Err(Error::new_spanned(attr, message))
+}
+
+fn is_test(path: &syn::Path) -> bool {
+    let names = Vec::from_iter(path.segments.iter().map(|it| it.ident.to_string()));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    matches!(*names, ["test"] | ["core" | "std", "prelude", _, "test"])
 }

@@ -8,7 +8,7 @@ use syn::{Error, Expr, Lit, LitBool, LitStr, Result};
 use crate::options::{self, DunlinPath};
 
 const KNOWN: &str = "`flavor`, `worker_threads`, `start_paused`, `seed`, `seeds`, `shuffle`, \
-                     `tokio_pool`, `name` and `crate`";
+                     `tokio_pool`, `on_unjoined_panic`, `name` and `crate`";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Flavor {
@@ -88,6 +88,11 @@ impl Settings {
                 let count = integer(name, 1, input)?;
                 call(quote!(#count));
                 Some("worker_threads")
+            }
+            "on_unjoined_panic" => {
+                let hook: Expr = options::value(input)?;
+                call(quote!(#hook));
+                None
             }
             "seed" => {
                 self.seed = Some(integer(name, 0, input)?);

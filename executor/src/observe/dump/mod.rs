@@ -5,17 +5,15 @@
 //! | `gather` | Finds the tasks, and asks each where it waits |
 //! | `fold` | Gives identical tasks one entry, and orders the entries |
 //! | `print` | The text |
-//! | `symbols` | Names the calls on a green thread's stack |
 
 mod fold;
 mod gather;
 mod print;
-mod symbols;
 
 use std::{fmt, panic, thread};
 
 use self::gather::Findings;
-use self::symbols::Symbols;
+use super::symbols::Symbols;
 use crate::job::Running;
 use crate::scheduler::threads::HELPER_STACK_SIZE;
 use crate::scheduler::{Scheduler, current};

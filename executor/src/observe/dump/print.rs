@@ -4,8 +4,9 @@ use std::fmt::{self, Write};
 
 use super::fold::{Key, Members, fold};
 use super::gather::{Findings, InTokio, State};
-use super::symbols::Symbols;
 use crate::frame::trace::{Stack, Trace};
+use crate::observe::Counted;
+use crate::observe::symbols::Symbols;
 use crate::scheduler::Phase;
 
 /// The most chains of one entry, and the most calls.
@@ -198,20 +199,5 @@ impl fmt::Display for State {
             Self::QueuedForBlockingPool => "queued in the pool for `spawn_blocking`",
             Self::Waiting => "waiting",
         })
-    }
-}
-
-/// A number and its noun.
-struct Counted(usize, &'static str);
-
-impl fmt::Display for Counted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}{}",
-            self.0,
-            self.1,
-            if self.0 == 1 { "" } else { "s" }
-        )
     }
 }

@@ -9,6 +9,7 @@ use self::from_tokio::Tuning;
 use super::{Runtime, environment};
 use crate::job::{JoinError, PanicHook, Route};
 use crate::scheduler::threads::ThreadHooks;
+use crate::serial::seed::RunOptions;
 use crate::sync::{Arc, LOOM};
 
 /// Configures and starts a [`Runtime`].
@@ -26,7 +27,7 @@ use crate::sync::{Arc, LOOM};
 pub struct Builder {
     workers: Option<usize>,
     pub(super) is_current_thread: bool,
-    pub(super) seed: Option<u64>,
+    pub(super) seed: Option<RunOptions>,
     start_paused: Option<bool>,
     pub(super) name: Option<String>,
     stack_size: Option<usize>,
@@ -171,7 +172,9 @@ impl Builder {
     /// out. The workers are real threads, and run only while some thread is in `block_on`. With the
     /// feature `test-util`, time is virtual unless `start_paused(false)` is set.
     ///
-    /// If a panic drops the runtime, it prints the seed and the last steps.
+    /// A panic that nobody joins makes `block_on` panic, or else the runtime's drop, unless there is
+    /// an [`on_unjoined_panic`](Self::on_unjoined_panic). If a panic drops the runtime, it prints the
+    /// seed and the last steps. `#[dunlin::test(seeds = ..)]` also checks and shrinks a failure.
     ///
     /// ```
     /// let winner = |seed| {
@@ -186,7 +189,10 @@ impl Builder {
     /// assert!((0..20).any(|seed| winner(seed) != winner(7)));
     /// ```
     pub fn seed(&mut self, seed: u64) -> &mut Self {
-        self.seed = Some(seed);
+        self.seed = Some(RunOptions {
+            seed: seed.into(),
+            ..RunOptions::default()
+        });
         self
     }
 
@@ -343,7 +349,7 @@ impl fmt::Debug for Builder {
         f.debug_struct("Builder")
             .field("worker_threads", &self.workers)
             .field("current_thread", &self.is_current_thread)
-            .field("seed", &self.seed)
+            .field("seed", &self.seed.as_ref().map(|it| it.seed.number))
             .finish_non_exhaustive()
     }
 }

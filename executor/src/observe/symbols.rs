@@ -1,0 +1,169 @@
+//! Names the calls on a stack, and leaves out the runtime's own and std's.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use crate::frame::trace::{Stack, Trace};
+
+const PLUMBING_CRATES: [&str; 6] = ["dunlin", "std", "core", "alloc", "corosensei", "backtrace"];
+const PLUMBING_SYMBOLS: [&str; 3] = [
+    "__rust_try",
+    "stack_init_trampoline",
+    "stack_call_trampoline",
+];
+const PLUMBING_FOLDERS: [&str; 5] = [
+    "library/std/src/",
+    "library/core/src/",
+    "library/alloc/src/",
+    "/corosensei-0.",
+    "/backtrace-0.",
+];
+/// Where cargo keeps the source of libraries.
+const LIBRARY_FOLDERS: [&str; 2] = ["/registry/src/", "/git/checkouts/"];
+/// For a call with no file: the families of crates that commonly stand between a program's awaits.
+const LIBRARY_CRATES: [&str; 8] = [
+    "tokio", "futures", "hyper", "h2", "http", "axum", "tower", "tracing",
+];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Call {
+    pub(super) name: String,
+    pub(super) line: Option<(String, u32)>,
+    pub(super) is_library: bool,
+}
+
+pub(super) struct Symbols {
+    look_up: fn(usize) -> Vec<Call>,
+    known: HashMap<usize, Vec<Call>>,
+}
+
+impl Symbols {
+    /// The lookups need more stack than a green thread may have.
+    pub(super) fn looked_up() -> Self {
+        Self {
+            look_up,
+            ..Self::addresses_only()
+        }
+    }
+
+    pub(super) fn addresses_only() -> Self {
+        Self {
+            look_up: as_number,
+            known: HashMap::new(),
+        }
+    }
+
+    /// The calls at a return address, innermost first. Inlining makes them several.
+    pub(super) fn calls_at(&mut self, address: usize) -> &[Call] {
+        (self.known.entry(address)).or_insert_with(|| (self.look_up)(address))
+    }
+
+    /// The chains of awaits at which a task has stopped, the latest last, each innermost first. It
+    /// leaves out one that another continues, as the timer of a `timeout` is, and those that are
+    /// wholly in libraries unless all are.
+    pub(super) fn awaits(&mut self, trace: &Trace) -> Vec<Vec<Call>> {
+        let all = Vec::from_iter(trace.awaits.iter().map(|stack| self.chain(stack)));
+        let is_own = |chain: &Vec<Call>| chain.iter().any(|call| !call.is_library);
+        let has_own = all.iter().any(is_own);
+        let is_shown = |&(index, chain): &(usize, &Vec<Call>)| {
+            let is_continued = |it: &Vec<Call>| it.len() > chain.len() && it.ends_with(chain);
+            !chain.is_empty()
+                && is_own(chain) == has_own
+                && !all.iter().any(is_continued)
+                && !all[index + 1..].contains(chain)
+        };
+        (all.iter()
+            .enumerate()
+            .filter(is_shown)
+            .map(|it| it.1.clone()))
+        .collect()
+    }
+
+    /// Of each run of calls in libraries, it keeps the one that the program has made.
+    fn chain(&mut self, stack: &Stack) -> Vec<Call> {
+        let mut chain = Vec::<Call>::new();
+        for &(address, _) in &stack.calls {
+            for call in self.calls_at(address) {
+                if call.is_library && chain.last().is_some_and(|it| it.is_library) {
+                    chain.pop();
+                }
+                let line = call.line.clone().filter(|_| !call.is_library);
+                chain.push(Call {
+                    line,
+                    ..call.clone()
+                });
+            }
+        }
+        // The library that polls the program's code, as a server does, is the same for every await.
+        if chain.len() > 1 && chain.last().is_some_and(|it| it.is_library) {
+            chain.pop();
+        }
+        chain
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.line {
+            Some((file, line)) => write!(f, "{} at {file}:{line}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+fn as_number(address: usize) -> Vec<Call> {
+    vec![Call {
+        name: format!("{address:#x}"),
+        line: None,
+        is_library: false,
+    }]
+}
+
+fn look_up(address: usize) -> Vec<Call> {
+    let (mut calls, mut is_known) = (Vec::new(), false);
+    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+        let Some(name) = symbol.name().map(|name| format!("{name:#}")) else {
+            return;
+        };
+        is_known = true;
+        let file = (symbol.filename()).map(|file| file.to_string_lossy().replace('\\', "/"));
+        let line = file.zip(symbol.lineno());
+        // Line tables alone give a function no path, so the file is the better guide.
+        let (is_plumbing, is_library) = match &line {
+            Some((file, _)) => classify_file(file),
+            None => classify_name(&name),
+        };
+        if !is_plumbing {
+            let name = name.replace("::{{closure}}", "");
+            calls.push(Call {
+                name,
+                line,
+                is_library,
+            });
+        }
+    });
+    if is_known { calls } else { as_number(address) }
+}
+
+/// Whether it is plumbing, and whether it is a library's.
+fn classify_file(file: &str) -> (bool, bool) {
+    let this = file!().replace('\\', "/");
+    let own = this.trim_end_matches("observe/symbols.rs");
+    let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
+    (
+        is_in(&PLUMBING_FOLDERS) || is_in(&[own]),
+        is_in(&LIBRARY_FOLDERS),
+    )
+}
+
+fn classify_name(name: &str) -> (bool, bool) {
+    // For `<F as Trait>::method`, with a type that has no path, the trait's crate is the guide.
+    let path = (name.trim_start_matches(['<', '&']).split(' ')).find(|it| it.contains("::"));
+    let krate = path
+        .and_then(|it| it.split("::").next())
+        .unwrap_or_default();
+    (
+        PLUMBING_CRATES.contains(&krate) || PLUMBING_SYMBOLS.iter().any(|it| name.contains(it)),
+        LIBRARY_CRATES.contains(&krate.split('_').next().unwrap_or_default()),
+    )
+}

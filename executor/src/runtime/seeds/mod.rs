@@ -1,0 +1,136 @@
+//! Runs a test once for each of its seeds, and explains the first that fails.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `trial` | One run, and how it ended |
+//! | `shrink` | Checks that a failure replays, and removes what it does not need |
+//! | `notices` | What a seeded runtime says as it drops |
+
+mod notices;
+mod shrink;
+mod trial;
+
+use std::fmt::Debug;
+use std::panic::resume_unwind;
+use std::process::{ExitCode, Termination};
+use std::thread;
+
+pub(super) use self::notices::{after_shutdown, before_shutdown};
+use self::trial::{Failure, Test};
+use super::{Builder, Runtime, environment};
+use crate::observe::SeedReport;
+use crate::serial::seed::{RunOptions, Seed};
+
+/// `seed = N`, or `seeds = N`.
+#[doc(hidden)]
+pub enum __Seeds {
+    One(u64),
+    First(u64),
+}
+
+/// What those options expand to. `name` is a test's package and its path, crate first.
+#[doc(hidden)]
+#[track_caller]
+pub fn __run_seeds(
+    builder: &mut Builder,
+    seeds: __Seeds,
+    name: Option<(Option<&str>, &str)>,
+    body: &mut dyn FnMut(&Runtime) -> Result<(), String>,
+) {
+    let (replayed, range) = match (environment::seed(), environment::seeds()) {
+        (Ok(seed), Ok(range)) => (seed, range),
+        (Err(error), _) | (_, Err(error)) => panic!("{error}"),
+    };
+    let mut seeds = match seeds {
+        __Seeds::One(seed) => seed..=seed,
+        __Seeds::First(0) => panic!("`seeds` cannot be 0"),
+        __Seeds::First(count) => range.unwrap_or(0..=count - 1),
+    };
+    let mut test = Test::new(builder, body);
+    let (failure, remark) = if let Some(seed) = replayed {
+        let Some(failure) = test.run(traced(seed)) else {
+            return;
+        };
+        (failure, None)
+    } else {
+        let options = |seed: u64| RunOptions {
+            seed: seed.into(),
+            ..RunOptions::default()
+        };
+        let Some(failure) = seeds.find_map(|seed| test.run(options(seed))) else {
+            return;
+        };
+        shrink::explain(&mut test, failure)
+    };
+    report(&failure, remark, name);
+    resume_unwind(failure.payload);
+}
+
+fn traced(seed: Seed) -> RunOptions {
+    RunOptions {
+        seed,
+        is_traced: true,
+        ..RunOptions::default()
+    }
+}
+
+fn report(failure: &Failure, remark: Option<String>, name: Option<(Option<&str>, &str)>) {
+    let report = SeedReport::new(&failure.seed, &failure.history);
+    eprintln!("dunlin: this run failed with {report}");
+    if !failure.has_virtual_time {
+        eprintln!("{}", notices::REAL_TIME);
+    }
+    remark.iter().for_each(|it| eprintln!("dunlin: {it}"));
+    let (variable, seed, command) = (environment::SEED, &failure.seed, replay_command(name));
+    eprintln!("dunlin: to replay it: {variable}={seed} {command}");
+}
+
+fn replay_command(name: Option<(Option<&str>, &str)>) -> String {
+    let profile = if cfg!(debug_assertions) {
+        ""
+    } else {
+        " --release"
+    };
+    let Some((package, path)) = name else {
+        return format!("cargo run{profile}");
+    };
+    let package = package.map(|it| format!(" -p {it}")).unwrap_or_default();
+    let (path, thread) = (
+        path.split_once("::").map_or(path, |it| it.1),
+        thread::current(),
+    );
+    // Another attribute may have made several tests of the function. The harness names their threads.
+    let case =
+        (thread.name()).filter(|it| it.strip_prefix(path).is_some_and(|it| it.starts_with("::")));
+    format!(
+        "cargo test{profile}{package} -- --exact {}",
+        case.unwrap_or(path)
+    )
+}
+
+/// What a test's body has returned. `Termination` prints an error, but does not give its text, by
+/// which two failures are told apart. So a `Result` has a method of its own, which takes precedence.
+#[doc(hidden)]
+pub struct __Outcome<T>(pub T);
+
+#[doc(hidden)]
+pub trait __OtherOutcome {
+    fn __check(self) -> Result<(), String>;
+}
+
+impl<T: Termination, E: Debug> __Outcome<Result<T, E>> {
+    #[doc(hidden)]
+    pub fn __check(self) -> Result<(), String> {
+        let value = self.0.map_err(|error| format!("{error:?}"))?;
+        __OtherOutcome::__check(__Outcome(value))
+    }
+}
+
+impl<T: Termination> __OtherOutcome for __Outcome<T> {
+    fn __check(self) -> Result<(), String> {
+        let has_passed = self.0.report() == ExitCode::SUCCESS;
+        has_passed
+            .then_some(())
+            .ok_or_else(|| "an exit code other than success".to_owned())
+    }
+}
