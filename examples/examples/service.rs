@@ -60,15 +60,6 @@ pub(crate) async fn main() -> io::Result<()> {
     // dunlin reports stalled workers and failed accepts through tracing.
     tracing_subscriber::fmt().with_writer(io::stderr).init();
 
-    let app = Router::new()
-        .route("/evaluate", post(evaluate))
-        .route("/evaluate-all", post(evaluate_all))
-        .route("/gunzip", post(gunzip))
-        .route("/sort", post(sort_lines))
-        // These two show the service's insides: keep them off a public address.
-        .route("/metrics", get(metrics))
-        .route("/tasks", get(tasks));
-
     let (signal, tls) = (stop_signal()?, tls_from_environment()?);
     let address = env::var("ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
     let listener = retry_while_in_use(|| TcpListener::bind(&address))
@@ -78,7 +69,7 @@ pub(crate) async fn main() -> io::Result<()> {
         })?;
     tracing::info!("listening on {}", listener.local_addr()?);
 
-    let server = dunlin::hyper::serve(listener, app)
+    let server = dunlin::hyper::serve(listener, app())
         .with_graceful_shutdown(async {
             signal.await;
             tracing::info!("draining");
@@ -88,6 +79,17 @@ pub(crate) async fn main() -> io::Result<()> {
         Some(tls) => server.handshake(move |socket| tls.accept(socket)).await,
         None => server.await,
     }
+}
+
+fn app() -> Router {
+    Router::new()
+        .route("/evaluate", post(evaluate))
+        .route("/evaluate-all", post(evaluate_all))
+        .route("/gunzip", post(gunzip))
+        .route("/sort", post(sort_lines))
+        // These two show the service's insides: keep them off a public address.
+        .route("/metrics", get(metrics))
+        .route("/tasks", get(tasks))
 }
 
 fn tls_from_environment() -> io::Result<Option<TlsAcceptor>> {
@@ -342,7 +344,86 @@ fn gauge(value: usize) -> ConstGauge {
 /// In virtual time, these take milliseconds.
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use axum::http::Request;
+    use dunlin::sim;
+    use hyper_util::rt::TokioIo;
+    use tokio::time::sleep;
+
     use super::*;
+
+    /// Posts `body` with hyper's client.
+    async fn post(
+        stream: sim::Stream,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<String, axum::BoxError> {
+        let (mut client, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        dunlin::spawn(connection);
+        let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
+        let response = client.send_request(request.body(Body::from(body))?).await?;
+        let body = axum::body::to_bytes(Body::new(response.into_body()), usize::MAX).await?;
+        Ok(String::from_utf8(body.into())?)
+    }
+
+    /// A path, a body and its answer, for each handler.
+    fn exchanges() -> io::Result<[(&'static str, Vec<u8>, String); 4]> {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(b"one\ntwo\n")?;
+        let (sums, values) = (
+            json!(vec![json!(["+", 1, 2]); 150]),
+            json!(vec![json!({ "value": 3 }); 150]),
+        );
+        Ok([
+            (
+                "/evaluate",
+                br#"["*", 2, 3]"#.into(),
+                r#"{"value":6}"#.into(),
+            ),
+            ("/evaluate-all", sums.to_string().into(), values.to_string()),
+            (
+                "/gunzip",
+                packed.finish()?,
+                r#"{"bytes":8,"lines":2}"#.into(),
+            ),
+            ("/sort", b"b\nc\na\n".into(), "a\nb\nc\n".into()),
+        ])
+    }
+
+    #[dunlin::test(seeds = 100)]
+    async fn a_client_that_retries_after_a_reset_gets_its_answer() -> io::Result<()> {
+        let listener = sim::Listener::new();
+        let connector = listener.connector();
+        let server = dunlin::spawn(dunlin::hyper::serve(listener, app()).into_future());
+        let clients = exchanges()?.map(|(path, body, expected)| {
+            let connector = connector.clone();
+            dunlin::spawn(async move {
+                let doomed = connector.connect().unwrap();
+                let link = doomed.link();
+                let reset = async {
+                    sleep(Duration::from_millis(sim::random() % 200)).await;
+                    link.reset();
+                };
+                let answer = match tokio::join!(post(doomed, path, body.clone()), reset).0 {
+                    Ok(answer) => answer,
+                    Err(_) => post(connector.connect().unwrap(), path, body)
+                        .await
+                        .unwrap(),
+                };
+                assert_eq!(answer, expected);
+            })
+        });
+        for client in clients {
+            client.await?;
+        }
+        // No handler outlives its connection.
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(Handle::current().metrics().num_alive_tasks(), 1);
+        assert!(!server.is_finished());
+        Ok(())
+    }
 
     #[dunlin::test(start_paused = true)]
     async fn the_retry_gives_up_after_thirty_seconds() {

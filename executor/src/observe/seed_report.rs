@@ -151,7 +151,7 @@ impl fmt::Display for SeedReport<'_> {
         if left_out > 0 {
             write!(
                 f,
-                "\n  Tasks left out, because it also fails when they start last: {left_out}"
+                "\n  Tasks left out, because it also fails when they run last: {left_out}"
             )?;
         }
         Ok(())

@@ -29,10 +29,13 @@ pub(super) fn start(settings: &Builder, workers: usize, shuffle: bool) -> io::Re
         tokio_threads::start(&scheduler, settings)?;
     }
     // A current-thread runtime with no seed starts its monitor with its first green thread.
-    if !settings.is_current_thread || settings.seed.is_some() {
-        // tokio does not say if it could start only some of its threads. Then this fails too.
-        (scheduler.start_monitor()).inspect_err(|_| scheduler.tokio.stop(Some(Duration::ZERO)))?;
-    }
+    let started = match AsSerial::of(&scheduler) {
+        _ if settings.is_current_thread && settings.seed.is_none() => Ok(()),
+        Some(serial) if !settings.is_current_thread => serial.start_first_worker(),
+        _ => scheduler.start_monitor(),
+    };
+    // tokio does not say if it could start only some of its threads. Then that fails too.
+    started.inspect_err(|_| scheduler.tokio.stop(Some(Duration::ZERO)))?;
     if !scheduler.is_serial() && !scheduler.is_current_thread() {
         if !scheduler.uses_tokio_threads() {
             scheduler.leave_tokio_threads();

@@ -6,7 +6,7 @@ use tokio::runtime::Builder as TokioBuilder;
 
 use super::Builder;
 use crate::scheduler::{Scheduler, context};
-use crate::serial::{tokio_parks, tokio_wakes};
+use crate::serial::{AsSerial, tokio_parks, tokio_wakes};
 use crate::sync::Arc;
 use crate::tuning::PATIENCE;
 
@@ -86,7 +86,8 @@ fn set_up_serial(builder: &mut TokioBuilder, scheduler: &Arc<Scheduler>, setting
     }));
     #[cfg(feature = "test-util")]
     builder.start_paused(settings.starts_paused());
-    if settings.seed.is_some() {
+    if let Some(run) = AsSerial::of(scheduler).and_then(AsSerial::run) {
+        builder.global_queue_interval(run.mix.global_queue_interval);
         // One of tokio's tasks at each visit, so that the seed can put dunlin's between them.
         builder.event_interval(1);
         // A deadlock is certain only once the threads of blocking jobs have gone.

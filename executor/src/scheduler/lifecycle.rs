@@ -157,6 +157,13 @@ impl Scheduler {
     }
 
     fn interrupt_runners(&self) {
+        // A dispatcher wakes its own threads.
+        if self.is_serial() {
+            return self
+                .workers
+                .iter()
+                .for_each(|it| it.runner.request_maintenance());
+        }
         self.workers.iter().for_each(|it| it.runner.interrupt());
         self.backups().iter().for_each(|it| it.interrupt());
     }

@@ -92,6 +92,11 @@ impl Scheduler {
         }
         Ok(())
     }
+
+    /// Keeps a monitor from ever starting. Returns whether it falls to the caller to stop tokio.
+    pub(crate) fn forgo_monitor(&self) -> bool {
+        !std::mem::replace(&mut *self.has_monitor.lock(), true)
+    }
 }
 
 #[derive(Default)]
@@ -196,10 +201,11 @@ impl Drop for End {
         if *afterwards == Afterwards::Exit {
             state.exiting.extend(this.map(|(_, handle)| handle));
         }
-        if state.running.is_empty() {
+        let is_last = state.running.is_empty();
+        drop(state);
+        if is_last {
             threads.ended.notify_all();
         }
-        drop(state);
         if *afterwards == Afterwards::Linger {
             loop {
                 thread::park();

@@ -181,6 +181,8 @@ impl AsSerial<'_> {
             let reason = &NoSuspending("while it shuts a runtime down");
             let drop_tasks = || self.drop_tasks_here(caller, deadline);
             stack::without_suspending(crate::tls::barrier(), reason, drop_tasks);
+        } else {
+            self.watch_shutdown(deadline);
         }
         self.scheduler.alarm.wake();
     }

@@ -27,6 +27,7 @@ pub(crate) mod seed;
 mod watchdog;
 
 use std::any::Any;
+use std::io;
 use std::time::Instant;
 
 pub(crate) use clock_hold::ClockHold;
@@ -60,6 +61,7 @@ pub(crate) struct Serial {
     state: Mutex<State>,
     /// `Some` in a seeded run.
     run: Option<Arc<SeededRun>>,
+    built: Instant,
 }
 
 impl Serial {
@@ -69,6 +71,7 @@ impl Serial {
             config,
             state: Mutex::new(State::new(run.clone(), config.event_interval)),
             run,
+            built: Instant::now(),
         }
     }
 
@@ -128,9 +131,15 @@ impl<'a> AsSerial<'a> {
         Some(dispatcher.downcast_ref::<Serial>()?.of(scheduler))
     }
 
-    /// Call it once, before any job is made. The threads start at their first steps.
+    /// Call it once, before any job is made.
     pub(crate) fn open(self) {
         self.edit(|state| state.open(self));
+    }
+
+    /// Starts the first worker, which with the caller makes one thread that waits at any time, and so
+    /// can start the watchdog. The others start at their first steps.
+    pub(crate) fn start_first_worker(self) -> io::Result<()> {
+        self.edit(|state| state.start_thread(self, CALLER + 1))
     }
 
     pub(crate) fn config(self) -> SerialConfig {
@@ -165,13 +174,15 @@ impl<'a> AsSerial<'a> {
     fn edit<R>(self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.serial.state.lock();
         let result = change(&mut state);
-        let to_wake = state.to_wake.take();
+        let (to_wake, to_dismiss) = (state.to_wake.take(), std::mem::take(&mut state.to_dismiss));
         // A thread can find its step before the wake comes. That would then cut a later park short,
         // and the order of tokio's tasks depends on the number of parks.
-        let _until_woken = self.config().is_seeded.then_some(state);
-        if let Some(thread) = to_wake {
-            thread.signal.notify();
+        let until_notified = self.config().is_seeded.then_some(state);
+        match to_wake {
+            Some(thread) => thread.signal.notify_then(|| drop(until_notified)),
+            None => drop(until_notified),
         }
+        to_dismiss.iter().for_each(|thread| thread.signal.notify());
         result
     }
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::permit::{Mode, Step};
+use super::permit::{Mode, State, Step};
 use super::ready::Entry;
 use super::seed::{End, Name, SeededRun};
 use super::{AsSerial, CALLER};
@@ -75,10 +75,19 @@ impl<'a> Participant<'a> {
     pub(super) fn serve(scheduler: &Arc<Scheduler>, number: usize) -> Afterwards {
         let owner = AsSerial::of(scheduler).expect("it has participants");
         Participant::with(owner, number, |this| {
+            // Each entry into tokio draws from its random numbers, so this one must wait its turn.
+            let is_needed =
+                |it: &mut State| it.members[number].step.is_some() || it.mode == Mode::Drained;
+            while !owner.edit(is_needed) {
+                this.wait(None);
+            }
             // It stays in tokio's context throughout, since a pinned task may keep a guard on top.
             let run = || ControlFlow::Break(this.run(None, &mut |_| unreachable!()));
             ignore_panic(|| _ = scheduler.tokio.repeat(run));
             this.runner.shared.busy.stop();
+            if scheduler.forgo_monitor() {
+                scheduler.tokio.stop(None);
+            }
             this.runner.afterwards.get()
         })
     }
@@ -163,9 +172,19 @@ impl<'a> Participant<'a> {
             }
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => return Step::Leave,
-                limit => runner.sleep(limit),
+                limit => self.wait(limit),
             }
         }
+    }
+
+    /// For a thread that has no step.
+    fn wait(&self, limit: Option<Duration>) {
+        self.runner.sleep(
+            limit
+                .into_iter()
+                .chain(self.owner.start_watchdog_if_due())
+                .min(),
+        );
     }
 
     #[inline]
@@ -309,6 +328,8 @@ impl Participant<'_> {
     /// Lets the others go on.
     pub(super) fn begin_block(self) {
         let (owner, me) = (self.owner, self.number);
+        // There may be no other thread that waits, and could start it later.
+        _ = owner.scheduler.start_monitor();
         owner.edit(|state| {
             state.members[me].is_waiting = true;
             match state.holder == Some(me) {

@@ -3,6 +3,7 @@
 //! All of this is under one lock, so no wake is lost: whoever queues an entry either finds a holder
 //! that will come back to choose, or wakes one that is parked, or hands the permit out itself.
 
+use std::io;
 use std::task::Waker;
 
 use super::ready::{Entry, Next, Ready};
@@ -91,7 +92,9 @@ pub(super) struct State {
     pub(super) next_callers: Vec<Waker>,
     pub(super) clock_holds: usize,
     pub(super) failure: Failure,
+    /// Those to wake once the lock is free: for a step, and to leave.
     pub(super) to_wake: Option<Arc<RunnerShared>>,
+    pub(super) to_dismiss: Vec<Arc<RunnerShared>>,
     /// The system has refused a thread, and entries wait in a backlog for it.
     lacks_thread: bool,
 }
@@ -215,7 +218,7 @@ impl State {
     fn idle_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
         if self.mode != Mode::Open && owner.scheduler.try_drain() {
             self.mode = Mode::Drained;
-            (self.members.iter()).for_each(|member| member.shared.signal.notify());
+            self.to_dismiss = self.members.iter().map(|it| it.shared.clone()).collect();
             owner.scheduler.alarm.wake();
             return None;
         }
@@ -326,17 +329,23 @@ impl State {
     /// Whether the participant has a thread, which starts at its first step.
     #[inline]
     fn start(&mut self, owner: AsSerial<'_>, thread: usize) -> bool {
-        self.members[thread].has_thread || self.start_thread(owner, thread)
+        let has_thread =
+            self.members[thread].has_thread || self.start_thread(owner, thread).is_ok();
+        self.lacks_thread |= !has_thread;
+        has_thread
     }
 
     #[cold]
-    fn start_thread(&mut self, owner: AsSerial<'_>, thread: usize) -> bool {
-        let (scheduler, member) = (owner.scheduler, &mut self.members[thread]);
+    pub(super) fn start_thread(&mut self, owner: AsSerial<'_>, thread: usize) -> io::Result<()> {
+        let scheduler = owner.scheduler;
+        if owner.config().is_current_thread {
+            scheduler.start_monitor()?;
+        }
         let worker = Some(thread - 1).filter(|&worker| worker < scheduler.workers.len());
-        let serve = move |scheduler: &_| Participant::serve(scheduler, thread);
-        member.has_thread =
-            scheduler.start_monitor().is_ok() && scheduler.spawn_thread(worker, serve).is_ok();
-        self.lacks_thread |= !member.has_thread;
-        member.has_thread
+        scheduler.spawn_thread(worker, move |scheduler| {
+            Participant::serve(scheduler, thread)
+        })?;
+        self.members[thread].has_thread = true;
+        Ok(())
     }
 }

@@ -122,7 +122,7 @@ impl Ready {
         }
         if let Some(seeded) = &mut self.seeded {
             let has_polled = self.polls_left != self.interval;
-            let entry = seeded.take(|| has_polled || has_yielded || tokio_has_tasks());
+            let entry = seeded.take(has_polled || has_yielded, tokio_has_tasks);
             self.polls_left = 0;
             return entry.map_or(Next::PollTokio, Next::Run);
         }

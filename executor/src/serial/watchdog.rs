@@ -12,7 +12,7 @@ use crate::bridge::has_sources;
 use crate::rescue::{Sample, StallTracker};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Phase, Scheduler, StalledPolls, context};
-use crate::sync::{Arc, OsThread};
+use crate::sync::{Arc, LOOM, OsThread};
 use crate::tuning::PATIENCE;
 
 /// The time between two looks, and the least for which a poll that may block keeps the others waiting.
@@ -245,6 +245,26 @@ fn tokio_time(scheduler: &Scheduler) -> tokio::time::Instant {
 }
 
 impl AsSerial<'_> {
+    /// Most seeded runs are over before a watchdog's first look, and its thread would be a fifth of
+    /// their cost. So it starts only after a tick. Returns when to call this again.
+    pub(super) fn start_watchdog_if_due(self) -> Option<Duration> {
+        match TICK.checked_sub(self.serial.built.elapsed()) {
+            _ if LOOM => None,
+            None => self.scheduler.start_monitor().err().map(|_| TICK),
+            left => left,
+        }
+    }
+
+    /// For the thread that drops the runtime: the shutdown needs a watchdog unless it ends at once.
+    pub(super) fn watch_shutdown(self, deadline: Option<Instant>) {
+        let limit = deadline
+            .into_iter()
+            .fold(self.serial.built + TICK, Instant::min);
+        if LOOM || limit <= Instant::now() || !self.scheduler.threads.join(Some(limit)) {
+            _ = self.scheduler.start_monitor();
+        }
+    }
+
     fn time_limit(self) -> Option<Duration> {
         self.run()?.options.time_limit
     }

@@ -22,6 +22,12 @@ struct State {
 impl Signal {
     /// Makes a system call only if the thread is really waiting.
     pub(crate) fn notify(&self) {
+        self.notify_then(|| ());
+    }
+
+    /// Calls `unlock` once the notification is in place, and before a thread is woken for it.
+    #[inline]
+    pub(crate) fn notify_then(&self, unlock: impl FnOnce()) {
         let mut state = self.state.lock();
         state.notified = true;
         let (waker, blocked) = (state.waker.take(), state.blocked > 0);
@@ -29,6 +35,7 @@ impl Signal {
         if let Some(waker) = waker {
             waker.wake();
         }
+        unlock();
         if blocked {
             self.raised.notify_one();
         }

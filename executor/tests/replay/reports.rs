@@ -14,7 +14,7 @@ use crate::{Log, secs};
 /// Whether the test passed, and all that it printed.
 fn run(test: &str, variables: &[(&str, &str)]) -> (bool, String) {
     let output = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", &format!("reports::{test}"), "--ignored"])
+        .args(["--exact", &format!("reports::{test}"), "--include-ignored"])
         .env_remove("DUNLIN_SEED")
         .env_remove("DUNLIN_SEEDS")
         .env("RUST_BACKTRACE", "0")
@@ -22,7 +22,7 @@ fn run(test: &str, variables: &[(&str, &str)]) -> (bool, String) {
         .output()
         .unwrap();
     let text = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
-    assert!(text.contains("running 1 test"), "{text}");
+    assert!(!text.contains("running 0 tests"), "{text}");
     println!("{text}");
     (output.status.success(), text)
 }
@@ -116,6 +116,22 @@ async fn overdraft_in_tokios_tasks() {
 
 #[dunlin::test(seeds = 200)]
 #[ignore = "it fails on purpose"]
+async fn overdraft_after_a_sleep() {
+    let late = |work: std::pin::Pin<Box<dyn Future<Output = ()> + Send>>| {
+        dunlin::spawn(async {
+            sleep(secs(1)).await;
+            work.await;
+        })
+    };
+    let balance = Arc::new(Mutex::new(100));
+    let mut tasks = Vec::from_iter((0..5).map(|_| late(Box::pin(keep_busy()))));
+    tasks.extend((0..2).map(|_| late(Box::pin(withdraw(balance.clone())))));
+    futures_util::future::join_all(tasks).await;
+    assert_eq!(*balance.lock().await, 0);
+}
+
+#[dunlin::test(seeds = 200)]
+#[ignore = "it fails on purpose"]
 async fn a_local_is_left_on_its_thread() {
     thread_local!(static USER: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
     let request = dunlin::spawn(async {
@@ -178,8 +194,7 @@ async fn one_of_tokios_tasks_panics() {
 }
 
 #[dunlin::test(seeds = 3)]
-#[test_case::test_case(7; "seven")]
-#[ignore = "it fails on purpose"]
+#[test_case::test_case(7 => ignore["it fails on purpose"] (); "seven")]
 async fn cases(number: u32) {
     assert_eq!(number, 0);
 }
@@ -233,7 +248,7 @@ fn the_overdraft_among_twenty_busy_tasks_takes_ten_steps_to_tell() {
                 "task 21, spawned by main",
                 "task 22, ",
                 "budget is cut to",
-                "start last: 20",
+                "run last: 20",
             ],
         );
         assert_eq!(
@@ -244,6 +259,18 @@ fn the_overdraft_among_twenty_busy_tasks_takes_ten_steps_to_tell() {
         let replay = failure_of("overdraft", &[("DUNLIN_SEED", seed_to_replay(&text))]);
         assert_eq!(steps(&replay), steps(&text));
     }
+}
+
+#[test]
+fn a_task_that_sleeps_before_the_race_is_not_left_out() {
+    if is_emulated() {
+        return;
+    }
+    let text = failure_of("overdraft_after_a_sleep", &[]);
+    assert_has(
+        &text,
+        &["task 6 spawned at", "task 7 spawned at", "run last: 5"],
+    );
 }
 
 #[test]
@@ -395,7 +422,7 @@ fn the_command_names_the_case_that_failed() {
         return;
     }
     assert_has(
-        &failure_of("cases::seven", &[]),
-        &["-- --exact reports::cases::seven\n"],
+        &failure_of("cases::test_case_1_seven", &[]),
+        &["-- --exact reports::cases::test_case_1_seven\n"],
     );
 }

@@ -1,5 +1,6 @@
 //! Counts the schedules that seeds, and shuttle's random and PCT schedulers, need to find planted bugs.
 
+use std::any::Any;
 use std::panic::{self, AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -72,7 +73,7 @@ fn with_seeds(test: Test, search: u64) -> Option<u64> {
             .seed(search * LIMIT + count)
             .build()
             .expect("dunlin starts");
-        catch_unwind(AssertUnwindSafe(|| runtime.block_on(test()))).is_err()
+        catch_unwind(AssertUnwindSafe(|| runtime.block_on(test()))).is_err_and(is_the_bug)
     })
 }
 
@@ -88,7 +89,14 @@ fn with_shuttle(test: Test, scheduler: impl Scheduler + 'static) -> Option<u64> 
     let found = catch_unwind(AssertUnwindSafe(|| {
         shuttle::Runner::new(scheduler, config).run(run)
     }));
-    found.is_err().then(|| count.load(Relaxed))
+    found.is_err_and(is_the_bug).then(|| count.load(Relaxed))
+}
+
+/// Not, say, PCT's complaint that a test has nothing to interleave.
+fn is_the_bug(panic: Box<dyn Any + Send>) -> bool {
+    let literal = panic.downcast_ref::<&str>().copied();
+    let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+    message.is_some_and(|it| it.starts_with("assertion") || it.starts_with("deadlock"))
 }
 
 /// The medians, and how many searches failed.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::traced;
 use super::trial::{Failure, Test};
 use crate::observe::{SHORT_RUN, step_text};
-use crate::serial::seed::{History, Label, Name, RunOptions, Seed, Step, TURN};
+use crate::serial::seed::{History, Label, Name, Postponed, RunOptions, Seed, Step};
 use crate::tuning::PATIENCE;
 
 /// One `select!` can go the same way several times by chance.
@@ -205,7 +205,7 @@ impl Shrinker<'_, '_> {
         (is_in_time.then(|| self.test.run(options))?).filter(|it| it.is_like(self.original))
     }
 
-    /// The tasks that have a choice, those that cannot start after all the rest without curing the
+    /// The tasks that have a choice, those that cannot run after all the rest without curing the
     /// failure, and the main one. It is empty if a report is to show all.
     fn tasks_to_show(&mut self, failure: &Failure) -> Vec<Label> {
         let steps = &failure.history.steps;
@@ -226,14 +226,25 @@ impl Shrinker<'_, '_> {
         let largest = if has_chosen_task { needed.len() } else { 1 };
         self.deadline = self.deadline.max(Instant::now() + PATIENCE);
         self.remove_parts(&mut needed, largest, |this, on_time| {
-            let late = &others - &on_time.iter().copied().collect();
-            let postponed = (late, 2 * failure.history.logical_time + 4 * TURN);
-            let options = this.options(failure.seed.clone());
-            this.trial(RunOptions {
-                postponed,
-                ..options
+            let tasks = &others - &on_time.iter().copied().collect();
+            let until = 2 * failure.history.step_count();
+            // One of tokio's can take a lock with no budget, and so have the others wait for it.
+            let is_held = |it: &Step| {
+                matches!(it.actor.name, Name::TokioTask(_)) && tasks.contains(&it.actor.label)
+            };
+            let has_waited = |it: &Step| {
+                it.number > until && it.actor.line.is_some() && fixed.contains(&it.actor.label)
+            };
+            let options = RunOptions {
+                postponed: Postponed {
+                    tasks: tasks.clone(),
+                    until,
+                },
+                ..this.options(failure.seed.clone())
+            };
+            this.trial(options).is_some_and(|trial| {
+                !(steps.iter().any(is_held) && trial.history.steps.iter().any(has_waited))
             })
-            .is_some()
         });
         // A failure that needs no order at all is still in some task.
         if needed.is_empty() && !has_chosen_task || needed.len() == others.len() {

@@ -27,7 +27,7 @@ impl Rig {
         let clock = Clock::counting(Duration::from_micros(1));
         let config = Config {
             shuffle,
-            seed,
+            seed: Some(seed),
             workers,
             clock,
             ..Config::default()

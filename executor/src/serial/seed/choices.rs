@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 /// The logical time for which a ready task waits, unless a choice says otherwise.
-pub(crate) const TURN: u64 = 1 << 10;
+pub(super) const TURN: u64 = 1 << 10;
 
 /// A seed, or what is left of it once a failure has been shrunk. It prints as `DUNLIN_SEED` takes it.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +70,11 @@ pub(crate) struct Mix {
     has_lags: bool,
     has_stalls: bool,
     has_tight_budgets: bool,
+    has_many_moves: bool,
     pub(crate) has_latency: bool,
+    /// tokio has one queue for the tasks that it has woken itself, and one for the rest, which comes
+    /// first once in this many polls. At its default, a task that yields goes on ahead of new ones.
+    pub(crate) global_queue_interval: u32,
 }
 
 /// Each draws from `random`, and returns `None` for what the plain schedule does.
@@ -81,6 +85,8 @@ impl Mix {
             has_stalls: random.bool(),
             has_tight_budgets: random.bool(),
             has_latency: random.bool(),
+            has_many_moves: random.u8(..4) == 0,
+            global_queue_interval: [2, 2, 3, 31][usize::from(random.u8(..4))],
         }
     }
 
@@ -98,6 +104,15 @@ impl Mix {
         Some(Choice::Wait(if is_stall { wait * 32 } else { wait }))
     }
 
+    /// The steps go on from there, so each task moves. That costs a switch of threads, which is most
+    /// of the time of a short run.
+    pub(super) fn worker(self, random: &mut Rng, workers: usize, last: usize) -> Option<Choice> {
+        let one_in = if self.has_many_moves { 2 } else { 8 };
+        // Not `Rng::usize`, whose numbers depend on the machine's word.
+        let other = (workers > 1).then(|| last + random.u64(1..workers as u64) as usize)?;
+        (random.u8(..one_in) == 0).then_some(Choice::Worker(other % workers))
+    }
+
     pub(super) fn budget(self, random: &mut Rng) -> Option<Choice> {
         if self.has_tight_budgets {
             // Some polls still get all, for a loop may need many operations to get anywhere.
@@ -109,12 +124,6 @@ impl Mix {
 }
 
 impl Choice {
-    /// Not `Rng::usize`, whose numbers depend on the machine's word.
-    pub(super) fn worker(random: &mut Rng, workers: usize, last: usize) -> Option<Self> {
-        let worker = random.u64(..workers as u64) as usize;
-        (worker != last).then_some(Self::Worker(worker))
-    }
-
     /// A theft makes two more polls, so at one in two a whole tree would become tasks.
     pub(super) fn theft(random: &mut Rng) -> Option<Self> {
         (random.u8(..3) == 0).then(|| Self::Theft(few(random)))

@@ -22,8 +22,6 @@ pub(crate) struct History {
     choices: Vec<(Label, Choice)>,
     /// The lines at which it has panicked, if a hook tells of those.
     pub(crate) panics: BTreeSet<String>,
-    /// That of the last visit to tokio.
-    pub(crate) logical_time: u64,
 }
 
 #[derive(Clone)]

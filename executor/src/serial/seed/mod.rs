@@ -20,9 +20,9 @@ mod run;
 #[cfg(tokio_unstable)]
 mod tokio_tasks;
 
-pub(crate) use choices::{Choice, Key, Label, Seed, TURN};
+pub(crate) use choices::{Choice, Key, Label, Seed};
 pub(crate) use history::{Actor, Cause, End, History, Name, Step};
 pub(super) use order::SeededOrder;
-pub(crate) use run::{RunOptions, SeededRun};
+pub(crate) use run::{Postponed, RunOptions, SeededRun};
 #[cfg(tokio_unstable)]
 pub(crate) use tokio_tasks::follow_tokios_tasks;

@@ -19,12 +19,25 @@ const BACKGROUND_LAG: u64 = 16;
 #[derive(Clone, Default)]
 pub(crate) struct RunOptions {
     pub(crate) seed: Seed,
-    /// Tasks that start only at this logical time, to see whether a failure depends on them.
-    pub(crate) postponed: (BTreeSet<Label>, u64),
+    pub(crate) postponed: Postponed,
     /// Whether to note where each step stops, which takes tens of microseconds.
     pub(crate) is_traced: bool,
     /// For a run that is only a trial: it takes a short silence for a deadlock, and fails after this long.
     pub(crate) time_limit: Option<Duration>,
+}
+
+/// Tasks that run only when no other can, to see whether a failure depends on them.
+#[derive(Clone, Default)]
+pub(crate) struct Postponed {
+    pub(crate) tasks: BTreeSet<Label>,
+    /// tokio orders its tasks itself. Those can only be given no budget, until this step.
+    pub(crate) until: u64,
+}
+
+impl Postponed {
+    fn has(&self, task: Option<&Task>) -> bool {
+        task.is_some_and(|it| self.tasks.contains(&it.actor.label))
+    }
 }
 
 /// What a seed does to one poll.
@@ -53,6 +66,8 @@ struct State {
     tasks: HashMap<Name, Task>,
     /// Whose step it is.
     current: Name,
+    /// The one that takes the steps for now.
+    worker: usize,
     history: History,
     start: Option<Instant>,
     /// The run has failed or ended, and further steps are of no interest.
@@ -106,6 +121,7 @@ impl SeededRun {
             state: Mutex::new(State {
                 tasks: HashMap::new(),
                 current: Name::Main,
+                worker: 0,
                 history: History::default(),
                 start: None,
                 is_frozen: false,
@@ -236,43 +252,31 @@ impl SeededRun {
         waker != name
     }
 
-    /// The logical time of the next step of `name`, which is ready `now`.
-    pub(super) fn due_time(&self, name: Name, now: u64) -> u64 {
+    /// The logical time for which `name` waits, now that it is ready. `None` if it is postponed.
+    pub(super) fn wait_of(&self, name: Name) -> Option<u64> {
         let state = &mut *self.state.lock();
         let wait = match self.choose(state, name, Part::Wait, |it| self.mix.wait(it)) {
             Some(Choice::Wait(wait)) => wait,
             _ => TURN,
         };
         let task = state.tasks.get(&name);
-        let start = task.map_or(0, |task| self.earliest_start(task));
-        now.max(start) + wait * task.map_or(1, |task| task.lag)
-    }
-
-    fn earliest_start(&self, task: &Task) -> u64 {
-        let (postponed, until) = &self.options.postponed;
-        if postponed.contains(&task.actor.label) {
-            *until
-        } else {
-            0
-        }
+        (!self.options.postponed.has(task)).then(|| wait * task.map_or(1, |task| task.lag))
     }
 
     pub(super) fn period_of_visits(&self) -> u64 {
         TURN * self.state.lock().tasks[&Name::Tokio].lag
     }
 
-    pub(super) fn note_time(&self, now: u64) {
-        self.state.lock().history.logical_time = now;
-    }
-
     /// The worker for the next poll of `job`, which is free to go anywhere.
     pub(in crate::serial) fn worker_of(&self, job: &Job, workers: usize) -> usize {
-        let last = job.route().worker().unwrap_or(0);
-        let draw = |random: &mut Rng| Choice::worker(random, workers, last);
-        match self.choose(&mut self.state.lock(), Name::of(job), Part::Worker, draw) {
-            Some(Choice::Worker(worker)) => worker,
-            _ => last,
+        let state = &mut *self.state.lock();
+        let last = state.worker;
+        let draw = |random: &mut Rng| self.mix.worker(random, workers, last);
+        if let Some(Choice::Worker(worker)) = self.choose(state, Name::of(job), Part::Worker, draw)
+        {
+            state.worker = worker;
         }
+        state.worker
     }
 }
 
@@ -287,9 +291,9 @@ impl SeededRun {
             perturbation.budget = Some(left);
         }
         if let Name::TokioTask(_) = name {
-            // tokio orders its tasks itself, so only an empty budget can postpone one.
-            let start = state.tasks.get(&name).map(|it| self.earliest_start(it));
-            if start > Some(state.history.logical_time) {
+            let postponed = &self.options.postponed;
+            if postponed.has(state.tasks.get(&name)) && state.history.step_count() < postponed.until
+            {
                 perturbation.budget = Some(0);
             }
         } else if let Some(Choice::Theft(before)) =
