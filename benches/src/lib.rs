@@ -16,6 +16,7 @@ mod io;
 mod latency;
 #[cfg(feature = "http")]
 mod libraries;
+mod observe;
 mod parallel;
 mod runtimes;
 mod scheduler;
@@ -36,6 +37,7 @@ pub fn comparisons() -> Vec<Comparison> {
         stalls::comparisons,
         latency::comparisons,
         serial::comparisons,
+        observe::comparisons,
         scope::comparisons,
         fork::comparisons,
         parallel::comparisons,

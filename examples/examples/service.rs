@@ -10,6 +10,8 @@
 //! seq 100000 -1 1 | curl localhost:3000/sort --data-binary @-
 //! curl localhost:3000/metrics
 //! curl localhost:3000/tasks
+//! curl localhost:3000/timeline.txt
+//! curl localhost:3000/timeline > timeline.json
 //! ```
 //!
 //! It speaks TLS if `$TLS_CERTIFICATES` and `$TLS_KEY` name PEM files.
@@ -48,6 +50,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
 /// The most that one upload may unpack to.
 const UNPACKED_LIMIT: usize = 1 << 30;
+/// The length of a timeline.
+const RECORDING: Duration = Duration::from_secs(1);
 /// How many expressions are worth a task.
 const BATCH: usize = 100;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -87,9 +91,11 @@ fn app() -> Router {
         .route("/evaluate-all", post(evaluate_all))
         .route("/gunzip", post(gunzip))
         .route("/sort", post(sort_lines))
-        // These two show the service's insides: keep them off a public address.
+        // These show the service's insides: keep them off a public address.
         .route("/metrics", get(metrics))
         .route("/tasks", get(tasks))
+        .route("/timeline", get(timeline))
+        .route("/timeline.txt", get(timeline_table))
 }
 
 fn tls_from_environment() -> io::Result<Option<TlsAcceptor>> {
@@ -259,10 +265,29 @@ fn sort(lines: &mut [&str]) {
     parallel::join(|| sort(low), || sort(high));
 }
 
-/// A dump blocks while the workers poll each task, so it keeps out of their way.
-async fn tasks() -> Result<String, (StatusCode, String)> {
-    let dump = task::spawn_blocking(|| Handle::current().dump().to_string());
-    (dump.await).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+/// A dump and a recording block while the workers go on, so they keep out of their way.
+async fn inspect<T: Send + 'static>(
+    look: fn(Handle) -> io::Result<T>,
+) -> Result<T, (StatusCode, String)> {
+    let seen = async { task::spawn_blocking(move || look(Handle::current())).await? };
+    (seen.await).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+async fn tasks() -> impl IntoResponse {
+    inspect(|runtime| Ok(runtime.dump().to_string())).await
+}
+
+async fn timeline_table() -> impl IntoResponse {
+    inspect(|runtime| Ok(runtime.record(RECORDING).to_string())).await
+}
+
+async fn timeline() -> impl IntoResponse {
+    inspect(|runtime| {
+        let mut json = Vec::new();
+        runtime.record(RECORDING).write_json(&mut json)?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], json))
+    })
+    .await
 }
 
 async fn metrics() -> impl IntoResponse {

@@ -6,6 +6,7 @@ mod load;
 
 use crate::harness::process::thread_cpu_time;
 use crate::harness::{Comparison, Figure, Params};
+use crate::observe::Recorded;
 use crate::parallel::{OnDunlin, OnRayon, fib};
 use crate::runtimes::{Dunlin, Runtime, Tokio};
 use axum::Router;
@@ -82,8 +83,21 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .probe("dunlin", beside_dunlins_joins)
         .probe("tokio+rayon", beside_rayons_joins),
     ];
+    comparisons.push(
+        Comparison::new("timeline/http", "`http/plain-64`, while it is recorded")
+            .figure(Figure::higher("requests", "/s").bar("unrecorded", 0.9))
+            .rounds(7)
+            .probe("recorded", rate_of::<Recorded>)
+            .probe("unrecorded", rate_of::<Dunlin>),
+    );
     comparisons.extend(connections::comparisons());
     comparisons
+}
+
+fn rate_of<R: Runtime>(params: Params) -> [f64; 2] {
+    let address = start(R::start(params), greeter(), dunlin::hyper::serve);
+    let [rate, _, cpu] = wrk(address, 64, SECONDS);
+    [rate, cpu]
 }
 
 fn bars(figure: Figure, for_own_server: f64, for_axums: f64) -> Figure {

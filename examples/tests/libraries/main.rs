@@ -19,6 +19,8 @@ mod serve_drain;
 mod serve_timeouts;
 #[cfg(unix)]
 mod service;
+mod simulated;
+mod slow_service;
 mod sqlite;
 #[path = "../../../executor/tests/support/mod.rs"]
 mod support;

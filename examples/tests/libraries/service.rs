@@ -176,6 +176,14 @@ fn its_routes_answer_and_refuse_bad_input() {
                 .contains("dunlin_polls_total{worker=\"1\"} ")
         );
         assert!(fetch(address, "/tasks").await.contains("http connection"));
+        assert!(fetch(address, "/timeline.txt").await.contains("p99 wait"));
+        let timeline = client
+            .get(format!("http://{address}/timeline"))
+            .send()
+            .await;
+        let file = timeline.unwrap().bytes().await.unwrap();
+        let file: serde_json::Value = serde_json::from_slice(&file).unwrap();
+        assert!(file["traceEvents"].is_array());
     });
 }
 

@@ -150,6 +150,7 @@ async fn speak_http<S, H>(
             activity: activity.clone(),
             allows_http1: protocols.is_http1_available(),
             allows_http2: protocols.is_http2_available(),
+            held: Some(0),
         });
         let service = Followed {
             service: TowerToHyperService::new(service),

@@ -15,6 +15,7 @@ use pin_project_lite::pin_project;
 use super::activity::{Activity, Token};
 use crate::job::{Origin, RequestSlot, Running};
 use crate::runtime;
+use crate::scheduler::recorder;
 use crate::sync::Arc;
 
 fn with_slot<R>(act: impl FnOnce(&RequestSlot) -> R) -> Option<R> {
@@ -49,6 +50,7 @@ where
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (activity, version) = (self.activity.clone(), request.version());
+        recorder::note_new_request();
         with_slot(|slot| slot.begin(request.method().as_str(), request.uri().path()));
         activity.note_request(request.body().size_hint().exact());
         let is_whole_stream = version == Version::HTTP_2 && request.body().is_end_stream();

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
+use super::framing::PREFACE;
 use crate::sync::Arc;
 
 /// The most bytes that are copied together.
@@ -19,6 +20,9 @@ pub(super) struct Watched<S> {
     /// hyper-util ignores its own `http1_only` and `http2_only` on a connection that can be upgraded.
     pub(super) allows_http1: bool,
     pub(super) allows_http2: bool,
+    /// How much of HTTP/2's preface has been read and kept from hyper, which takes a part of it for
+    /// a bad HTTP/1 request. `None` once the version is known.
+    pub(super) held: Option<usize>,
 }
 
 impl<S: Unpin> Watched<S> {
@@ -48,19 +52,42 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (this, start) = (&mut *self, buffer.filled().len());
-        let activity = &this.activity;
+        let start = buffer.filled().len();
+        while let Some(held) = self.held {
+            // hyper's buffer is far longer.
+            buffer.put_slice(&PREFACE[..held]);
+            let poll = self.read(cx, buffer);
+            let length = buffer.filled().len() - start;
+            if !matches!(poll, Poll::Ready(Ok(()))) {
+                buffer.set_filled(start);
+                return poll;
+            }
+            if length == held || self.activity.is_http1.get() || self.activity.is_http2.get() {
+                self.held = None;
+                return poll;
+            }
+            buffer.set_filled(start);
+            self.held = Some(length);
+        }
+        self.read(cx, buffer)
+    }
+}
+
+impl<S: AsyncRead + Unpin> Watched<S> {
+    fn read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        let activity = &self.activity;
         let poll = if activity.is_input_ended.get() {
             Poll::Ready(Ok(()))
         } else if activity.is_body_overdue.get() {
             let cause = "the client has stopped sending the request's body";
             Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
         } else {
-            Pin::new(&mut this.stream).poll_read(cx, buffer)
+            Pin::new(&mut self.stream).poll_read(cx, buffer)
         };
         activity.note_read(poll.is_ready().then(|| &buffer.filled()[start..]));
-        if activity.is_http1.get() && !this.allows_http1
-            || activity.is_http2.get() && !this.allows_http2
+        if activity.is_http1.get() && !self.allows_http1
+            || activity.is_http2.get() && !self.allows_http2
         {
             return Poll::Ready(Err(io::Error::other("its version of HTTP is turned off")));
         }

@@ -14,8 +14,8 @@ use super::page::{PagePtr, Slot, SlotPtr};
 use super::running::drop_as;
 use super::state::{Action, State};
 use super::{Host, Id, Job, JobRef, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
-use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::{Counter, UnsafeCell};
 
 #[repr(C)]
 pub(super) struct Header {
@@ -334,6 +334,11 @@ impl CellPtr {
         unsafe { self.0.cast::<Slot>().as_ref() }
             .word
             .store(route.0, Relaxed);
+    }
+
+    #[inline]
+    pub(super) unsafe fn stamp<'a>(self) -> &'a Counter {
+        unsafe { &self.0.cast::<Slot>().as_ref().stamp }
     }
 
     /// Rule 2.

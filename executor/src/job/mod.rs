@@ -1,10 +1,10 @@
 //! The schedulable unit: a cell that holds work, then its outcome.
 //!
 //! ```text
-//! 0       8        12      16       24   32       40           56
-//! | state | offset | route | vtable | id | origin | join waker | work, later the outcome |
-//! '------- Slot -----------'
-//! '------- Header -----------------------------------------------'
+//! 0       8        12      16      24       32   40       48           64
+//! | state | offset | route | stamp | vtable | id | origin | join waker | work, later the outcome |
+//! '----------- Slot ---------------'
+//! '----------- Header ---------------------------------------------------'
 //! ```
 //!
 //! Cells are slots in pages, and a heap can list its pages. That is how [`Heaps`] finds every
@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `cell`, `state`, `run`, `running` | The cell, its state word, and one poll of it |
 //! | `reference`, `join`, `error` | Wakers, and the handles that await or abort it |
-//! | `route`, `priority`, `id`, `origin`, `request`, `backtrace` | Where it may run, and what reports say of it |
+//! | `route`, `priority`, `id`, `origin`, `request`, `stamp`, `backtrace` | Where it may run, and what reports say of it |
 //! | `page`, `blocks`, `heap`, `heaps`, `host` | Its memory, and whom it belongs to |
 //!
 //! # Who may touch what
@@ -24,7 +24,7 @@
 //! 1. A slot stays occupied while it has a hold: `ALIVE`, `HANDLE`, `JOIN_WAKER` or a counted
 //!    reference. Whoever gives up the last hold vacates it.
 //! 2. There is at most one [`Job`] for a cell. It belongs to whoever set `BUSY`, and only it may
-//!    touch the work, write the route or clear `ALIVE`.
+//!    touch the work, write the route or the stamp, or clear `ALIVE`.
 //! 3. Once `ALIVE` is clear, the outcome and the vtable belong to the [`JoinHandle`]. If the handle
 //!    went first, the job drops the outcome before it clears `ALIVE`.
 //! 4. The join waker belongs to the handle while `JOIN_WAKER` is clear. If that flag is set when
@@ -49,6 +49,7 @@ mod request;
 mod route;
 mod run;
 mod running;
+mod stamp;
 mod state;
 
 use std::pin::Pin;
@@ -63,7 +64,7 @@ pub(crate) use heaps::{Heaps, Polled};
 pub(crate) use host::{Host, PanicHook, Schedule};
 pub use id::Id;
 pub use join::{AbortHandle, JoinHandle};
-pub(crate) use origin::Origin;
+pub(crate) use origin::{Origin, write_pattern};
 pub use priority::Priority;
 pub(crate) use reference::{FoundJob, JobRef};
 pub(crate) use request::{Request, RequestSlot};
@@ -71,6 +72,9 @@ pub(crate) use route::{Place, Route};
 pub(crate) use run::{Job, Ran, ignore_panic};
 pub(crate) use running::LentJob;
 pub(crate) use running::{Running, current_id, drop_as};
+pub(crate) use stamp::Stamp;
+#[cfg(feature = "timeline")]
+pub(crate) use stamp::Wake;
 pub(crate) use state::Interest;
 
 /// What a cell can hold.

@@ -121,3 +121,19 @@ impl fmt::Display for Origin {
         write!(f, "spawned at {}", self.location())
     }
 }
+
+/// Appends a name or a path with `#` for each number in it, so that many come to one. A long word
+/// of hexadecimal digits and dashes, such as a UUID, counts as one number.
+pub(crate) fn write_pattern(text: &[u8], pattern: &mut Vec<u8>) {
+    const LONG: usize = 16;
+    let is_hex = |byte: &u8| byte.is_ascii_hexdigit() || *byte == b'-';
+    for word in text.chunk_by(|one, next| is_hex(one) == is_hex(next)) {
+        if word.len() >= LONG && word.iter().any(u8::is_ascii_digit) {
+            pattern.push(b'#');
+            continue;
+        }
+        for run in word.chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()) {
+            pattern.extend_from_slice(if run[0].is_ascii_digit() { b"#" } else { run });
+        }
+    }
+}

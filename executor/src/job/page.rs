@@ -14,9 +14,9 @@ use std::ptr::NonNull;
 use super::blocks::Block;
 use super::heap::{Heap, MOST_SLOT_BYTES, Shape};
 use super::state::State;
-use crate::sync::Arc;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU32, AtomicU64};
+use crate::sync::{Arc, Counter};
 
 /// The part of a cell that outlives its occupants (rule 6).
 #[repr(C)]
@@ -26,6 +26,8 @@ pub(super) struct Slot {
     offset: u32,
     /// The occupant's route; in a vacant slot, the offset of the next vacant one, or zero.
     pub(super) word: AtomicU32,
+    /// A `Stamp`. A spawn leaves the last occupant's here, which saves it a write.
+    pub(super) stamp: Counter,
 }
 
 /// No link between vacant slots is larger. A slot that is alone in its page has the link zero.
@@ -106,6 +108,7 @@ impl PagePtr {
                     state,
                     offset,
                     word,
+                    stamp: Counter::default(),
                 })
             };
             next = offset;

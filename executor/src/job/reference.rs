@@ -8,7 +8,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use super::cell::CellPtr;
 use super::page::{LARGEST_LINK, Slot};
 use super::state::{Hold, Reason};
-use super::{Id, Kind, Origin, Place, Route, Running};
+use super::{Id, Kind, Origin, Place, Route, Running, Stamp};
 
 /// Keeps a cell occupied, whether or not its work has ended.
 pub(crate) struct JobRef(pub(super) CellPtr);
@@ -104,6 +104,11 @@ impl JobRef {
     pub(crate) fn route(&self) -> Route {
         // SAFETY: `self` is a hold.
         unsafe { self.0.route() }
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        // SAFETY: `self` is a hold.
+        Stamp(unsafe { self.0.stamp() }.get())
     }
 
     pub(crate) fn is_finished(&self) -> bool {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::write_pattern;
 use crate::sync::{Arc, Counter, Mutex};
 
 /// How many bytes of a method or a path are kept.
@@ -19,6 +20,15 @@ pub(crate) struct Request {
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} from {}", self.method, self.path, self.peer)
+    }
+}
+
+impl Request {
+    /// Appends the method, and the pattern of the path. Escape the result to print it.
+    pub(crate) fn write_route(&self, route: &mut Vec<u8>) {
+        route.extend_from_slice(&self.method.0);
+        route.push(b' ');
+        write_pattern(&self.path.0, route);
     }
 }
 
@@ -87,6 +97,18 @@ impl RequestSlot {
         taken.unanswered.set(self.unanswered.get());
         self.unanswered.set(0);
         taken
+    }
+
+    #[cfg(feature = "timeline")]
+    pub(crate) fn is_serving(&self) -> bool {
+        self.unanswered.get() > 0
+    }
+
+    /// Shows the last request, answered or not, unless another task has taken it over.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn with_latest<R>(&self, show: impl FnOnce(&Request) -> R) -> Option<R> {
+        let latest = self.latest.lock();
+        (!latest.method.0.is_empty()).then(|| show(&latest))
     }
 
     pub(super) fn get(&self) -> Option<Request> {

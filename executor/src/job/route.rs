@@ -132,6 +132,12 @@ impl Route {
         relevant == worker as u32 || relevant == worker as u32 | PLACE.mask
     }
 
+    /// Whether it may go anywhere, and is not a background job.
+    #[inline]
+    pub(crate) fn is_plain(self) -> bool {
+        self.0 & (PLACE.mask | BACKGROUND.mask) == 0
+    }
+
     #[inline]
     pub(crate) fn is_background(self) -> bool {
         self.get(BACKGROUND) != 0

@@ -9,6 +9,7 @@ use super::reference::borrowed_waker;
 use super::state::{Deliver, Hold, Interest, Suspend};
 use super::{Id, JobRef, Kind, Origin, Place, Route, Running, noting_awaits};
 use crate::frame::trace::{self, Trace};
+use crate::sync::coarse_clock;
 use crate::tls::Barrier;
 use crate::tls::stack::{self, NoSuspending};
 
@@ -81,6 +82,26 @@ impl Job {
         unsafe { self.0.set_route(route) }
     }
 
+    /// When it was woken, if a recording has noted that.
+    #[cfg(feature = "timeline")]
+    #[inline]
+    pub(crate) fn wake(&self) -> Option<super::Wake> {
+        // SAFETY: a job's work is alive, which is a hold.
+        super::Wake::of(super::Stamp(unsafe { self.0.stamp() }.get()))
+    }
+
+    /// It does nothing if a dump has woken the job.
+    #[cfg(feature = "timeline")]
+    #[inline]
+    pub(crate) fn set_wake(&mut self, wake: super::Wake) {
+        // SAFETY: rule 2.
+        unsafe {
+            if !self.0.state().is_traced() {
+                self.0.stamp().set(wake.stamp().0);
+            }
+        }
+    }
+
     /// Leaks a task that a shutdown cannot drop.
     #[cold]
     pub(crate) fn leak_pinned(self) {
@@ -137,10 +158,15 @@ impl Job {
                 |running| {
                     if start.traced {
                         let (poll, trace) = advance_traced(cell, &mut cx, cancel);
+                        // The wait goes on, if only a dump has interrupted it.
+                        if start.notified {
+                            cell.stamp().set(coarse_clock::read());
+                        }
                         after_poll(running, trace);
                         poll
                     } else {
                         let poll = cell.advance(&mut cx, cancel);
+                        cell.stamp().set(coarse_clock::read());
                         after_poll(running, None);
                         poll
                     }

@@ -63,6 +63,8 @@ pub(super) enum Action {
 pub(super) struct Start {
     pub(super) aborted: bool,
     pub(super) traced: bool,
+    /// A wake has come besides the one that queued the job.
+    pub(super) notified: bool,
 }
 
 #[must_use]
@@ -136,6 +138,7 @@ impl State {
         Start {
             aborted: now & ABORTED != 0,
             traced: now & TRACED != 0,
+            notified: now & NOTIFIED != 0,
         }
     }
 
@@ -217,6 +220,11 @@ impl State {
     #[inline]
     pub(super) fn is_alive(&self) -> bool {
         self.0.load(Acquire) & ALIVE != 0
+    }
+
+    #[cfg(feature = "timeline")]
+    pub(super) fn is_traced(&self) -> bool {
+        self.0.load(Relaxed) & TRACED != 0
     }
 
     pub(super) fn is_busy(&self) -> bool {

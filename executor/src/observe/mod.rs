@@ -1,10 +1,12 @@
-//! What a runtime shows of itself: metrics, dumps, and reports of stalls and of failed seeds.
+//! What a runtime shows of itself: metrics, dumps, timelines, and reports of stalls and of failed seeds.
 
-mod dump;
+pub(crate) mod dump;
 mod metrics;
 mod seed_report;
 mod stalls;
 mod symbols;
+#[cfg(feature = "timeline")]
+pub(crate) mod timeline;
 
 use std::fmt;
 
@@ -12,6 +14,8 @@ pub use dump::Dump;
 pub use metrics::{RuntimeMetrics, WorkerMetrics};
 pub(crate) use seed_report::{SHORT_RUN, SeedReport, last_steps, step_text};
 pub(crate) use stalls::StallLog;
+#[cfg(feature = "timeline")]
+pub use timeline::Timeline;
 
 use crate::scheduler::{RunnerShared, Scheduler};
 use crate::serial::AsSerial;

@@ -47,9 +47,7 @@ impl<'a> SeedReport<'a> {
     fn select(&self) -> (Vec<&'a Step>, usize) {
         let (steps, last) = (&self.history.steps, self.history.step_count());
         let is_shrunk = self.seed.only.is_some();
-        let is_marked = |step: &Step| {
-            is_shrunk && !step.choices.is_empty() || matches!(step.end, End::Panics(_))
-        };
+        let is_marked = |step: &Step| is_shrunk && !step.choices.is_empty() || step.has_panicked();
         let is_listed =
             |step: &&Step| (self.seed.only.iter()).any(|it| it.contains(&step.actor.label));
         let names = |steps: &mut dyn Iterator<Item = &Step>| {
@@ -93,8 +91,18 @@ impl<'a> SeedReport<'a> {
         (selected, all.len() - shown.len())
     }
 
+    pub(super) fn line(&self, step: &Step) -> String {
+        let (place, is_shrunk) = (self.place(step), self.seed.only.is_some());
+        Line {
+            step,
+            place,
+            is_shrunk,
+        }
+        .to_string()
+    }
+
     /// The program's innermost call at the await where the step stopped.
-    pub(super) fn place(&self, step: &Step) -> Option<String> {
+    fn place(&self, step: &Step) -> Option<String> {
         let (trace, symbols): (&Trace, _) = (step.trace.as_ref()?, &mut *self.symbols.borrow_mut());
         let mut calls = symbols.awaits(trace).pop().unwrap_or_default();
         for &(address, _) in &trace.stack.calls {
@@ -128,17 +136,7 @@ impl fmt::Display for SeedReport<'_> {
         }
         f.write_str(":")?;
         for &step in &steps {
-            let (place, is_shrunk) = (self.place(step), self.seed.only.is_some());
-            write!(
-                f,
-                "\n{:>6} {}",
-                step.number,
-                Line {
-                    step,
-                    place,
-                    is_shrunk
-                }
-            )?;
+            write!(f, "\n{:>6} {}", step.number, self.line(step))?;
         }
         let actors = BTreeMap::from_iter(steps.iter().map(|it| (it.actor.name, &it.actor)));
         for (name, actor) in actors {

@@ -134,7 +134,7 @@ fn look_up(address: usize) -> Vec<Call> {
             None => classify_name(&name),
         };
         if !is_plumbing {
-            let name = name.replace("::{{closure}}", "");
+            let name = tidy(&name, line.as_ref().filter(|_| is_library).map(|it| &*it.0));
             calls.push(Call {
                 name,
                 line,
@@ -143,6 +143,47 @@ fn look_up(address: usize) -> Vec<Call> {
         }
     });
     if is_known { calls } else { as_number(address) }
+}
+
+/// Leaves out generics and traits. Line tables alone give only a name's last part, such as
+/// `{async_fn#0}`, so a library's file then stands for its module.
+fn tidy(name: &str, library_file: Option<&str>) -> String {
+    let (is_qualified, name) = (name.starts_with('<'), name.replace("->", ""));
+    let (mut plain, mut depth) = (String::new(), 0);
+    for character in name.chars() {
+        depth += i32::from(character == '<');
+        if depth <= i32::from(is_qualified && !plain.contains('>')) {
+            plain.push(character);
+        }
+        depth -= i32::from(character == '>');
+    }
+    if let Some((qualified, method)) = plain.trim_start_matches('<').split_once('>') {
+        plain = format!(
+            "{}{method}",
+            qualified.split(" as ").next().unwrap_or_default()
+        );
+    }
+    let module = library_file
+        .filter(|_| !plain.contains("::"))
+        .and_then(module_of);
+    let parts = module.iter().map(String::as_str).chain(plain.split("::"));
+    match Vec::from_iter(parts.filter(|it| !it.is_empty() && !it.starts_with('{'))).join("::") {
+        path if !path.is_empty() => path,
+        _ if name.starts_with("{async_fn") => "an async fn".to_owned(),
+        _ if name.starts_with("{async") => "an async block".to_owned(),
+        _ => "a closure".to_owned(),
+    }
+}
+
+fn module_of(file: &str) -> Option<String> {
+    let (package, path) = file.rsplit_once("/src/")?;
+    let words = package.rsplit('/').next()?.split('-');
+    let krate = Vec::from_iter(words.take_while(|it| !it.contains('.'))).join("_");
+    let path = path
+        .strip_suffix(".rs")?
+        .split('/')
+        .filter(|it| !matches!(*it, "mod" | "lib"));
+    Some(Vec::from_iter([&*krate].into_iter().chain(path)).join("::"))
 }
 
 /// Whether it is plumbing, and whether it is a library's.
@@ -166,4 +207,32 @@ fn classify_name(name: &str) -> (bool, bool) {
         PLUMBING_CRATES.contains(&krate) || PLUMBING_SYMBOLS.iter().any(|it| name.contains(it)),
         LIBRARY_CRATES.contains(&krate.split('_').next().unwrap_or_default()),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_short_whatever_the_debug_information() {
+        let mutex = Some("/cargo/registry/src/index/tokio-util-0.7.1/src/sync/mutex.rs");
+        let cases = [
+            ("shop::checkout::{{closure}}", None, "shop::checkout"),
+            (
+                "tokio::sync::Mutex<T>::lock::{{closure}}",
+                mutex,
+                "tokio::sync::Mutex::lock",
+            ),
+            (
+                "<a::Sleep<fn() -> u8> as core::Future<B>>::poll::<C<D>>",
+                None,
+                "a::Sleep::poll",
+            ),
+            ("{async_fn#0}<a::B<u8>>", mutex, "tokio_util::sync::mutex"),
+            ("poll<a::B>", mutex, "tokio_util::sync::mutex::poll"),
+            ("{async_fn#0}", None, "an async fn"),
+            ("{closure#1}", None, "a closure"),
+        ];
+        for (name, file, expected) in cases {
+            assert_eq!(super::tidy(name, file), expected);
+        }
+    }
 }

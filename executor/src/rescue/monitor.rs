@@ -13,6 +13,7 @@ use super::stall::{Report, Reporter};
 use super::watcher::{Trackers, Watcher};
 use crate::scheduler::threads::{Afterwards, HELPER_STACK_SIZE};
 use crate::scheduler::{Phase, Scheduler, Stage, StalledPolls};
+use crate::sync::coarse_clock;
 use crate::sync::{Arc, request_short_time_slices};
 use crate::tuning::{QUICK_TICK, SPARE_CORES, TICK};
 
@@ -86,6 +87,7 @@ impl Monitor {
                     .iter()
                     .for_each(|it| it.tick(&scheduler));
             }
+            coarse_clock::advance_to(start + now);
             let was_quick = self.watcher.needs_quick_tick;
             self.watcher.needs_quick_tick = scheduler.quick_ticks.take_request();
             let seen = self.observe(now);

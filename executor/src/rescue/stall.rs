@@ -1,8 +1,8 @@
 //! What the monitor says about stalls, to whoever logs them.
 
-use std::io;
 use std::panic::Location;
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::job::{Id, JobRef, Request};
 use crate::sync::OsThread;
@@ -96,6 +96,25 @@ impl Reporter {
     ) {
         if let Some(over) = open.take_if(|open| open.progress != progress) {
             (self.send)(Report::Ended(over.stall, now - over.since));
+        }
+    }
+}
+
+impl fmt::Display for Culprit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let task = match self {
+            Self::Task(task) => task,
+            Self::TokioTask => return f.write_str("a task from `tokio::spawn`"),
+            Self::Unknown => return f.write_str("code outside any task"),
+        };
+        write!(f, "task {} ", task.id)?;
+        if let Some(name) = &task.name {
+            write!(f, "{name:?} ")?;
+        }
+        write!(f, "spawned at {}", task.line)?;
+        match &task.request {
+            Some(request) => write!(f, ", serving {request}"),
+            None => Ok(()),
         }
     }
 }

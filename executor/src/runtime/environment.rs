@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, io};
 
@@ -56,6 +57,14 @@ pub(super) fn seeds() -> io::Result<Option<RangeInclusive<u64>>> {
         };
         (first <= last).then_some(first..=last)
     })
+}
+
+/// Where a failing seed is to write its timeline. It is absolute, since cargo chooses a test's folder.
+pub(super) fn timeline() -> Option<PathBuf> {
+    let path = read("DUNLIN_TIMELINE", "a path", |text| {
+        std::path::absolute(text).ok()
+    });
+    path.ok().flatten()
 }
 
 fn read<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> io::Result<Option<T>> {

@@ -158,12 +158,12 @@ impl Handle {
         RuntimeMetrics::of(&self.0)
     }
 
-    /// Lists the tasks, each with its name, spawn line, state and chain of coroutines, and a green
-    /// thread with its stack trace. Running tasks come first, and identical others share an entry.
+    /// Lists the tasks, each with its name, spawn line and state, and where and for how long it waits.
+    /// Running tasks come first, and then the oldest wait. Tasks that wait in one place share an entry.
     ///
-    /// To find where they wait, each task is woken and polled once more, on a worker as usual. The
-    /// call blocks until they have answered, or none has for 50 ms. The first dump with a stack
-    /// trace also loads the program's symbols, which then stay in memory.
+    /// To find where they wait, each of up to 20,000 tasks is woken and polled once more, on a worker
+    /// as usual. The call blocks until they have answered, or none has for 50 ms. The first dump also
+    /// loads the program's symbols, which then stay in memory.
     ///
     /// ```
     /// let runtime = dunlin::runtime::Runtime::new()?;
@@ -176,6 +176,32 @@ impl Handle {
     /// ```
     pub fn dump(&self) -> Dump {
         Dump::take(&self.0)
+    }
+
+    /// Records each poll for `duration` of real time, or until the runtime shuts down.
+    ///
+    /// The call blocks, as [`dump`](Self::dump) does, and waits for any other that is recording this
+    /// runtime. So make it in `spawn_blocking` or on a plain thread.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let runtime = dunlin::runtime::Runtime::new()?;
+    /// runtime.spawn(async {
+    ///     loop {
+    ///         tokio::time::sleep(Duration::from_millis(1)).await;
+    ///     }
+    /// });
+    ///
+    /// let timeline = runtime.handle().record(Duration::from_millis(50));
+    /// println!("{timeline}");
+    /// let mut json = Vec::new();
+    /// timeline.write_json(&mut json)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[cfg(feature = "timeline")]
+    pub fn record(&self, duration: std::time::Duration) -> super::Timeline {
+        super::Timeline::record(&self.0, duration)
     }
 }
 

@@ -23,6 +23,8 @@ mod spawner;
 mod start;
 mod tokio_threads;
 
+#[cfg(feature = "timeline")]
+pub use crate::observe::Timeline;
 pub use crate::observe::{Dump, RuntimeMetrics, WorkerMetrics};
 pub(crate) use blocking::{block_in_place, block_until, poll_on_this_thread, spawn_function};
 pub use builder::Builder;
@@ -40,6 +42,12 @@ pub use seeds::{__OtherOutcome, __Outcome, __Seeds, __run_seeds};
 pub(crate) use spawner::Spawner;
 #[doc(no_inline)]
 pub use tokio::runtime::{RuntimeFlavor, is_rt_shutdown_err};
+
+/// The parts of a [`Dump`].
+pub mod dump {
+    pub use crate::observe::Dump;
+    pub use crate::observe::dump::tasks::{State, Task, Tasks, Trace};
+}
 
 /// The index of the worker that is running the caller, worked out afresh at each call. It is `None`
 /// on any other thread, such as the one in [`Runtime::block_on`] of a multi-threaded runtime.

@@ -100,5 +100,11 @@ fn start_monitor(scheduler: &Arc<Scheduler>) -> io::Result<()> {
         return serial::start_watchdog(scheduler, Texts { dump, last_steps });
     }
     let mut log = StallLog::default();
-    rescue::start_monitor(scheduler, move |report| log.send(report))
+    #[cfg(feature = "timeline")]
+    let this = scheduler.clone();
+    rescue::start_monitor(scheduler, move |report| {
+        #[cfg(feature = "timeline")]
+        crate::observe::timeline::stalls::Stalls::of(&this).note(&report);
+        log.send(report);
+    })
 }

@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use super::modes::Mode;
 use super::queues::{Branches, Inbox, Reach, round_robin};
 use super::{Role, Runner, Scheduler, WorkerShared};
 use crate::job::{Job, JoinHandle, Origin, Place, Priority, Running, Work};
@@ -113,7 +114,7 @@ impl BackgroundQueues {
 impl Scheduler {
     #[inline(always)]
     pub(super) fn uses_priorities(&self) -> bool {
-        self.uses_priorities.get() != 0
+        self.modes.any([Mode::Priorities])
     }
 
     /// The priority of the work of this runtime that the thread is running.
@@ -137,7 +138,7 @@ impl Scheduler {
     pub(crate) fn prioritise(&self, job: &mut Job, priority: Option<Priority>) {
         if priority.unwrap_or_else(|| self.inherited_priority()) == Priority::Background {
             if !self.uses_priorities() {
-                self.uses_priorities.set(1);
+                self.modes.set(Mode::Priorities, true);
             }
             job.set_route(job.route().with_priority(Priority::Background));
         }
@@ -159,7 +160,7 @@ impl Scheduler {
     /// Queues a new job.
     #[inline(always)]
     pub(crate) fn start(self: &Arc<Self>, job: Job, priority: Option<Priority>) {
-        if priority.is_some() || self.uses_priorities() {
+        if priority.is_some() || self.modes.any([Mode::Priorities, Mode::Recording]) {
             self.submit_with(job, priority)
         } else {
             self.submit(job)
@@ -170,6 +171,7 @@ impl Scheduler {
     #[inline(never)]
     pub(super) fn submit_with(self: &Arc<Self>, mut job: Job, priority: Option<Priority>) {
         self.prioritise(&mut job, priority);
+        self.note_ready(&mut job);
         if !job.route().is_background() || self.is_serial() {
             return self.submit(job);
         }

@@ -93,6 +93,7 @@ impl Scheduler {
         job.set_route(job.route().to(Place::Pinned, 0));
         self.note_pinned_task();
         self.workers[0].pinned.add(1);
+        self.note_ready(&mut job);
         // As in a `LocalSet`, it has no priority.
         self.submit(job);
         handle

@@ -45,6 +45,8 @@ pub(crate) trait Extension: Any + Send + Sync {
 pub(crate) enum ExtensionSlot {
     Compute,
     Donors,
+    #[cfg(feature = "timeline")]
+    Stalls,
     /// How many there are. It stays last.
     Count,
 }

@@ -209,6 +209,7 @@ impl<'a> Forker<'a> {
     /// stay on top: the tree is still walked depth first, and thieves still get the large parts.
     pub(crate) fn defer(self, mut job: Job) {
         let runner = self.0;
+        runner.scheduler.note_ready(&mut job);
         if runner.scheduler.is_serial() {
             return runner.scheduler.submit_from_outside(job);
         }

@@ -132,6 +132,8 @@ impl Scheduler {
         (self.shared).edit(|_| self.lifecycle.closed.store(true, Relaxed));
         self.interrupt_runners();
         (0..self.workers.len()).for_each(|index| self.close_if_free(index));
+        #[cfg(feature = "timeline")]
+        self.recorder.close();
         // The monitor has a part in each step.
         self.alarm.wake();
     }

@@ -21,13 +21,13 @@
 //! | Files | Their job |
 //! |---|---|
 //! | `context`, `role`, `current` | Where the caller is, and what it can ask of its thread |
-//! | `placement`, `queues`, `ring`, `queue`, `background` | Which queue a job goes to, and the queues |
+//! | `placement`, `modes`, `queues`, `ring`, `queue`, `background` | Which queue a job goes to, and the queues |
 //! | `runner`, `worker/`, `poll`, `clock`, `stats` | Choosing a job, stealing, and polling |
 //! | `park`, `sleepers` | Sleeping, and waking others |
 //! | `slice`, `home`, `handover`, `current_thread`, `threads`, `affinity` | Which thread runs a worker |
 //! | `backup`, `computing` | Covering for a worker that is stuck |
 //! | `lifecycle`, `closing` | The shutdown |
-//! | `fork`, `offers`; `lend`, `idle_locals`; `traces`; `parts` | What joins, isolated green threads, dumps and loom need |
+//! | `fork`, `offers`; `lend`, `idle_locals`; `traces`; `recorder/`; `parts` | What joins, isolated green threads, dumps, timelines and loom need |
 //!
 //! Higher floors call what is `pub(crate)` here, and plug in through `extension`.
 
@@ -47,6 +47,7 @@ mod home;
 mod idle_locals;
 mod lend;
 mod lifecycle;
+mod modes;
 pub(crate) mod offers;
 mod park;
 #[cfg(dunlin_loom)]
@@ -55,6 +56,11 @@ mod placement;
 mod poll;
 mod queue;
 mod queues;
+#[cfg(feature = "timeline")]
+pub(crate) mod recorder;
+#[cfg(not(feature = "timeline"))]
+#[path = "recorder/absent.rs"]
+pub(crate) mod recorder;
 mod ring;
 mod role;
 mod runner;
@@ -86,6 +92,7 @@ use self::backup::Cover;
 use self::computing::QuickTicks;
 use self::extension::Extensions;
 use self::lifecycle::Lifecycle;
+use self::modes::Modes;
 use self::queue::Queue;
 use self::ring::Producer;
 use self::sleepers::Sleepers;
@@ -153,8 +160,9 @@ pub(crate) struct Scheduler {
     covers: Mutex<Vec<Cover>>,
     /// The worker whose queues backups serve next, or after the last, the shared queue.
     next_backup_source: CachePadded<Counter>,
-    /// Not zero once there has been a background job.
-    uses_priorities: Counter,
+    modes: Modes,
+    #[cfg(feature = "timeline")]
+    pub(crate) recorder: recorder::Recorder,
     /// Deals background jobs from other threads out to the workers.
     next_background_worker: CachePadded<Counter>,
     /// On the current-thread flavour: the token of the caller that tasks are pinned to, or zero.
@@ -192,7 +200,9 @@ impl Scheduler {
             stalled_workers: Counter::default(),
             covers: Mutex::default(),
             next_backup_source: CachePadded::default(),
-            uses_priorities: Counter::default(),
+            modes: Modes::new(config.shuffle, !has_workers),
+            #[cfg(feature = "timeline")]
+            recorder: recorder::Recorder::default(),
             next_background_worker: CachePadded::default(),
             pinned_caller: Counter::default(),
             home_released: Signal::default(),
@@ -208,6 +218,7 @@ impl Scheduler {
             scheduler.on_tokio_threads.set(1);
             scheduler.sleepers.set_free(true);
         }
+        scheduler.set_recording(false);
         for (index, ring) in rings.into_iter().enumerate().filter(|_| has_workers) {
             let worker = Worker::new(&scheduler, index, ring);
             _ = scheduler.workers[index].handover.release(worker, None);

@@ -146,6 +146,7 @@ impl Runner {
     pub(crate) fn fall_asleep(&self) {
         self.restore_thread();
         self.shared.stats.set_phase(Phase::Asleep);
+        self.scheduler.note_sleep(&self.shared.busy, false);
         self.shared.busy.stop();
     }
 

@@ -1,6 +1,7 @@
 //! Which queue a new or woken job goes to.
 
 use super::Scheduler;
+use super::modes::Mode;
 use super::role::Role;
 use super::runner::Runner;
 use super::worker::Worker;
@@ -41,9 +42,14 @@ unsafe impl Schedule for Scheduler {
 
 impl Scheduler {
     #[inline(never)]
-    fn schedule_off_worker(&self, role: Role<'_>, job: Job) -> Result<(), Job> {
+    fn schedule_off_worker(&self, role: Role<'_>, mut job: Job) -> Result<(), Job> {
+        if self.modes.any([Mode::Serial, Mode::Recording]) {
+            self.note_ready(&mut job);
+            if self.is_serial() {
+                return Err(job);
+            }
+        }
         match role {
-            _ if self.is_serial() => return Err(job),
             Role::Runner(runner) if runner.serves(self) => runner.queue_as_backup(job),
             _ => {
                 let route = job.route();
@@ -176,14 +182,24 @@ impl Scheduler {
 
 impl Worker {
     #[inline(always)]
-    fn queue_woken(&self, job: Job) {
+    fn queue_woken(&self, mut job: Job) {
+        let scheduler = &self.runner.scheduler;
+        if job.route().is_plain() && !scheduler.modes.any([Mode::Shuffle, Mode::Recording]) {
+            return self.push_next(job);
+        }
+        scheduler.note_ready(&mut job);
         if job.route().is_background() {
             return self.runner.queue_woken_background(job);
         }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
-            None => self.push_next(job),
+            None => self.push_next_out_of_line(job),
         }
+    }
+
+    #[inline(never)]
+    fn push_next_out_of_line(&self, job: Job) {
+        self.push_next(job);
     }
 
     /// Queues a job that woke during its own poll.

@@ -17,11 +17,27 @@ impl Runner {
     #[inline(always)]
     pub(crate) fn poll_then(&self, mut job: Job, on_trace: impl FnOnce(Id, Trace)) -> Option<Job> {
         self.end_search();
-        let stats = &self.shared.stats;
-        stats.polls.add(1);
-        if !job.route().is_routine_on(self.index) {
+        self.shared.stats.polls.add(1);
+        // A recording makes no poll routine, so the others pay nothing to look for one.
+        let routine_worker = self.routine_worker();
+        if !job.route().is_routine_on(routine_worker) {
+            #[cfg(feature = "timeline")]
+            if routine_worker == super::recorder::NO_WORKER {
+                return self.poll_and_record(job, on_trace);
+            }
             self.receive(&mut job);
         }
+        self.run_job(job, on_trace, |_| ())
+    }
+
+    #[inline(always)]
+    pub(super) fn run_job(
+        &self,
+        job: Job,
+        on_trace: impl FnOnce(Id, Trace),
+        after_poll: impl FnOnce(Running<'_>),
+    ) -> Option<Job> {
+        let stats = &self.shared.stats;
         // SAFETY: a runner polls on its thread's own stack. Only this scheduler's jobs reach its
         // queues, and `run` calls the closure before it gives the job up.
         let barrier = unsafe {
@@ -34,6 +50,7 @@ impl Runner {
             #[inline(always)]
             |running, trace| {
                 stats.polled.clear();
+                after_poll(running);
                 if budget::is_spent() {
                     self.after_spent_budget(running, barrier);
                 }
@@ -65,7 +82,7 @@ impl Runner {
 
     /// Notes that the job is on this worker now.
     #[inline]
-    fn receive(&self, job: &mut Job) {
+    pub(super) fn receive(&self, job: &mut Job) {
         let route = job.route();
         if route.is_background() {
             self.begin_background_poll();

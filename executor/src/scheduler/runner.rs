@@ -32,6 +32,8 @@ pub(crate) struct RunnerShared {
     /// For a backup that is listed, one more than the index of its worker.
     pub(super) covers_for: Counter,
     pub(crate) idle_locals: IdleLocals,
+    #[cfg(feature = "timeline")]
+    pub(super) routine_worker: super::recorder::RoutineWorker,
 }
 
 impl RunnerShared {
@@ -92,6 +94,8 @@ pub(crate) struct Runner {
     /// Code with other thread-locals has run on its thread since `restore_thread`.
     pub(super) has_lent_thread: Cell<bool>,
     random: RefCell<fastrand::Rng>,
+    #[cfg(feature = "timeline")]
+    pub(super) recorded: super::recorder::RecordedPoll,
 }
 
 /// Why a runner polls no further job for now.
@@ -134,6 +138,8 @@ impl Runner {
             afterwards: Cell::new(Afterwards::Exit),
             has_lent_thread: Cell::new(false),
             random: fastrand::Rng::with_seed(seed.wrapping_add(index as u64)).into(),
+            #[cfg(feature = "timeline")]
+            recorded: Default::default(),
             scheduler,
             shared,
             index,

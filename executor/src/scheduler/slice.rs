@@ -160,6 +160,7 @@ impl Scheduler {
 
     /// For a thread that is about to park in tokio.
     pub(crate) fn before_park(&self, core: &Core) {
+        self.note_sleep(&core.busy, true);
         if let Some(now) = core.busy.stop() {
             trim_frames(now);
         }

@@ -12,7 +12,7 @@ use crate::bridge::has_sources;
 use crate::rescue::{Sample, StallTracker};
 use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Phase, Scheduler, StalledPolls, context};
-use crate::sync::{Arc, LOOM, OsThread};
+use crate::sync::{Arc, LOOM, OsThread, coarse_clock};
 use crate::tuning::PATIENCE;
 
 /// The time between two looks, and the least for which a poll that may block keeps the others waiting.
@@ -65,6 +65,26 @@ struct Watchdog<'a> {
     has_told: bool,
 }
 
+/// What outlasts a change of status.
+struct Limits {
+    /// For a run that is only a trial.
+    deadline: Option<Instant>,
+    /// tokio's time, and since when it has been that.
+    clock: (tokio::time::Instant, Instant),
+    has_told: bool,
+}
+
+impl Limits {
+    fn new(owner: AsSerial<'_>) -> Self {
+        let limit = owner.run().and_then(|run| run.options.time_limit);
+        Self {
+            deadline: limit.map(|limit| owner.serial.built + limit),
+            clock: (tokio_time(owner.scheduler), Instant::now()),
+            has_told: false,
+        }
+    }
+}
+
 pub(crate) fn start_watchdog(scheduler: &Arc<Scheduler>, texts: Texts) -> io::Result<()> {
     let this = scheduler.clone();
     // It may drop tokio's tasks, so it needs the stack of a thread that runs them.
@@ -99,11 +119,9 @@ impl<'a> Watchdog<'a> {
     /// Returns at the end of the shutdown.
     fn run(mut self) {
         let (owner, scheduler) = (self.owner, self.owner.scheduler);
-        let deadline = owner.time_limit().map(|limit| Instant::now() + limit);
+        let mut limits = Limits::new(owner);
         loop {
-            if deadline.is_some_and(|it| Instant::now() > it) && !scheduler.is_closed() {
-                owner.fail("the trial has taken too long".to_owned());
-            }
+            coarse_clock::advance_to(Instant::now());
             let status = owner.status();
             if let Status::Drained { is_callers } = status {
                 if !is_callers {
@@ -114,12 +132,38 @@ impl<'a> Watchdog<'a> {
             if status != self.status {
                 self = Self::new(owner, self.texts, status);
             }
+            self.check_limits(&mut limits);
             let look_again = self.look();
             let is_overseeing = scheduler.is_closed() && scheduler.oversee(owner.stalled_polls());
             match is_overseeing.then_some(TICK).or(look_again) {
                 Some(limit) => _ = scheduler.alarm.sleep_for(limit),
                 None => scheduler.alarm.sleep_while(|| owner.status() == status),
             }
+        }
+    }
+
+    /// For a seeded run that goes on for too long, although no one status does.
+    fn check_limits(&self, limits: &mut Limits) {
+        let (owner, now) = (self.owner, Instant::now());
+        if !owner.config().is_seeded || owner.scheduler.is_closed() {
+            return;
+        }
+        if let Some(deadline) = limits.deadline.filter(|&it| now > it) {
+            owner.fail("the trial has taken too long".to_owned());
+            if now > deadline + 2 * PATIENCE && !std::mem::replace(&mut limits.has_told, true) {
+                self.tell(
+                    "blocks as a failure is shrunk; to replay that, set DUNLIN_SEED to its seed",
+                );
+            }
+        }
+        let clock = tokio_time(owner.scheduler);
+        if clock != limits.clock.0 || self.status == Status::Resting {
+            limits.clock = (clock, now);
+        } else if now > limits.clock.1 + LONG_WAIT
+            && now < self.since + TICK
+            && !std::mem::replace(&mut limits.has_told, true)
+        {
+            self.tell("has not moved its clock for long: some task is always ready, or a blocking job runs");
         }
     }
 
@@ -172,13 +216,18 @@ impl<'a> Watchdog<'a> {
         let (owner, run) = (self.owner, self.owner.run()?);
         let (scheduler, limit) = (
             owner.scheduler,
-            owner.time_limit().map_or(2 * PATIENCE, |_| TICK),
+            if run.options.expects_deadlock {
+                TICK
+            } else {
+                2 * PATIENCE
+            },
         );
         if owner.edit(|state| matches!(state.failure, Failure::Pending(_))) {
             return None;
         }
         if silence < limit {
-            return Some(limit - silence);
+            // A trial has its time limit to keep.
+            return Some(run.options.time_limit.map_or(limit - silence, |_| TICK));
         }
         // A paused clock would have jumped to any timer by now, unless a blocking job kept it still.
         let is_final = self.clock == Some(tokio_time(scheduler))
@@ -263,10 +312,6 @@ impl AsSerial<'_> {
         if LOOM || limit <= Instant::now() || !self.scheduler.threads.join(Some(limit)) {
             _ = self.scheduler.start_monitor();
         }
-    }
-
-    fn time_limit(self) -> Option<Duration> {
-        self.run()?.options.time_limit
     }
 
     fn status(self) -> Status {

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::Counter;
+use super::{Counter, coarse_clock};
 
 const AWAKE: u64 = 1 << 63;
 
@@ -17,6 +17,7 @@ pub(crate) struct BusyTime {
     /// asleep. It is one word so that readers need no protocol.
     standing: Counter,
     changes: Counter,
+    changed_at: Counter,
     /// The most that a reader has been told.
     reported: AtomicU64,
 }
@@ -27,6 +28,7 @@ impl Default for BusyTime {
             epoch: Instant::now(),
             standing: Counter::default(),
             changes: Counter::default(),
+            changed_at: Counter::default(),
             reported: AtomicU64::new(0),
         }
     }
@@ -37,7 +39,7 @@ impl BusyTime {
     #[inline]
     pub(crate) fn start(&self) {
         if self.standing.get() & AWAKE == 0 {
-            self.change(self.now());
+            self.change_at(Instant::now());
         }
     }
 
@@ -45,8 +47,21 @@ impl BusyTime {
     #[inline]
     pub(crate) fn stop(&self) -> Option<Instant> {
         let now = (self.standing.get() & AWAKE != 0).then(Instant::now)?;
-        self.change((now - self.epoch).as_nanos() as u64);
+        self.change_at(now);
         Some(now)
+    }
+
+    #[inline]
+    fn change_at(&self, now: Instant) {
+        coarse_clock::advance_to(now);
+        self.change((now - self.epoch).as_nanos() as u64);
+    }
+
+    /// The time since the thread woke, unless it is asleep.
+    #[cfg(feature = "timeline")]
+    pub(crate) fn awake_for(&self) -> Option<Duration> {
+        let nanos = || self.now().saturating_sub(self.changed_at.get());
+        (self.standing.get() & AWAKE != 0).then(|| Duration::from_nanos(nanos()))
     }
 
     /// Odd while the thread sleeps.
@@ -75,6 +90,7 @@ impl BusyTime {
         let standing = self.standing.get();
         (self.standing).set(now.saturating_sub(standing & !AWAKE) | !standing & AWAKE);
         self.changes.add(1);
+        self.changed_at.set(now);
     }
 
     fn total_at(&self, now: u64) -> u64 {

@@ -4,6 +4,7 @@
 
 mod alarm;
 mod busy;
+pub(crate) mod coarse_clock;
 mod counter;
 pub(crate) mod heavy_fence;
 mod probe;

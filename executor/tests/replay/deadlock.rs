@@ -116,3 +116,21 @@ fn a_poll_that_holds_the_clock_for_long_is_printed_once() {
     let count = stderr.matches("holds a paused clock; seed 0").count();
     assert_eq!(count, 1, "{stderr}");
 }
+
+#[test]
+fn a_run_whose_clock_never_moves_is_printed_once() {
+    let stderr = isolated(|| {
+        let start = std::time::Instant::now();
+        seeded(0).block_on(async {
+            let job = tokio::task::spawn_blocking(|| std::thread::sleep(secs(13)));
+            tokio::time::sleep(millis(1)).await;
+            job.await.unwrap();
+        });
+        assert!(start.elapsed() >= secs(13));
+    });
+    assert_eq!(
+        stderr.matches("a blocking job runs; seed 0").count(),
+        1,
+        "{stderr}"
+    );
+}

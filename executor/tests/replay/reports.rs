@@ -132,6 +132,52 @@ async fn overdraft_after_a_sleep() {
 
 #[dunlin::test(seeds = 200)]
 #[ignore = "it fails on purpose"]
+async fn overdraft_beside_a_heartbeat() {
+    dunlin::spawn(async {
+        loop {
+            sleep(secs(1)).await;
+        }
+    });
+    let balance = Arc::new(Mutex::new(100));
+    futures_util::future::join_all([(); 2].map(|()| dunlin::spawn(withdraw(balance.clone()))))
+        .await;
+    sleep(secs(1000)).await;
+    let request = String::from_iter(std::iter::repeat_with(fastrand::alphabetic).take(9));
+    assert!(
+        *balance.lock().await == 0,
+        "request {request} has overdrawn"
+    );
+}
+
+#[dunlin::test(seed = 0)]
+#[ignore = "it fails on purpose"]
+async fn an_earlier_task_keeps_a_permit() {
+    let slots = Arc::new(tokio::sync::Semaphore::new(1));
+    let (first, second) = (slots.clone(), slots);
+    let others = [(); 3].map(|()| dunlin::spawn(keep_busy()));
+    dunlin::spawn(async move { first.try_acquire().unwrap().forget() })
+        .await
+        .unwrap();
+    dunlin::spawn(async move { drop(second.try_acquire().unwrap()) })
+        .await
+        .unwrap_err();
+    futures_util::future::join_all(others).await;
+    panic!("no permit");
+}
+
+#[dunlin::test(seed = 0)]
+#[ignore = "it fails on purpose"]
+async fn a_thread_is_slow() {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| {
+        std::thread::sleep(secs(1) / 5);
+        sender.send(7)
+    });
+    assert_eq!(receiver.await, Ok(8));
+}
+
+#[dunlin::test(seeds = 200)]
+#[ignore = "it fails on purpose"]
 async fn a_local_is_left_on_its_thread() {
     thread_local!(static USER: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
     let request = dunlin::spawn(async {
@@ -274,6 +320,35 @@ fn a_task_that_sleeps_before_the_race_is_not_left_out() {
 }
 
 #[test]
+fn a_heartbeat_and_a_random_message_do_not_keep_a_failure_from_shrinking() {
+    if is_emulated() {
+        return;
+    }
+    let text = failure_of("overdraft_beside_a_heartbeat", &[]);
+    assert_has(
+        &text,
+        &["task 2 spawned at", "task 3 spawned at", "run last: 1"],
+    );
+}
+
+#[test]
+fn a_task_that_has_to_come_first_is_not_left_out() {
+    if is_emulated() {
+        return;
+    }
+    let text = failure_of("an_earlier_task_keeps_a_permit", &[]);
+    assert_has(
+        &text,
+        &["task 4 spawned at", "task 5 spawned at", "run last: 3"],
+    );
+}
+
+#[test]
+fn the_check_waits_for_a_thread_as_the_first_run_did() {
+    assert!(is_emulated() || !failure_of("a_thread_is_slow", &[]).contains("not replay"));
+}
+
+#[test]
 fn tokios_tasks_are_reached_or_the_test_says_that_they_are_not() {
     if is_emulated() {
         return;
@@ -304,7 +379,7 @@ fn a_move_that_matters_is_the_one_that_is_left() {
     assert_eq!(text.matches("moved from worker").count(), 1);
     assert_has(
         &text,
-        &["needs 1 of the seed's", &format!("panics at {}", file!())],
+        &["with 1 of the seed's", &format!("panics at {}", file!())],
     );
 }
 
@@ -423,6 +498,38 @@ fn the_command_names_the_case_that_failed() {
     }
     assert_has(
         &failure_of("cases::test_case_1_seven", &[]),
-        &["-- --exact reports::cases::test_case_1_seven\n"],
+        &["-- --exact reports::cases::test_case_1_seven --include-ignored\n"],
     );
+}
+
+#[test]
+fn a_failure_can_write_a_timeline() {
+    if is_emulated() {
+        return;
+    }
+    let path = format!(
+        "{}/seed-{}.json",
+        env!("CARGO_TARGET_TMPDIR"),
+        std::process::id()
+    );
+    let text = failure_of("an_order_is_assumed", &[("DUNLIN_TIMELINE", &path)]);
+    if !cfg!(feature = "timeline") {
+        return assert_has(&text, &["needs dunlin's feature `timeline`"]);
+    }
+    let file: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    std::fs::remove_file(&path).unwrap();
+    let events = file["traceEvents"].as_array().unwrap();
+    let polls = events.iter().filter(|it| it["cat"] == "poll").count();
+    assert_has(&text, &[&format!("in {polls} steps"), &path]);
+    assert!(
+        events
+            .iter()
+            .any(|it| it["name"] == "task 3" && it["args"]["name"] == "c")
+    );
+    assert!(events.iter().any(|it| it["ph"] == "f"));
+    let nowhere = failure_of(
+        "an_order_is_assumed",
+        &[("DUNLIN_TIMELINE", &format!("{path}/no"))],
+    );
+    assert_has(&nowhere, &["cannot write its timeline", "to replay it"]);
 }

@@ -62,7 +62,7 @@ fn an_idle_task_is_small_and_its_pages_come_back() {
             run(&runtime, async {});
         }
         let grown = resident() - before;
-        assert!((64 * TASKS..=72 * TASKS).contains(&grown), "{grown}");
+        assert!((72 * TASKS..=80 * TASKS).contains(&grown), "{grown}");
         tasks.fill_with(|| None);
         eventually(|| resident() - before <= 12 << 20);
     });
@@ -76,7 +76,7 @@ fn an_idle_task_is_small_and_its_memory_comes_back() {
         let (runtime, mut tasks) = (runtime(2), Vec::with_capacity(TASKS));
         let before = live_bytes();
         tasks.extend((0..TASKS).map(|_| runtime.spawn(pending::<()>())));
-        eventually(|| live_bytes() - before <= 72 * TASKS);
+        eventually(|| live_bytes() - before <= 80 * TASKS);
         tasks.drain(..).for_each(|task| task.abort());
         eventually(|| live_bytes() - before <= 2 << 20);
     });

@@ -30,6 +30,9 @@ mod rescue;
 mod shutdown;
 mod stalls;
 mod tasks;
+#[cfg(feature = "timeline")]
+mod timeline;
+mod waits;
 mod with_tokio;
 
 use std::sync::mpsc;

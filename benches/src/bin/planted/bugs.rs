@@ -24,6 +24,7 @@ bugs! {
     lost_message: "A consumer stops at a flag, with a message on its way",
     stale_slot: "A reader stalls while a ring of 16 wraps",
     three_switches: "Three tasks must interleave in one way",
+    stale_cache: "Extra: a task is overtaken between two locks",
     within_a_poll: "Extra: two atomics race, with no await between",
     thread_local: "Extra: a std thread-local is used across an await",
 }
@@ -182,6 +183,22 @@ async fn three_switches() {
     })
     .await;
     assert_ne!(*log.lock().await, [0, 1, 2, 2, 1, 0]);
+}
+
+async fn stale_cache() {
+    let shared = Arc::new([Mutex::new(1), Mutex::new(0)]);
+    each(2, &shared, async |index, shared| {
+        let [store, cache] = &*shared;
+        if index == 0 {
+            let value = *store.lock().await;
+            *cache.lock().await = value;
+        } else {
+            *store.lock().await = 2;
+            *cache.lock().await = 0;
+        }
+    })
+    .await;
+    assert_ne!(*shared[1].lock().await, 1);
 }
 
 async fn within_a_poll() {

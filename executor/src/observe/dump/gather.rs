@@ -5,12 +5,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::fold::sample;
+use super::place::Place;
 use crate::bridge::Core;
 use crate::frame::trace::Trace;
 use crate::job::{Id, JobRef, Kind, Request, Route};
 use crate::scheduler::{Phase, RunnerShared, Scheduler};
 use crate::serial::AsSerial;
-use crate::sync::{Arc, CachePadded};
+use crate::sync::{Arc, CachePadded, coarse_clock};
 use crate::tuning::RETRY;
 
 /// How long the dump waits for one more answer.
@@ -25,6 +27,8 @@ pub(super) struct Findings {
     /// How many were asked, and not polled in time.
     pub(super) silent_tasks: usize,
     pub(super) tokio_tasks: usize,
+    /// Not under a seed, where real time means nothing.
+    pub(super) shows_ages: bool,
 }
 
 pub(super) struct Task {
@@ -33,7 +37,13 @@ pub(super) struct Task {
     pub(super) route: Route,
     pub(super) state: State,
     pub(super) request: Option<Box<Request>>,
+    /// For how long it had waited.
+    pub(super) age: Duration,
+    /// It is one of too many, and the sample has passed over it.
+    pub(super) is_skipped: bool,
     pub(super) trace: Option<Arc<Trace>>,
+    /// The text of that.
+    pub(super) place: Option<Arc<Place>>,
 }
 
 /// What a task was doing when the dump began, in the order of their interest.
@@ -101,7 +111,7 @@ impl ThreadState {
 }
 
 impl Task {
-    fn of(job: JobRef) -> Self {
+    fn of(job: JobRef, now: u64) -> Self {
         let route = job.route();
         let state = match route.is(Kind::Blocking) {
             true if route.is_stolen() => State::OnComputeThread,
@@ -113,10 +123,17 @@ impl Task {
         Self {
             id: job.id(),
             request: job.origin().request().map(Box::new),
+            age: if state == State::Waiting {
+                job.stamp().age(now)
+            } else {
+                Duration::ZERO
+            },
+            is_skipped: false,
             job,
             route,
             state,
             trace: None,
+            place: None,
         }
     }
 
@@ -150,14 +167,18 @@ impl Findings {
                 .map(|it| (thread_state(it).running, State::OnBackup)),
         );
 
-        let mut tasks = Vec::from_iter(scheduler.heaps.live_jobs().into_iter().map(Task::of));
+        coarse_clock::advance_to(Instant::now());
+        let (now, jobs) = (coarse_clock::read(), scheduler.heaps.live_jobs());
+        let mut tasks = Vec::from_iter(jobs.into_iter().map(|job| Task::of(job, now)));
         tasks.sort_unstable_by_key(|task| task.id);
+        sample(&mut tasks);
         let mut findings = Self {
             tasks,
             workers,
             in_tokio,
             silent_tasks: 0,
             tokio_tasks: scheduler.tokio.count_tasks(),
+            shows_ages: scheduler.config.seed.is_none(),
         };
         findings.ask(scheduler, caller);
         for (id, state) in elsewhere {
@@ -177,9 +198,11 @@ impl Findings {
         }
     }
 
-    /// Has each task polled, and waits for as long as answers keep coming.
+    /// Has each task of the sample polled, and waits for as long as answers keep coming.
     fn ask(&mut self, scheduler: &Scheduler, caller: Option<Id>) {
-        let can_answer = |task: &Task| !task.route.is(Kind::Blocking) && Some(task.id) != caller;
+        let can_answer = |task: &Task| {
+            !task.is_skipped && !task.route.is(Kind::Blocking) && Some(task.id) != caller
+        };
         let mut awaited =
             Vec::from_iter((0..self.tasks.len()).filter(|&it| can_answer(&self.tasks[it])));
         awaited.iter().for_each(|&it| self.tasks[it].job.trace());

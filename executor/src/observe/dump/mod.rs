@@ -4,15 +4,19 @@
 //! |---|---|
 //! | `gather` | Finds the tasks, and asks each where it waits |
 //! | `fold` | Gives identical tasks one entry, and orders the entries |
-//! | `print` | The text |
+//! | `place`, `print` | The text of where a task waits, and of the rest |
+//! | `tasks` | The same as data |
 
 mod fold;
 mod gather;
+mod place;
 mod print;
+pub(crate) mod tasks;
 
 use std::{fmt, panic, thread};
 
 use self::gather::Findings;
+use self::tasks::Tasks;
 use super::symbols::Symbols;
 use crate::job::Running;
 use crate::scheduler::threads::HELPER_STACK_SIZE;
@@ -21,18 +25,47 @@ use crate::sync::Arc;
 
 /// The tasks of a runtime at one moment. Print it with `{}`; the format is for people, and may change.
 #[derive(Clone, Debug)]
-pub struct Dump(String);
+pub struct Dump {
+    text: String,
+    tasks: Tasks,
+}
 
 impl fmt::Display for Dump {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
 impl Dump {
+    /// What the text shows, with no task folded into another.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let runtime = dunlin::runtime::Runtime::new()?;
+    /// let sleeper = runtime.spawn(async { tokio::time::sleep(Duration::from_secs(60)).await });
+    ///
+    /// let dump = runtime.handle().dump();
+    /// for task in dump.tasks() {
+    ///     println!("{} has waited for {:?}:\n{}", task.spawned_at(), task.waiting_for(), task.trace());
+    /// }
+    /// assert_eq!(dump.tasks()[0].id(), sleeper.id());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
     pub(crate) fn take(scheduler: &Arc<Scheduler>) -> Self {
         let caller = Running::with(|running| running.map(Running::id));
-        let take = |symbols| Self(print::text(&Findings::gather(scheduler, caller), symbols));
+        let take = |symbols| {
+            let mut findings = Findings::gather(scheduler, caller);
+            place::name_places(&mut findings.tasks, symbols);
+            Self {
+                text: print::text(&findings),
+                tasks: Tasks::of(&findings),
+            }
+        };
         // Not `block_in_place`, which tokio refuses inside a `LocalSet`.
         current::while_blocked(|| {
             // The caller may be on a green thread's stack, which is too small to look up symbols on.

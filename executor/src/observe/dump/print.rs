@@ -1,26 +1,21 @@
 //! The text of a dump.
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use super::fold::{Key, Members, fold};
 use super::gather::{Findings, InTokio, State};
-use crate::frame::trace::{Stack, Trace};
 use crate::observe::Counted;
-use crate::observe::symbols::Symbols;
 use crate::scheduler::Phase;
-
-/// The most chains of one entry, and the most calls.
-const CHAINS: usize = 16;
-const CALLS: usize = 32;
 
 struct Printer {
     text: String,
-    symbols: Symbols,
+    shows_ages: bool,
 }
 
-pub(super) fn text(findings: &Findings, symbols: Symbols) -> String {
-    let text = String::new();
-    let mut printer = Printer { text, symbols };
+pub(super) fn text(findings: &Findings) -> String {
+    let (text, shows_ages) = (String::new(), findings.shows_ages);
+    let mut printer = Printer { text, shows_ages };
     printer.all(findings).expect("a string takes any text");
     printer.text
 }
@@ -37,8 +32,14 @@ impl Printer {
         for (key, members) in &folded.entries {
             self.heading(key, members)?;
             let first = members.examples[0];
-            if let Some(trace) = &first.trace {
-                self.trace(trace)?;
+            for line in first.place.iter().flat_map(|it| it.text.lines()) {
+                writeln!(self.text, "    {line}")?;
+            }
+            if key.is_skipped {
+                writeln!(
+                    self.text,
+                    "    (not asked where; others like them are a sample)"
+                )?;
             }
             if members.traces_differ {
                 writeln!(
@@ -137,40 +138,23 @@ impl Printer {
                 write!(text, ", ...")?;
             }
         }
-        writeln!(text)
-    }
-
-    fn trace(&mut self, trace: &Trace) -> fmt::Result {
-        for chain in trace.chains.iter().take(CHAINS) {
-            writeln!(self.text, "    {chain}")?;
-        }
-        if let more @ 1.. = trace.chains.len().saturating_sub(CHAINS) {
-            writeln!(self.text, "    ({})", Counted(more, "more chain"))?;
-        }
-        self.stack(&trace.stack)
-    }
-
-    fn stack(&mut self, stack: &Stack) -> fmt::Result {
-        let mut calls = 0;
-        for &(address, times) in &stack.calls {
-            for call in self.symbols.calls_at(address) {
-                calls += 1;
-                match (calls <= CALLS, times) {
-                    (false, _) => {}
-                    (true, 1) => writeln!(self.text, "    in {call}")?,
-                    (true, _) => writeln!(self.text, "    in {call} ({times} times)")?,
-                }
+        if key.state == State::Waiting && self.shows_ages {
+            let [youngest, oldest] = [members.youngest, members.oldest].map(age);
+            write!(text, "; for {youngest}")?;
+            if youngest != oldest {
+                write!(text, " to {oldest}")?;
             }
         }
-        if stack.is_cut || calls > CALLS {
-            writeln!(self.text, "    (the outer calls are left out)")?;
-        } else if calls == 0 && !stack.calls.is_empty() {
-            writeln!(
-                self.text,
-                "    (its calls are inlined, and have no debug information)"
-            )?;
-        }
-        Ok(())
+        writeln!(text)
+    }
+}
+
+fn age(age: Duration) -> String {
+    match age.as_secs() {
+        0 => format!("{}ms", age.as_millis() / 10 * 10),
+        1..100 => format!("{:.1}s", age.as_secs_f64()),
+        seconds @ 100..6000 => format!("{}min", seconds / 60),
+        seconds => format!("{}h", seconds / 3600),
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) fn log(stall: &Stall, news: News) {
 }
 
 fn describe(stall: &Stall, news: News, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let (worker, culprit) = (stall.worker, fmt::from_fn(|f| name(&stall.culprit, f)));
+    let (worker, culprit) = (stall.worker, &stall.culprit);
     match news {
         News::Began => write!(f, "worker {worker} has stalled in {culprit}"),
         News::Ended(length) => {
@@ -62,22 +62,5 @@ fn describe(stall: &Stall, news: News, f: &mut fmt::Formatter<'_>) -> fmt::Resul
             }
             write!(f, ", the last in {culprit}")
         }
-    }
-}
-
-fn name(culprit: &Culprit, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let task = match culprit {
-        Culprit::Task(task) => task,
-        Culprit::TokioTask => return f.write_str("a task from `tokio::spawn`"),
-        Culprit::Unknown => return f.write_str("code outside any task"),
-    };
-    write!(f, "task {} ", task.id)?;
-    if let Some(name) = &task.name {
-        write!(f, "{name:?} ")?;
-    }
-    write!(f, "spawned at {}", task.line)?;
-    match &task.request {
-        Some(request) => write!(f, ", serving {request}"),
-        None => Ok(()),
     }
 }

@@ -12,8 +12,9 @@ mod trial;
 
 use std::fmt::Debug;
 use std::panic::resume_unwind;
+use std::path::Path;
 use std::process::{ExitCode, Termination};
-use std::thread;
+use std::{io, thread};
 
 pub(super) use self::notices::{after_shutdown, before_shutdown};
 use self::trial::{Failure, Test};
@@ -81,8 +82,30 @@ fn report(failure: &Failure, remark: Option<String>, name: Option<(Option<&str>,
         eprintln!("{}", notices::REAL_TIME);
     }
     remark.iter().for_each(|it| eprintln!("dunlin: {it}"));
+    if let Some(path) = environment::timeline() {
+        match write_timeline(&path, &report, failure) {
+            Ok(()) => eprintln!("dunlin: its timeline is in {}", path.display()),
+            Err(error) => eprintln!(
+                "dunlin: cannot write its timeline to {}: {error}",
+                path.display()
+            ),
+        }
+    }
     let (variable, seed, command) = (environment::SEED, &failure.seed, replay_command(name));
     eprintln!("dunlin: to replay it: {variable}={seed} {command}");
+}
+
+#[cfg(feature = "timeline")]
+fn write_timeline(path: &Path, report: &SeedReport<'_>, failure: &Failure) -> io::Result<()> {
+    let file = std::fs::File::create(path)?;
+    crate::observe::timeline::seed::write_json(report, &failure.history, file)
+}
+
+#[cfg(not(feature = "timeline"))]
+fn write_timeline(_: &Path, _: &SeedReport<'_>, _: &Failure) -> io::Result<()> {
+    Err(io::Error::other(
+        "DUNLIN_TIMELINE needs dunlin's feature `timeline`",
+    ))
 }
 
 fn replay_command(name: Option<(Option<&str>, &str)>) -> String {
@@ -102,8 +125,10 @@ fn replay_command(name: Option<(Option<&str>, &str)>) -> String {
     // Another attribute may have made several tests of the function. The harness names their threads.
     let case =
         (thread.name()).filter(|it| it.strip_prefix(path).is_some_and(|it| it.starts_with("::")));
+    let is_ignored = std::env::args_os().any(|it| it == "--ignored" || it == "--include-ignored");
+    let ignored = if is_ignored { " --include-ignored" } else { "" };
     format!(
-        "cargo test{profile}{package} -- --exact {}",
+        "cargo test{profile}{package} -- --exact {}{ignored}",
         case.unwrap_or(path)
     )
 }

@@ -1,6 +1,6 @@
 //! Checks that a failure replays, and removes the choices and the tasks that it does not need.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
@@ -23,28 +23,32 @@ pub(super) fn explain(test: &mut Test<'_>, original: Failure) -> (Failure, Optio
         time_limit: 4 * original.length + PATIENCE / 2,
         deadline: Instant::now() + 3 * PATIENCE,
         original: &original,
+        telling_words: usize::MAX,
         shrunk: None,
     };
-    if let Some(difference) = shrinker.check(&original) {
+    if let Some(difference) = shrinker.check() {
         let remark = format!(
             "the seed does not replay: {difference}\n{}",
             causes(&original)
         );
         return (original, Some(remark));
     }
-    let shrunk = shrinker.shrink();
     // Only this run waits as a replay will, notes the awaits, and lets its panics print.
-    for seed in shrunk.into_iter().chain([original.seed.clone()]) {
-        if let Some(last) = test.run(traced(seed)).filter(|it| it.is_like(&original)) {
-            let all = original.history.choices().map(<[_]>::len);
-            let remark = last.seed.only.as_ref().and(all).map(|all| {
-                let left = last.history.choices().map_or(all, <[_]>::len);
-                format!(
-                    "the failure needs {left} of the seed's {all} choices, which are in brackets"
-                )
-            });
+    for seed in shrinker.shrink().into_iter().chain([original.seed.clone()]) {
+        if let Some(last) = shrinker
+            .test
+            .run(traced(seed))
+            .filter(|it| shrinker.is_same(it))
+        {
+            let [all, left] = [&original, &last].map(|it| it.history.choices().map(<[_]>::len));
+            let remark = match last.seed.only.as_ref().and(all.zip(left)) {
+                Some((all, left)) => format!(
+                    "it fails with {left} of the seed's {all} choices, which are in brackets"
+                ),
+                None => "it could not be shrunk in a few seconds".to_owned(),
+            };
             let payload = original.payload;
-            return (Failure { payload, ..last }, remark);
+            return (Failure { payload, ..last }, Some(remark));
         }
     }
     let remark = format!("the seed does not always replay\n{}", causes(&original));
@@ -81,6 +85,8 @@ struct Shrinker<'a, 'b> {
     time_limit: Duration,
     deadline: Instant,
     original: &'a Failure,
+    /// How many words of a message tell one failure from another.
+    telling_words: usize,
     /// The last trial that has failed in the same way.
     shrunk: Option<Failure>,
 }
@@ -90,18 +96,31 @@ impl Shrinker<'_, '_> {
         RunOptions {
             seed,
             time_limit: Some(self.time_limit),
+            expects_deadlock: self.original.words().next() == Some("deadlock:"),
             ..RunOptions::default()
         }
     }
 
+    fn is_same(&self, other: &Failure) -> bool {
+        let [ours, theirs] = [self.original, other].map(|it| it.words().take(self.telling_words));
+        self.original.history.panics == other.history.panics && ours.eq(theirs)
+    }
+
     /// Runs the failure's seed again, and says how that differs.
-    fn check(&mut self, failure: &Failure) -> Option<String> {
-        let end = Instant::now() + PATIENCE / 2;
+    fn check(&mut self) -> Option<String> {
+        let (failure, end) = (self.original, Instant::now() + PATIENCE / 2);
         for _ in 0..CHECKS {
             let (history, outcome) = match self.test.attempt(self.options(failure.seed.clone())) {
                 Ok(history) => (history(), Some("passed")),
-                Err(again) if again.is_like(failure) => (again.history, None),
-                Err(again) => (again.history, Some("failed in another way")),
+                Err(again) => {
+                    // A message can have something random in it, such as a request's id.
+                    if !self.is_same(&again) {
+                        let pairs = failure.words().zip(again.words());
+                        self.telling_words = pairs.take_while(|it| it.0 == it.1).count().max(1);
+                    }
+                    let outcome = (!self.is_same(&again)).then_some("failed in another way");
+                    (again.history, outcome)
+                }
             };
             let step = (failure.history).first_difference(&history, failure.has_virtual_time);
             let text = |history: &History, number| {
@@ -131,14 +150,24 @@ impl Shrinker<'_, '_> {
 
     fn shrink(&mut self) -> Option<Seed> {
         let choices = self.original.history.choices()?;
-        let mut kept = distinct(choices.iter().map(|it| it.0));
-        let kinds = choices.iter().map(|it| discriminant(&it.1));
-        let mut seen = HashSet::new();
+        let mut kept = distinct(choices.iter().map(|it| it.label));
         self.keep_only(&mut kept, |_| false);
-        for kind in kinds.filter(|&kind| seen.insert(kind)) {
-            let of_kind = choices.iter().filter(|it| discriminant(&it.1) == kind);
-            let of_kind = HashSet::<_>::from_iter(of_kind.map(|it| it.0));
-            self.keep_only(&mut kept, |label| !of_kind.contains(label));
+        // First each task that has a large share, as a heartbeat has, and then each kind of choice.
+        let mut of_tasks = BTreeMap::<_, HashSet<_>>::new();
+        let mut of_kinds = Vec::<(_, HashSet<_>)>::new();
+        for made in choices {
+            of_tasks.entry(made.task).or_default().insert(made.label);
+            let kind = discriminant(&made.choice);
+            match of_kinds.iter_mut().find(|it| it.0 == kind) {
+                Some((_, labels)) => _ = labels.insert(made.label),
+                None => of_kinds.push((kind, [made.label].into())),
+            }
+        }
+        let large = of_tasks
+            .into_values()
+            .filter(|it| it.len() > choices.len() / 8);
+        for group in large.chain(of_kinds.into_iter().map(|it| it.1)) {
+            self.keep_only(&mut kept, |label| !group.contains(label));
         }
         // Leaving out one choice can make an earlier one needless.
         let mut before = usize::MAX;
@@ -194,7 +223,7 @@ impl Shrinker<'_, '_> {
             return false;
         };
         if let Some(made) = failure.history.choices() {
-            *labels = distinct(made.iter().map(|it| it.0));
+            *labels = distinct(made.iter().map(|it| it.label));
         }
         self.shrunk = Some(failure);
         true
@@ -202,57 +231,72 @@ impl Shrinker<'_, '_> {
 
     fn trial(&mut self, options: RunOptions) -> Option<Failure> {
         let is_in_time = Instant::now() < self.deadline;
-        (is_in_time.then(|| self.test.run(options))?).filter(|it| it.is_like(self.original))
+        (is_in_time.then(|| self.test.run(options))?).filter(|it| self.is_same(it))
     }
 
-    /// The tasks that have a choice, those that cannot run after all the rest without curing the
+    /// The tasks that have a choice or a panic, those that cannot run after them without curing the
     /// failure, and the main one. It is empty if a report is to show all.
     fn tasks_to_show(&mut self, failure: &Failure) -> Vec<Label> {
         let steps = &failure.history.steps;
         if steps.len() <= SHORT_RUN {
             return Vec::new();
         }
-        let is_fixed = |step: &&Step| {
-            !step.choices.is_empty() || matches!(step.actor.name, Name::Main | Name::Tokio)
+        let labels = |is_wanted: fn(&&Step) -> bool| {
+            BTreeSet::from_iter(steps.iter().filter(is_wanted).map(|it| it.actor.label))
         };
-        let fixed = BTreeSet::from_iter(steps.iter().filter(is_fixed).map(|it| it.actor.label));
+        let (suspects, unspawned) = (labels(is_suspect), labels(|it| it.actor.line.is_none()));
         let mut needed = distinct(steps.iter().map(|it| it.actor.label));
-        needed.retain(|it| !fixed.contains(it));
+        needed.retain(|it| !suspects.contains(it) && !unspawned.contains(it));
         let others = BTreeSet::from_iter(needed.iter().copied());
         // Tasks that race can do so just as well late, so not all of those may go together.
-        let has_chosen_task = steps
-            .iter()
-            .any(|it| !it.choices.is_empty() && it.actor.line.is_some());
-        let largest = if has_chosen_task { needed.len() } else { 1 };
+        let largest = if suspects.is_empty() { 1 } else { needed.len() };
         self.deadline = self.deadline.max(Instant::now() + PATIENCE);
         self.remove_parts(&mut needed, largest, |this, on_time| {
-            let tasks = &others - &on_time.iter().copied().collect();
-            let until = 2 * failure.history.step_count();
-            // One of tokio's can take a lock with no budget, and so have the others wait for it.
-            let is_held = |it: &Step| {
-                matches!(it.actor.name, Name::TokioTask(_)) && tasks.contains(&it.actor.label)
-            };
-            let has_waited = |it: &Step| {
-                it.number > until && it.actor.line.is_some() && fixed.contains(&it.actor.label)
+            let postponed = Postponed {
+                tasks: &others - &on_time.iter().copied().collect(),
+                until: 2 * failure.history.step_count(),
             };
             let options = RunOptions {
-                postponed: Postponed {
-                    tasks: tasks.clone(),
-                    until,
-                },
+                postponed: postponed.clone(),
                 ..this.options(failure.seed.clone())
             };
-            this.trial(options).is_some_and(|trial| {
-                !(steps.iter().any(is_held) && trial.history.steps.iter().any(has_waited))
-            })
+            (this.trial(options))
+                .is_some_and(|it| have_run_last(&it.history, &postponed, &suspects))
         });
         // A failure that needs no order at all is still in some task.
-        if needed.is_empty() && !has_chosen_task || needed.len() == others.len() {
+        if needed.is_empty() && suspects.is_empty() || needed.len() == others.len() {
             return Vec::new();
         }
-        needed.extend(fixed);
+        needed.extend(&suspects | &unspawned);
         needed
     }
+}
+
+fn is_suspect(step: &&Step) -> bool {
+    step.actor.line.is_some() && (!step.choices.is_empty() || step.has_panicked())
+}
+
+/// A task cannot be postponed past one that waits for it, and then may well be the cause.
+fn have_run_last(history: &History, postponed: &Postponed, suspects: &BTreeSet<Label>) -> bool {
+    let (mut last_steps, mut turning_point, mut holds_tokios) = (HashMap::new(), 0, false);
+    for step in &history.steps {
+        let label = step.actor.label;
+        let is_first = last_steps.insert(label, step.number).is_none();
+        if is_suspect(&step) || is_first && !postponed.tasks.contains(&label) {
+            turning_point = step.number;
+        }
+        holds_tokios |=
+            matches!(step.actor.name, Name::TokioTask(_)) && postponed.tasks.contains(&label);
+    }
+    let last_of = |tasks: &BTreeSet<_>| {
+        Vec::from_iter(tasks.iter().filter_map(|it| last_steps.get(it).copied()))
+    };
+    // One of tokio's can take a lock with no budget, and keep it until it is let go.
+    let has_held_up = holds_tokios && last_of(suspects).iter().any(|&it| it > postponed.until);
+    !has_held_up
+        && last_of(&postponed.tasks)
+            .iter()
+            .all(|&it| it > turning_point)
 }
 
 fn distinct(labels: impl Iterator<Item = Label>) -> Vec<Label> {

@@ -100,14 +100,11 @@ impl<'a> Test<'a> {
 }
 
 impl Failure {
-    /// Whether the two have panicked at the same lines, and say the same but for their numbers.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
-        let words = |failure: &Self| {
-            let message = message_of(&failure.payload).unwrap_or_default();
-            let first_line = message.lines().next().unwrap_or_default();
-            first_line.replace(|it: char| it.is_ascii_digit(), "")
-        };
-        self.history.panics == other.history.panics && words(self) == words(other)
+    /// The words of its message's first line, but for those with a digit, such as counts and ids.
+    pub(super) fn words(&self) -> impl Iterator<Item = &str> {
+        let first_line = message_of(&self.payload).and_then(|it| it.lines().next());
+        (first_line.unwrap_or_default().split_whitespace())
+            .filter(|word| !word.contains(|it: char| it.is_ascii_digit()))
     }
 }
 

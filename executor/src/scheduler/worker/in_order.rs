@@ -12,6 +12,8 @@ use crate::job::Job;
 use crate::scheduler::current_thread::Admission;
 use crate::scheduler::queues::Reach;
 use crate::scheduler::runner::Pause;
+use crate::sync::coarse_clock;
+use crate::tuning::MAX_POLLS_UNCHECKED;
 
 /// tokio's settings of these names.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +30,8 @@ pub(super) struct Counts {
     since_shared: Cell<u32>,
     /// The running job has called `yield_now`.
     pub(super) is_yielding: Cell<bool>,
+    /// The count of polls at which to move the coarse clock on.
+    clock_due: Cell<u64>,
     /// Jobs that wait for tokio to poll for I/O.
     yielded: RefCell<Vec<Job>>,
 }
@@ -42,6 +46,14 @@ impl Worker {
     /// For the start of a slice, and for the close.
     pub(in crate::scheduler) fn begin_in_order(&self) {
         self.counts.polls.set(0);
+        // This flavour may have no monitor, and never sleep.
+        let polls = self.runner.shared.stats.polls.get();
+        if polls >= self.counts.clock_due.get() {
+            self.counts
+                .clock_due
+                .set(polls + u64::from(MAX_POLLS_UNCHECKED));
+            coarse_clock::advance_to(self.runner.now());
+        }
         let spawned = self.share.take_spawned();
         (self.counts.due_polls).set(if spawned > 0 {
             self.runner.worker.queue_depth() as u32

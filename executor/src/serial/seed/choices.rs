@@ -129,9 +129,12 @@ impl Choice {
         (random.u8(..3) == 0).then(|| Self::Theft(few(random)))
     }
 
-    /// Whether it only changes the order or the place of steps, which a list of them shows anyway.
+    /// Whether it only changes which steps are taken where, which a list of them shows anyway.
     pub(crate) fn is_evident(self) -> bool {
-        matches!(self, Self::Lag(_) | Self::Wait(_) | Self::Worker(_))
+        matches!(
+            self,
+            Self::Lag(_) | Self::Wait(_) | Self::Worker(_) | Self::Theft(_)
+        )
     }
 }
 

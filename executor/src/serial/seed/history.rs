@@ -19,9 +19,16 @@ pub(crate) struct History {
     /// The latest.
     pub(crate) steps: VecDeque<Step>,
     /// All, in the order in which they were made, unless there were too many.
-    choices: Vec<(Label, Choice)>,
+    choices: Vec<Made>,
     /// The lines at which it has panicked, if a hook tells of those.
     pub(crate) panics: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Made {
+    pub(crate) label: Label,
+    pub(crate) choice: Choice,
+    pub(crate) task: Label,
 }
 
 #[derive(Clone)]
@@ -93,9 +100,13 @@ impl History {
         self.steps.push_back(step);
     }
 
-    pub(super) fn note_choice(&mut self, label: Label, choice: Choice) {
+    pub(super) fn note_choice(&mut self, label: Label, choice: Choice, task: Label) {
         if self.choices.len() <= MOST_CHOICES {
-            self.choices.push((label, choice));
+            self.choices.push(Made {
+                label,
+                choice,
+                task,
+            });
         }
     }
 
@@ -104,7 +115,7 @@ impl History {
     }
 
     /// `None` if there were too many to keep.
-    pub(crate) fn choices(&self) -> Option<&[(Label, Choice)]> {
+    pub(crate) fn choices(&self) -> Option<&[Made]> {
         (self.choices.len() <= MOST_CHOICES).then_some(&self.choices)
     }
 
@@ -124,6 +135,12 @@ impl History {
     pub(crate) fn step(&self, number: u64) -> Option<&Step> {
         let index = number.checked_sub(self.steps.front()?.number)?;
         self.steps.get(index as usize)
+    }
+}
+
+impl Step {
+    pub(crate) fn has_panicked(&self) -> bool {
+        matches!(self.end, End::Panics(_))
     }
 }
 

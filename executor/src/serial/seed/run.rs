@@ -22,8 +22,10 @@ pub(crate) struct RunOptions {
     pub(crate) postponed: Postponed,
     /// Whether to note where each step stops, which takes tens of microseconds.
     pub(crate) is_traced: bool,
-    /// For a run that is only a trial: it takes a short silence for a deadlock, and fails after this long.
+    /// For a run that is only a trial: it fails after this long.
     pub(crate) time_limit: Option<Duration>,
+    /// Whether a short silence is enough for a deadlock.
+    pub(crate) expects_deadlock: bool,
 }
 
 /// Tasks that run only when no other can, to see whether a failure depends on them.
@@ -179,7 +181,9 @@ impl SeededRun {
         let key = task.next_key(part);
         let choice = self.draw(key, draw)?;
         if !state.is_frozen {
-            state.history.note_choice(key.label(), choice);
+            state
+                .history
+                .note_choice(key.label(), choice, task.actor.label);
             task.choices.push(choice);
         }
         Some(choice)
@@ -372,7 +376,11 @@ impl SeededRun {
     ) -> Option<Choice> {
         let (choice, state) = (self.draw(key, draw)?, &mut *self.state.lock());
         if !state.is_frozen {
-            state.history.note_choice(key.label(), choice);
+            let task = state
+                .tasks
+                .get(&state.current)
+                .map_or(key.label(), |it| it.actor.label);
+            state.history.note_choice(key.label(), choice, task);
         }
         if let Some(step) = state.step_of(state.current) {
             step.choices.push(choice);

@@ -1,0 +1,178 @@
+//! What a viewer draws for a recording: a track for each thread, and one for each worker that stalls.
+
+use std::collections::BTreeSet;
+use std::iter::once;
+
+use serde_json::{Value, json};
+
+use super::Timeline;
+use super::json::{self, micros};
+use crate::job::Wake;
+use crate::scheduler::recorder::{Log, Poll};
+
+/// The tracks that are no thread's. Those of threads follow.
+const NOTES: u64 = 1;
+const OTHER_THREADS: u64 = 2;
+const FIRST_THREAD: u64 = 3;
+const FIRST_STALL: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+struct Tracks<'a> {
+    logs: &'a [Log],
+    start: u64,
+    /// Where the first log stops, for a picture with some threads missing would mislead.
+    end: u64,
+}
+
+pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
+    let (recording, full_since) = (&timeline.recording, timeline.full_since());
+    let tracks = Tracks {
+        logs: &recording.logs,
+        start: recording.start,
+        end: full_since.unwrap_or(recording.end),
+    };
+    let full = full_since.into_iter().flat_map(move |time| {
+        let (name, end) = ("not shown: the buffer was full", tracks.time(recording.end));
+        [
+            json::track(NOTES, "recording"),
+            json::span((NOTES, tracks.time(time)), end, "full", name, json!({})),
+        ]
+    });
+    let stalled = BTreeSet::from_iter(timeline.stalls.iter().map(|it| it.stall.worker));
+    let stalled = (stalled.into_iter())
+        .map(|it| json::track(FIRST_STALL + it as u64, &format!("stalls of worker {it}")));
+    let stalls = timeline.stalls.iter().map(move |it| {
+        let start = (FIRST_STALL + it.stall.worker as u64, tracks.time(it.start));
+        let details = json!({ "in": it.stall.culprit.to_string(), "thread": it.stall.thread });
+        json::span(start, tracks.time(it.end), "stall", "stall", details)
+    });
+    let threads = (FIRST_THREAD..).zip(tracks.logs);
+    (once(json::track(OTHER_THREADS, "other threads"))
+        .chain(full)
+        .chain(stalled)
+        .chain(stalls))
+    .chain(threads.flat_map(move |(track, log)| tracks.thread(track, log)))
+}
+
+impl<'a> Tracks<'a> {
+    fn time(self, time: u64) -> u64 {
+        time.saturating_sub(self.start)
+    }
+
+    fn thread(self, track: u64, log: &'a Log) -> impl Iterator<Item = Value> {
+        let name = format!("thread {}", log.thread.unwrap_or(log.token));
+        let polls = (0..)
+            .zip(&log.polls)
+            .take_while(move |(_, poll)| poll.start < self.end);
+        once(json::track(track, &name))
+            .chain(self.between_polls(track, log))
+            .chain(polls.flat_map(move |(index, poll)| self.poll(track, index, log, poll)))
+    }
+
+    /// The parks of a thread, and its time in tokio.
+    fn between_polls(self, track: u64, log: &Log) -> impl Iterator<Item = Value> {
+        let mut spans = Vec::new();
+        let (mut polls, mut time) = (log.polls.iter().peekable(), self.start);
+        for awake in &log.awake {
+            // A core that has changed threads can have been awake for longer than this one.
+            let first_poll = polls.peek().map_or(u64::MAX, |it| it.start);
+            spans.push(("park", "parked", time, awake.start.min(first_poll)));
+            time = time.max(awake.start);
+            while let Some(poll) = polls.next_if(|it| it.start < awake.end) {
+                if awake.is_tokios && !poll.follows_poll {
+                    spans.push(("tokio", "tokio", time, poll.start));
+                }
+                time = time.max(poll.end);
+            }
+            if awake.is_tokios {
+                spans.push(("tokio", "tokio", time, awake.end));
+            }
+            time = time.max(awake.end);
+        }
+        if !log.awake.is_empty() && polls.peek().is_none() {
+            spans.push(("park", "parked", time, self.end));
+        }
+        spans
+            .into_iter()
+            .filter_map(move |(category, name, start, end)| {
+                let (start, end) = (self.time(start), self.time(end.min(self.end)));
+                (start < end).then(|| json::span((track, start), end, category, name, json!({})))
+            })
+    }
+
+    fn poll(self, track: u64, index: u64, log: &Log, poll: &Poll) -> Vec<Value> {
+        let (start, key) = (
+            (track, self.time(poll.start)),
+            &log.rows[poll.row as usize].0,
+        );
+        let mut details = json!({
+            "task": poll.task.number(),
+            "spawned at": key.line.to_string(),
+            "worker": poll.worker,
+        });
+        let mut title = format!("{}:{}", key.line.file(), key.line.line());
+        if let Some(more) = poll.details.map(|it| &log.details[it.get() as usize - 1]) {
+            (details["name"], title) = ((*more.name).into(), more.name.to_string());
+            if let Some(request) = &more.request {
+                details["request"] = request.to_string().into();
+                title = format!("{} {}", request.method, request.path);
+            }
+        }
+        if let Some(worker) = poll.moved_from {
+            details["moved from worker"] = worker.into();
+        }
+        if poll.stolen > 0 {
+            details["jobs stolen before it"] = poll.stolen.into();
+        }
+        let mut events = Vec::new();
+        if let Some(wake) = poll.wake {
+            let wait = wake.nanos_until(poll.start);
+            let (waker, from) = self.waker(wake, poll.start.saturating_sub(wait));
+            (details["waited µs"], details["woken by"]) =
+                (micros(wait), waker.describe(poll).into());
+            if let Waker::Tokio | Waker::OtherThread = waker {
+                events.push(json::span(from, from.1, "wake", "wake", json!({})));
+            }
+            if !matches!(waker, Waker::Task(it) if it.task == poll.task) {
+                events.extend(json::arrow(track << 32 | index, from, start));
+            }
+        }
+        let span = json::span(start, self.time(poll.end), "poll", &title, details);
+        // A viewer takes the events of one moment in their order, and the arrow needs the span.
+        events.insert(0, span);
+        events
+    }
+
+    /// Who was running where and when the wake was made.
+    fn waker(self, wake: Wake, time: u64) -> (Waker<'a>, json::Point) {
+        let is_its = |(_, log): &(u64, &Log)| Wake::shorten_thread(log.token) == wake.thread();
+        let Some((track, log)) = (FIRST_THREAD..).zip(self.logs).find(is_its) else {
+            return (Waker::OtherThread, (OTHER_THREADS, self.time(time)));
+        };
+        let before = &log.polls[..log.polls.partition_point(|it| it.start < time)];
+        let poll = before.last().filter(|it| time <= it.end);
+        (
+            poll.map_or(Waker::Tokio, Waker::Task),
+            (track, self.time(time)),
+        )
+    }
+}
+
+enum Waker<'a> {
+    Task(&'a Poll),
+    Tokio,
+    OtherThread,
+}
+
+impl Waker<'_> {
+    fn describe(&self, woken: &Poll) -> String {
+        match self {
+            Self::Task(poll) if poll.task == woken.task => {
+                "itself, or during its last poll".to_owned()
+            }
+            Self::Task(poll) => format!("task {}", poll.task),
+            Self::Tokio => "a timer, a socket or one of tokio's tasks".to_owned(),
+            Self::OtherThread => "another thread".to_owned(),
+        }
+    }
+}

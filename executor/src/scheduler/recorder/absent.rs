@@ -1,0 +1,25 @@
+//! Takes the recorder's place without the feature `timeline`.
+
+use super::{Runner, Scheduler};
+use crate::job::Job;
+use crate::sync::BusyTime;
+
+impl Scheduler {
+    pub(super) fn set_recording(&self, _: bool) {}
+
+    #[inline(always)]
+    pub(super) fn note_ready(&self, _: &mut Job) {}
+
+    #[inline(always)]
+    pub(super) fn note_sleep(&self, _: &BusyTime, _: bool) {}
+}
+
+impl Runner {
+    #[inline(always)]
+    pub(super) fn routine_worker(&self) -> usize {
+        self.index
+    }
+}
+
+#[inline(always)]
+pub(crate) fn note_new_request() {}
