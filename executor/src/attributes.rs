@@ -39,11 +39,13 @@ pub use dunlin_macros::coroutine;
 /// | `start_paused = true` | Runs in virtual time. It needs the feature `test-util`. |
 /// | `seeds = N` | Runs the function once for each of the seeds 0 to `N - 1`, and panics at the first failure. |
 /// | `seed = N` | Runs it with that seed. |
+/// | `on_unjoined_panic = hook` | As the builder method of that name. Under a seed, such a panic otherwise fails the run. |
 /// | `shuffle = true` | Moves each task to another worker at every resume. |
 /// | `name = ".."` | Names the runtime. |
 /// | `tokio_pool = true` | Gives all work a multi-threaded tokio from its first poll, as the builder method of that name does. |
 /// | `crate = path` | Where dunlin is, if it is no direct dependency. |
 ///
+/// `DUNLIN_SEEDS`, a range such as `100..5000`, replaces those of `seeds`.
 /// `DUNLIN_SEED` replaces the seeds of a test, of `main`, and of any function with `seeds`. Such a
 /// function returns nothing: its result says only whether the run has failed.
 ///

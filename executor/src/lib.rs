@@ -43,7 +43,7 @@
 //! | [`frame`], [`macro@coroutine`] | `async fn`s with pooled heap frames of any size, alignment and depth | | [Coroutines](manual::coroutines) |
 //! | [`tls`] | Thread-locals that stay right after a move | | [Thread-locals](manual::thread_locals) |
 //!
-//! The feature `test-util` also adds virtual time.
+//! The feature `test-util` also adds virtual time, and `timeline` adds [recordings](manual::slow#timelines).
 
 // Labels each item with the features that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -6,8 +6,9 @@
 //! | [Moving from tokio](from_tokio) | What to change, and what differs |
 //! | [Scoped tasks](scoped_tasks) | Children that borrow, bounded fan-outs, errors and panics |
 //! | [Serving HTTP](http) | The server: timeouts, draining, TLS, limits |
-//! | [Running a service](service) | Background work, stalls, shutdown, metrics, dumps |
-//! | [Testing your own code](testing) | Seeds that replay, virtual time, and loom |
+//! | [Running a service](service) | Background work, stalls, shutdown, metrics |
+//! | [Finding out why it is slow](slow) | Dumps and timelines |
+//! | [Testing your own code](testing) | Seeds that replay, simulated connections, virtual time, and loom |
 //! | [Green threads](green_threads) | Blocking-style code, isolation, scopes, stacks |
 //! | [Green threads by the million](unsafe_green_threads) | The `unsafe` spawns, and their contracts |
 //! | [Fork-join](fork_join) | Dividing a computation: closures that borrow, rayon's iterators, futures |
@@ -41,6 +42,7 @@ pages! {
     performance: "docs/performance.md", [];
     scoped_tasks: "docs/scoped-tasks.md", ["runtime"];
     service: "docs/service.md", ["runtime"];
+    slow: "docs/slow.md", ["timeline"];
     testing: "docs/testing.md", ["test-util"];
     thread_locals: "docs/thread-locals.md", ["green"];
     unsafe_green_threads: "docs/unsafe-green-threads.md", ["green"];

@@ -12,18 +12,19 @@ pub(crate) fn expand(path: TokenStream) -> syn::Result<TokenStream> {
     let path: LitStr = syn::parse2(path)?;
     let file = Path::new(&env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default()).join(path.value());
     read(&file)
+        .and_then(|page| String::from_utf8(page).map_err(io::Error::other))
         .and_then(|page| adapt(&page, |figure| read(&file.with_file_name(figure))))
         .map(|page| page.to_token_stream())
         .map_err(|error| syn::Error::new(path.span(), error))
 }
 
-fn read(file: &Path) -> io::Result<String> {
-    fs::read_to_string(file)
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    fs::read(file)
         .map_err(|error| io::Error::other(format!("cannot read {}: {error}", file.display())))
 }
 
 /// Points links to pages at their modules, and embeds figures. All else stays as it is.
-fn adapt(page: &str, read_figure: impl Fn(&str) -> io::Result<String>) -> io::Result<String> {
+fn adapt(page: &str, read_figure: impl Fn(&str) -> io::Result<Vec<u8>>) -> io::Result<String> {
     let mut pieces = page.split_inclusive("](");
     let mut adapted = String::from_iter(pieces.next());
     for piece in pieces {
@@ -36,13 +37,13 @@ fn adapt(page: &str, read_figure: impl Fn(&str) -> io::Result<String>) -> io::Re
                 adapted += "crate::manual::";
                 adapted += &name.replace('-', "_");
             }
-            Some((_, "svg")) => {
-                adapted += "data:image/svg+xml,";
-                adapted.extend(
-                    read_figure(file)?
-                        .bytes()
-                        .map(|byte| format!("%{byte:02X}")),
-                );
+            Some((_, kind @ ("svg" | "png"))) => {
+                adapted += if kind == "svg" {
+                    "data:image/svg+xml,"
+                } else {
+                    "data:image/png,"
+                };
+                adapted.extend(read_figure(file)?.iter().map(|byte| format!("%{byte:02X}")));
             }
             _ => adapted += file,
         }
@@ -54,7 +55,7 @@ fn adapt(page: &str, read_figure: impl Fn(&str) -> io::Result<String>) -> io::Re
 #[cfg(test)]
 mod tests {
     fn adapt(page: &str) -> String {
-        super::adapt(page, |name| Ok(format!("<{}", name.len()))).unwrap()
+        super::adapt(page, |name| Ok(format!("<{}", name.len()).into())).unwrap()
     }
 
     #[test]
@@ -68,6 +69,7 @@ mod tests {
     #[test]
     fn figures_are_embedded() {
         assert_eq!(adapt("![a](b.svg)"), "![a](data:image/svg+xml,%3C%35)");
+        assert_eq!(adapt("![a](b.png)"), "![a](data:image/png,%3C%35)");
     }
 
     #[test]

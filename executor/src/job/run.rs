@@ -157,11 +157,7 @@ impl Job {
                 #[inline(always)]
                 |running| {
                     if start.traced {
-                        let (poll, trace) = advance_traced(cell, &mut cx, cancel);
-                        // The wait goes on, if only a dump has interrupted it.
-                        if start.notified {
-                            cell.stamp().set(coarse_clock::read());
-                        }
+                        let (poll, trace) = advance_traced(cell, &mut cx, cancel, start.notified);
                         after_poll(running, trace);
                         poll
                     } else {
@@ -231,10 +227,12 @@ impl Job {
 ///
 /// Rule 2.
 #[cold]
+#[inline(never)]
 unsafe fn advance_traced(
     cell: CellPtr,
     cx: &mut Context<'_>,
     cancel: bool,
+    was_woken: bool,
 ) -> (Poll<Verdict>, Option<Trace>) {
     // SAFETY: by the contract, and work that is pending has not ended.
     let (poll, trace) = trace::capture(|| unsafe {
@@ -246,6 +244,10 @@ unsafe fn advance_traced(
         };
         if poll.is_pending() {
             cell.show_stack();
+        }
+        // The wait goes on, if only a dump has interrupted it.
+        if was_woken {
+            cell.stamp().set(coarse_clock::read());
         }
         poll
     });

@@ -14,10 +14,11 @@ pub(crate) struct Stamp(pub(super) u64);
 pub(crate) struct Wake(u64);
 
 const IS_WAKE: u64 = 1 << 63;
+const IS_BY_JOB: u64 = 1 << 62;
 /// In nanoseconds, that is 18 minutes.
 const TIME_BITS: u32 = 40;
 const TIME: u64 = (1 << TIME_BITS) - 1;
-const THREAD: u64 = !IS_WAKE >> TIME_BITS;
+const THREAD: u64 = (IS_BY_JOB - 1) >> TIME_BITS;
 
 impl Stamp {
     /// For a job that waits. `now` is from the coarse clock.
@@ -30,8 +31,9 @@ impl Stamp {
 #[cfg_attr(not(feature = "timeline"), allow(dead_code))]
 impl Wake {
     #[inline]
-    pub(crate) fn new(nanos: u64, thread: u64) -> Self {
-        Self(IS_WAKE | Self::shorten_thread(thread) << TIME_BITS | nanos & TIME)
+    pub(crate) fn new(nanos: u64, thread: u64, is_by_job: bool) -> Self {
+        let by_job = if is_by_job { IS_BY_JOB } else { 0 };
+        Self(IS_WAKE | by_job | Self::shorten_thread(thread) << TIME_BITS | nanos & TIME)
     }
 
     #[inline]
@@ -51,6 +53,11 @@ impl Wake {
             wait if wait > TIME / 2 => 0,
             wait => wait,
         }
+    }
+
+    /// Whether it came from the job that the thread was polling, or had just ended.
+    pub(crate) fn is_by_job(self) -> bool {
+        self.0 & IS_BY_JOB != 0
     }
 
     pub(crate) fn thread(self) -> u64 {

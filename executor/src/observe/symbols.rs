@@ -53,6 +53,12 @@ impl Symbols {
         }
     }
 
+    /// Whether calls have been looked up, and none has had a line.
+    pub(super) fn lacks_lines(&self) -> bool {
+        let mut calls = self.known.values().flatten().peekable();
+        calls.peek().is_some() && calls.all(|call| call.line.is_none())
+    }
+
     /// The calls at a return address, innermost first. Inlining makes them several.
     pub(super) fn calls_at(&mut self, address: usize) -> &[Call] {
         (self.known.entry(address)).or_insert_with(|| (self.look_up)(address))
@@ -79,20 +85,28 @@ impl Symbols {
         .collect()
     }
 
-    /// Of each run of calls in libraries, it keeps the one that the program has made.
+    /// Of each run of calls in libraries, it keeps the one that the program has made. Where the
+    /// program has no call, as when it is inlined, it keeps the call of the innermost library.
     fn chain(&mut self, stack: &Stack) -> Vec<Call> {
+        let mut calls = Vec::new();
+        (stack.calls.iter())
+            .for_each(|&(address, _)| calls.extend_from_slice(self.calls_at(address)));
+        if calls.iter().all(|it| it.is_library) {
+            let krate = |call: &Call| call.name.split("::").next().map(str::to_owned);
+            calls.truncate(
+                calls
+                    .iter()
+                    .take_while(|it| krate(it) == krate(&calls[0]))
+                    .count(),
+            );
+        }
         let mut chain = Vec::<Call>::new();
-        for &(address, _) in &stack.calls {
-            for call in self.calls_at(address) {
-                if call.is_library && chain.last().is_some_and(|it| it.is_library) {
-                    chain.pop();
-                }
-                let line = call.line.clone().filter(|_| !call.is_library);
-                chain.push(Call {
-                    line,
-                    ..call.clone()
-                });
+        for call in calls {
+            if call.is_library && chain.last().is_some_and(|it| it.is_library) {
+                chain.pop();
             }
+            let line = call.line.filter(|_| !call.is_library);
+            chain.push(Call { line, ..call });
         }
         // The library that polls the program's code, as a server does, is the same for every await.
         if chain.len() > 1 && chain.last().is_some_and(|it| it.is_library) {

@@ -20,7 +20,7 @@ unsafe impl Schedule for Scheduler {
         Role::with_plain(barrier(), |role| {
             match role {
                 Role::Worker(worker) if worker.runner.serves(self) => worker.queue_woken(job),
-                _ => return self.schedule_off_worker(role, job),
+                _ => return self.schedule_off_worker(job),
             }
             Ok(())
         })
@@ -42,25 +42,27 @@ unsafe impl Schedule for Scheduler {
 
 impl Scheduler {
     #[inline(never)]
-    fn schedule_off_worker(&self, role: Role<'_>, mut job: Job) -> Result<(), Job> {
+    fn schedule_off_worker(&self, mut job: Job) -> Result<(), Job> {
         if self.modes.any([Mode::Serial, Mode::Recording]) {
             self.note_ready(&mut job);
             if self.is_serial() {
                 return Err(job);
             }
         }
-        match role {
-            Role::Runner(runner) if runner.serves(self) => runner.queue_as_backup(job),
+        Role::with_plain(barrier(), |role| match role {
+            Role::Runner(runner) if runner.serves(self) => {
+                runner.queue_as_backup(job);
+                Ok(())
+            }
             _ => {
                 let route = job.route();
                 let is_plain = self.inbox_place(&job) == Place::Anywhere && !route.is_background();
-                return match self.idle_core(role).filter(|_| is_plain) {
+                match self.idle_core(role).filter(|_| is_plain) {
                     Some(core) => self.queue_on_core(core, job, |_| true),
                     None => Err(job),
-                };
+                }
             }
-        }
-        Ok(())
+        })
     }
 
     #[inline(always)]
@@ -205,13 +207,21 @@ impl Worker {
     /// Queues a job that woke during its own poll.
     #[inline(always)]
     pub(super) fn requeue(&self, job: Job) {
+        if job.route().is_plain() && !self.runner.scheduler.config.shuffle {
+            return self.push_last(job);
+        }
         if job.route().is_background() {
             return self.runner.requeue_background(job);
         }
         match self.runner.destination(&job) {
             Some(worker) => self.send(worker, job),
-            None => self.push_last(job),
+            None => self.push_last_out_of_line(job),
         }
+    }
+
+    #[inline(never)]
+    fn push_last_out_of_line(&self, job: Job) {
+        self.push_last(job);
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! The one path by which any thread polls a queued job.
 
+use super::Stats;
 use super::runner::Runner;
 use crate::bridge::budget;
 use crate::frame::trace::Trace;
@@ -17,9 +18,10 @@ impl Runner {
     #[inline(always)]
     pub(crate) fn poll_then(&self, mut job: Job, on_trace: impl FnOnce(Id, Trace)) -> Option<Job> {
         self.end_search();
-        self.shared.stats.polls.add(1);
+        let shared = &*self.shared;
+        shared.stats.polls.add(1);
         // A recording makes no poll routine, so the others pay nothing to look for one.
-        let routine_worker = self.routine_worker();
+        let routine_worker = shared.routine_worker(self.index);
         if !job.route().is_routine_on(routine_worker) {
             #[cfg(feature = "timeline")]
             if routine_worker == super::recorder::NO_WORKER {
@@ -27,17 +29,18 @@ impl Runner {
             }
             self.receive(&mut job);
         }
-        self.run_job(job, on_trace, |_| ())
+        self.run_job(&shared.stats, job, on_trace, |_| ())
     }
 
+    /// `stats` are this runner's, which the caller has at hand.
     #[inline(always)]
     pub(super) fn run_job(
         &self,
+        stats: &Stats,
         job: Job,
         on_trace: impl FnOnce(Id, Trace),
         after_poll: impl FnOnce(Running<'_>),
     ) -> Option<Job> {
-        let stats = &self.shared.stats;
         // SAFETY: a runner polls on its thread's own stack. Only this scheduler's jobs reach its
         // queues, and `run` calls the closure before it gives the job up.
         let barrier = unsafe {

@@ -33,7 +33,7 @@ pub(crate) struct RunnerShared {
     pub(super) covers_for: Counter,
     pub(crate) idle_locals: IdleLocals,
     #[cfg(feature = "timeline")]
-    pub(super) routine_worker: super::recorder::RoutineWorker,
+    pub(super) recorded: super::recorder::RecordedShared,
 }
 
 impl RunnerShared {

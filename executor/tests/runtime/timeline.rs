@@ -172,6 +172,9 @@ fn a_stall_that_began_before_the_recording_is_in_it() {
     let _latch = block_worker(&runtime, 1);
     record_until(&runtime, |table, events| {
         table.contains("worker 1 has been stalled for ")
+            && events
+                .iter()
+                .any(|it| it["cat"] == "poll" && it["dur"].as_f64() > Some(45_000.0))
             && events.iter().any(|it| it["cat"] == "stall")
     });
 }
@@ -251,4 +254,31 @@ fn a_writers_error_is_returned() {
     let timeline = runtime(1).handle().record(Duration::ZERO);
     let error = timeline.write_json(&mut [0_u8; 10][..]).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::WriteZero);
+}
+
+#[test]
+fn a_poll_that_outlasts_the_recording_is_not_taken_for_tokios_time() {
+    let (runtime, (gate, latch)) = (runtime(2), crate::gate());
+    spawn_named(&runtime, "stuck", async { gate.block() });
+    latch.await_arrival();
+    record_until(&runtime, |table, events| {
+        let is_long = |it: &&Value| it["dur"].as_f64() > Some(45_000.0) && it["cat"] != "stall";
+        let long = Vec::from_iter(events.iter().filter(is_long));
+        matches!(*long, [only] if only["name"] == "stuck") && table.contains("\"stuck\" spawned at")
+    });
+}
+
+#[test]
+fn a_task_that_ends_is_the_waker_of_its_joiner() {
+    let runtime = runtime(1);
+    spawn_named(&runtime, "parent", async {
+        loop {
+            dunlin::spawn(sleep(TICK)).await.unwrap();
+        }
+    });
+    record_until(&runtime, |_, events| {
+        let wakers =
+            Vec::from_iter(polls_of(events, "parent").filter_map(|it| it["woken by"].as_str()));
+        wakers.len() > 5 && wakers.iter().all(|it| it.starts_with("task "))
+    });
 }

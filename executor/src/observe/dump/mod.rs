@@ -58,11 +58,15 @@ impl Dump {
 
     pub(crate) fn take(scheduler: &Arc<Scheduler>) -> Self {
         let caller = Running::with(|running| running.map(Running::id));
-        let take = |symbols| {
+        let take = |mut symbols: Symbols| {
             let mut findings = Findings::gather(scheduler, caller);
-            place::name_places(&mut findings.tasks, symbols);
+            place::name_places(&mut findings.tasks, &mut symbols);
+            let mut text = print::text(&findings);
+            if symbols.lacks_lines() {
+                text += "For the program's own awaits and their lines, build with `debug = \"limited\"`.\n";
+            }
             Self {
-                text: print::text(&findings),
+                text,
                 tasks: Tasks::of(&findings),
             }
         };

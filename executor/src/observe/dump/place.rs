@@ -22,7 +22,7 @@ pub(super) struct Place {
 }
 
 /// Gives each task that has a trace its place.
-pub(super) fn name_places(tasks: &mut [Task], mut symbols: Symbols) {
+pub(super) fn name_places(tasks: &mut [Task], symbols: &mut Symbols) {
     let mut places = HashMap::new();
     // One that was running has answered from wherever it stopped afterwards.
     for task in tasks.iter_mut().filter(|it| !it.state.is_running()) {
@@ -30,7 +30,7 @@ pub(super) fn name_places(tasks: &mut [Task], mut symbols: Symbols) {
             let place = places.entry(Arc::as_ptr(trace)).or_insert_with(|| {
                 let [text, outline] = [trace, &trace.outline()].map(|trace| {
                     let mut text = String::new();
-                    write_trace(&mut text, trace, &mut symbols).expect("a string takes any text");
+                    write_trace(&mut text, trace, symbols).expect("a string takes any text");
                     text.into()
                 });
                 Arc::new(Place { text, outline })

@@ -8,13 +8,16 @@ use serde_json::{Value, json};
 use super::Timeline;
 use super::json::{self, micros};
 use crate::job::Wake;
-use crate::scheduler::recorder::{Log, Poll};
+use crate::scheduler::recorder::{Log, MOST_EVENTS, Poll};
 
-/// The tracks that are no thread's. Those of threads follow.
-const NOTES: u64 = 1;
-const OTHER_THREADS: u64 = 2;
-const FIRST_THREAD: u64 = 3;
-const FIRST_STALL: u64 = 1 << 20;
+/// The tracks that are no thread's. A thread's has the system's number for it, which is smaller.
+const NOTES: u64 = 1 << 30;
+const OTHER_THREADS: u64 = NOTES + 1;
+const FIRST_STALL: u64 = NOTES + 2;
+
+fn track_of(log: &Log) -> u64 {
+    log.thread.unwrap_or(log.token)
+}
 
 #[derive(Clone, Copy)]
 struct Tracks<'a> {
@@ -46,12 +49,11 @@ pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
         let details = json!({ "in": it.stall.culprit.to_string(), "thread": it.stall.thread });
         json::span(start, tracks.time(it.end), "stall", "stall", details)
     });
-    let threads = (FIRST_THREAD..).zip(tracks.logs);
     (once(json::track(OTHER_THREADS, "other threads"))
         .chain(full)
         .chain(stalled)
         .chain(stalls))
-    .chain(threads.flat_map(move |(track, log)| tracks.thread(track, log)))
+    .chain(tracks.logs.iter().flat_map(move |log| tracks.thread(log)))
 }
 
 impl<'a> Tracks<'a> {
@@ -59,45 +61,55 @@ impl<'a> Tracks<'a> {
         time.saturating_sub(self.start)
     }
 
-    fn thread(self, track: u64, log: &'a Log) -> impl Iterator<Item = Value> {
-        let name = format!("thread {}", log.thread.unwrap_or(log.token));
+    fn thread(self, log: &'a Log) -> impl Iterator<Item = Value> {
+        let track = track_of(log);
         let polls = (0..)
             .zip(&log.polls)
             .take_while(move |(_, poll)| poll.start < self.end);
-        once(json::track(track, &name))
+        once(json::track(track, "thread"))
             .chain(self.between_polls(track, log))
             .chain(polls.flat_map(move |(index, poll)| self.poll(track, index, log, poll)))
     }
 
     /// The parks of a thread, and its time in tokio.
     fn between_polls(self, track: u64, log: &Log) -> impl Iterator<Item = Value> {
+        const PARK: &str = "park";
+        const TOKIO: &str = "tokio";
         let mut spans = Vec::new();
-        let (mut polls, mut time) = (log.polls.iter().peekable(), self.start);
+        let (mut polls, mut time) = (log.polls.iter().peekable(), self.start.max(log.known_since));
         for awake in &log.awake {
             // A core that has changed threads can have been awake for longer than this one.
             let first_poll = polls.peek().map_or(u64::MAX, |it| it.start);
-            spans.push(("park", "parked", time, awake.start.min(first_poll)));
+            spans.push((PARK, time, awake.start.min(first_poll)));
             time = time.max(awake.start);
             while let Some(poll) = polls.next_if(|it| it.start < awake.end) {
                 if awake.is_tokios && !poll.follows_poll {
-                    spans.push(("tokio", "tokio", time, poll.start));
+                    spans.push((TOKIO, time, poll.start));
                 }
                 time = time.max(poll.end);
             }
             if awake.is_tokios {
-                spans.push(("tokio", "tokio", time, awake.end));
+                spans.push((TOKIO, time, awake.end));
             }
             time = time.max(awake.end);
         }
         if !log.awake.is_empty() && polls.peek().is_none() {
-            spans.push(("park", "parked", time, self.end));
+            spans.push((PARK, time, self.end));
         }
-        spans
-            .into_iter()
-            .filter_map(move |(category, name, start, end)| {
-                let (start, end) = (self.time(start), self.time(end.min(self.end)));
-                (start < end).then(|| json::span((track, start), end, category, name, json!({})))
+        spans.into_iter().filter_map(move |(what, start, end)| {
+            let (start, end) = (self.time(start), self.time(end.min(self.end)));
+            (start < end).then(|| match what {
+                // A mark and then a gap, so that an idle thread does not look busy.
+                PARK => json::span(
+                    (track, start),
+                    start,
+                    PARK,
+                    PARK,
+                    json!({ "for µs": micros(end - start) }),
+                ),
+                _ => json::span((track, start), end, TOKIO, TOKIO, json!({})),
             })
+        })
     }
 
     fn poll(self, track: u64, index: u64, log: &Log, poll: &Poll) -> Vec<Value> {
@@ -130,11 +142,11 @@ impl<'a> Tracks<'a> {
             let (waker, from) = self.waker(wake, poll.start.saturating_sub(wait));
             (details["waited µs"], details["woken by"]) =
                 (micros(wait), waker.describe(poll).into());
-            if let Waker::Tokio | Waker::OtherThread = waker {
+            if !matches!(waker, Waker::Task(_)) {
                 events.push(json::span(from, from.1, "wake", "wake", json!({})));
             }
             if !matches!(waker, Waker::Task(it) if it.task == poll.task) {
-                events.extend(json::arrow(track << 32 | index, from, start));
+                events.extend(json::arrow(track * MOST_EVENTS as u64 + index, from, start));
             }
         }
         let span = json::span(start, self.time(poll.end), "poll", &title, details);
@@ -145,21 +157,26 @@ impl<'a> Tracks<'a> {
 
     /// Who was running where and when the wake was made.
     fn waker(self, wake: Wake, time: u64) -> (Waker<'a>, json::Point) {
-        let is_its = |(_, log): &(u64, &Log)| Wake::shorten_thread(log.token) == wake.thread();
-        let Some((track, log)) = (FIRST_THREAD..).zip(self.logs).find(is_its) else {
+        let is_its = |log: &&Log| Wake::shorten_thread(log.token) == wake.thread();
+        let Some(log) = self.logs.iter().find(is_its) else {
             return (Waker::OtherThread, (OTHER_THREADS, self.time(time)));
         };
         let before = &log.polls[..log.polls.partition_point(|it| it.start < time)];
-        let poll = before.last().filter(|it| time <= it.end);
-        (
-            poll.map_or(Waker::Tokio, Waker::Task),
-            (track, self.time(time)),
-        )
+        match (wake.is_by_job(), before.last()) {
+            // A task wakes its joiner just after its last poll.
+            (true, Some(poll)) => (
+                Waker::Task(poll),
+                (track_of(log), self.time(time.min(poll.end))),
+            ),
+            (true, None) => (Waker::Unrecorded, (track_of(log), self.time(time))),
+            (false, _) => (Waker::Tokio, (track_of(log), self.time(time))),
+        }
     }
 }
 
 enum Waker<'a> {
     Task(&'a Poll),
+    Unrecorded,
     Tokio,
     OtherThread,
 }
@@ -171,6 +188,7 @@ impl Waker<'_> {
                 "itself, or during its last poll".to_owned()
             }
             Self::Task(poll) => format!("task {}", poll.task),
+            Self::Unrecorded => "a poll that is not in the recording".to_owned(),
             Self::Tokio => "a timer, a socket or one of tokio's tasks".to_owned(),
             Self::OtherThread => "another thread".to_owned(),
         }

@@ -1,6 +1,6 @@
 //! Takes the recorder's place without the feature `timeline`.
 
-use super::{Runner, Scheduler};
+use super::{RunnerShared, Scheduler};
 use crate::job::Job;
 use crate::sync::BusyTime;
 
@@ -14,10 +14,10 @@ impl Scheduler {
     pub(super) fn note_sleep(&self, _: &BusyTime, _: bool) {}
 }
 
-impl Runner {
+impl RunnerShared {
     #[inline(always)]
-    pub(super) fn routine_worker(&self) -> usize {
-        self.index
+    pub(super) fn routine_worker(&self, own: usize) -> usize {
+        own
     }
 }
 

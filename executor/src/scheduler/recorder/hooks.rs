@@ -6,21 +6,28 @@ use super::{Awake, Poll, now};
 use crate::frame::trace::Trace;
 use crate::job::{Id, Job, Running, Wake};
 use crate::scheduler::modes::Mode;
-use crate::scheduler::{Role, Runner, Scheduler};
+use crate::scheduler::{Phase, Role, Runner, RunnerShared, Scheduler};
 use crate::sync::{BusyTime, Counter, ThreadToken};
 
-/// The worker whose jobs a runner may poll with no further look. It is none for a backup, and for
-/// every runner during a recording.
-pub(in crate::scheduler) struct RoutineWorker(Counter);
+/// The part of a runner's state for a recording that other threads touch.
+pub(in crate::scheduler) struct RecordedShared {
+    /// The worker whose jobs it may poll with no further look. It is none for a backup, and for every
+    /// runner during a recording.
+    routine_worker: Counter,
+    pub(super) last_start: Counter,
+}
 
 /// No route has it.
 pub(in crate::scheduler) const NO_WORKER: usize = 1 << 30;
 
-impl Default for RoutineWorker {
+impl Default for RecordedShared {
     fn default() -> Self {
-        let this = Self(Counter::default());
-        this.0.set(NO_WORKER as u64);
-        this
+        let (routine_worker, last_start) = (Counter::default(), Counter::default());
+        routine_worker.set(NO_WORKER as u64);
+        Self {
+            routine_worker,
+            last_start,
+        }
     }
 }
 
@@ -39,7 +46,8 @@ impl Scheduler {
     pub(in crate::scheduler) fn set_recording(&self, is_on: bool) {
         self.modes.set(Mode::Recording, is_on);
         for (index, worker) in self.workers.iter().enumerate() {
-            (worker.runner.routine_worker.0).set(if is_on { NO_WORKER } else { index } as u64);
+            (worker.runner.recorded.routine_worker)
+                .set(if is_on { NO_WORKER } else { index } as u64);
         }
     }
 
@@ -48,11 +56,15 @@ impl Scheduler {
         #[inline(never)]
         fn note(job: &mut Job) {
             // An isolated green thread has a token of its own, but runs on its worker's thread.
-            let runner = Role::with(|role| Some(role.runner()?.shared.probe.token()));
-            job.set_wake(Wake::new(
-                now(),
-                runner.unwrap_or_else(ThreadToken::current).0,
-            ));
+            let of_runner = |it: &Runner| {
+                (
+                    it.shared.probe.token(),
+                    it.shared.stats.phase() == Phase::Jobs,
+                )
+            };
+            let waker = Role::with(|role| role.runner().map(of_runner));
+            let (thread, is_by_job) = waker.unwrap_or_else(|| (ThreadToken::current(), false));
+            job.set_wake(Wake::new(now(), thread.0, is_by_job));
         }
 
         if self.modes.any([Mode::Recording]) {
@@ -72,12 +84,14 @@ impl Scheduler {
     }
 }
 
-impl Runner {
+impl RunnerShared {
     #[inline(always)]
-    pub(in crate::scheduler) fn routine_worker(&self) -> usize {
-        self.shared.routine_worker.0.get() as usize
+    pub(in crate::scheduler) fn routine_worker(&self, _own: usize) -> usize {
+        self.recorded.routine_worker.get() as usize
     }
+}
 
+impl Runner {
     /// For a runner that has no routine worker.
     #[inline(never)]
     pub(in crate::scheduler) fn poll_and_record(
@@ -93,9 +107,11 @@ impl Runner {
             self.open_poll(&job, route.worker().filter(|&it| it != self.index));
         }
         let mut end = None;
-        let mut woken = self.run_job(job, on_trace, |running| end = self.close_poll(running));
+        let mut woken = self.run_job(&self.shared.stats, job, on_trace, |running| {
+            end = self.close_poll(running)
+        });
         if let Some((job, end)) = woken.as_mut().zip(end) {
-            job.set_wake(Wake::new(end, self.shared.probe.token().0));
+            job.set_wake(Wake::new(end, self.shared.probe.token().0, true));
         }
         woken
     }
@@ -110,12 +126,11 @@ impl Runner {
             .request_slot()
             .is_some_and(|it| it.is_serving());
         self.recorded.has_served.set(is_serving);
+        let start = now();
+        self.shared.recorded.last_start.set(start);
         self.recorded.open.set(Some(Poll {
-            task: job.id(),
-            start: now(),
-            end: 0,
+            start,
             wake: job.wake(),
-            worker: self.index as u16,
             moved_from: moved_from.map(|it| it as u16),
             stolen: if last.0 == number {
                 (steals - last.2) as u16
@@ -124,8 +139,7 @@ impl Runner {
             },
             follows_poll: (last.0, last.1) == (number, pauses),
             is_on_core: stats.core().is_some(),
-            row: 0,
-            details: None,
+            ..Poll::of(job.id(), self.index)
         }));
     }
 
@@ -150,13 +164,12 @@ pub(crate) fn note_new_request() {
             && runner.recorded.has_served.replace(true)
             && let Some(start) = Running::with(|running| runner.close_poll(running?))
         {
+            runner.shared.recorded.last_start.set(start);
             runner.recorded.open.set(Some(Poll {
                 start,
-                wake: None,
-                moved_from: None,
-                stolen: 0,
                 follows_poll: true,
-                ..poll
+                is_on_core: poll.is_on_core,
+                ..Poll::of(poll.task, runner.index)
             }));
         }
     });

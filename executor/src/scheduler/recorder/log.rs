@@ -31,6 +31,10 @@ pub(crate) struct Log {
     /// The time that it has spent in polls and between them, on one of tokio's cores.
     pub(crate) in_slices: u64,
     pub(crate) full_since: Option<u64>,
+    /// Before this, it may have been in a poll that began before the recording.
+    pub(crate) known_since: u64,
+    /// The start of the recording, until that poll is known to be over, if it was on a core.
+    unknown_since: Option<u64>,
     indices: HashMap<RowKey, u32>,
     /// The rows of the last tasks with no name, which most polls find here.
     recent: [Option<(&'static Location<'static>, u32)>; 8],
@@ -90,6 +94,25 @@ pub(crate) struct Row {
     pub(crate) waits: Histogram<u32>,
 }
 
+impl Poll {
+    #[inline]
+    pub(super) fn of(task: Id, worker: usize) -> Self {
+        Self {
+            task,
+            start: 0,
+            end: 0,
+            wake: None,
+            worker: worker as u16,
+            moved_from: None,
+            stolen: 0,
+            follows_poll: false,
+            is_on_core: false,
+            row: 0,
+            details: None,
+        }
+    }
+}
+
 impl Awake {
     pub(super) fn until(end: u64, length: Duration, is_tokios: bool) -> Self {
         let start = end.saturating_sub(length.as_nanos() as u64);
@@ -119,6 +142,7 @@ impl Log {
         has_served: bool,
         room: &AtomicUsize,
     ) {
+        self.end_unknown(poll.start);
         let has_room = self.take_room(poll.start, room);
         poll.row = match origin.name() {
             None => self.row_of_line(origin.location()),
@@ -151,10 +175,33 @@ impl Log {
     }
 
     pub(super) fn add_awake(&mut self, awake: Awake, room: &AtomicUsize) {
+        self.end_unknown(awake.end);
         // The last stretch of a thread that never sleeps is most of the picture.
         if self.take_room(awake.end, room) || self.full_since > Some(awake.start) {
             self.awake.push(awake);
         }
+    }
+
+    /// For a thread that is in `poll` as the recording begins. Nothing notes the end of that.
+    pub(super) fn begin_in(&mut self, poll: Poll) {
+        self.unknown_since = poll.is_on_core.then_some(poll.start);
+    }
+
+    #[inline]
+    fn end_unknown(&mut self, now: u64) {
+        if let Some(since) = self.unknown_since.take() {
+            self.in_slices += now.saturating_sub(since);
+            self.known_since = now;
+        }
+    }
+
+    /// For a thread that was in `poll` as the recording ended. It may have logged that since.
+    pub(super) fn end_in(&mut self, poll: Poll, origin: &Origin, room: &AtomicUsize) {
+        if self.last_end <= poll.start {
+            let is_serving = origin.request_slot().is_some_and(|it| it.is_serving());
+            self.add_poll(poll, origin, is_serving, room);
+        }
+        self.is_open = false;
     }
 
     #[inline]

@@ -13,9 +13,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use self::hooks::note_new_request;
-pub(super) use self::hooks::{NO_WORKER, RecordedPoll, RoutineWorker};
+pub(super) use self::hooks::{NO_WORKER, RecordedPoll, RecordedShared};
 pub(crate) use self::log::{Awake, Log, Poll, Row, RowKey};
-use super::Scheduler;
+use super::{RunnerShared, Scheduler};
+use crate::job::JobRef;
 use crate::sync::{Arc, Counter, Mutex, OsThread, Signal, ThreadToken};
 
 /// The most events of a recording. They take 12 MB, and about as much JSON as a viewer can open.
@@ -104,6 +105,9 @@ impl Scheduler {
         recorder.room.store(MOST_EVENTS, Relaxed);
         *recorder.logs.lock() = Some(HashMap::new());
         recorder.number.set(NEXT.fetch_add(1, Relaxed) as u64);
+        for (log, _, poll) in self.polls_in_progress(start, start) {
+            log.lock().begin_in(poll);
+        }
         self.set_recording(true);
         while let Some(left) = duration.checked_sub(began.elapsed())
             && !self.is_closed()
@@ -111,7 +115,10 @@ impl Scheduler {
             recorder.closed.wait(Some(left));
         }
         self.set_recording(false);
-        let end = now();
+        let end = now().max(start);
+        for (log, job, poll) in self.polls_in_progress(start, end) {
+            log.lock().end_in(poll, job.origin(), &recorder.room);
+        }
         for core in &self.tokio.cores.all {
             if let Some(length) = core.busy.awake_for()
                 && let Some(log) = recorder.log_of(core.probe.token(), core.probe.thread())
@@ -126,5 +133,27 @@ impl Scheduler {
         let logs = logs.values().map(|log| std::mem::take(&mut *log.lock()));
         let logs = logs.collect();
         (Recording { start, end, logs }, result)
+    }
+
+    /// The part of each from `start` to `end`, with its thread's log.
+    fn polls_in_progress(&self, start: u64, end: u64) -> Vec<(Arc<Mutex<Log>>, JobRef, Poll)> {
+        let workers = self.workers.iter().map(|it| it.runner.clone()).enumerate();
+        let backups = (self.backups().into_iter()).map(|it| (it.covering().unwrap_or(0), it));
+        let describe = |(worker, runner): (usize, Arc<RunnerShared>)| {
+            let job = self.heaps.find(&runner.stats.polled)?;
+            let poll = Poll {
+                start: runner.recorded.last_start.get().clamp(start, end),
+                end,
+                is_on_core: runner.stats.core().is_some(),
+                ..Poll::of(job.id(), worker)
+            };
+            Some((
+                self.recorder
+                    .log_of(runner.probe.token(), runner.probe.thread())?,
+                job,
+                poll,
+            ))
+        };
+        workers.chain(backups).filter_map(describe).collect()
     }
 }
