@@ -113,7 +113,7 @@ fn a_poll_has_its_task_its_waker_and_its_wait_on_each_kind_of_runtime() {
             let _stop = stop;
             record_until(&runtime, |table, events| {
                 let is_woken_by_ticker = |it: &Value| {
-                    it["task"].to_string() == listener.to_string()
+                    it["task"].as_u64() == listener.to_string().parse().ok()
                         && it["woken by"] == format!("task {ticker}")
                         && it["waited µs"].as_f64() > Some(0.0)
                         && it["worker"].is_u64()

@@ -9,7 +9,7 @@ use self::from_tokio::Tuning;
 use super::{Runtime, environment};
 use crate::job::{JoinError, PanicHook, Route};
 use crate::scheduler::threads::ThreadHooks;
-use crate::serial::seed::RunOptions;
+use crate::serial::seed::{RunOptions, Seed};
 use crate::sync::{Arc, LOOM};
 
 /// Configures and starts a [`Runtime`].
@@ -189,10 +189,7 @@ impl Builder {
     /// assert!((0..20).any(|seed| winner(seed) != winner(7)));
     /// ```
     pub fn seed(&mut self, seed: u64) -> &mut Self {
-        self.seed = Some(RunOptions {
-            seed: seed.into(),
-            ..RunOptions::default()
-        });
+        self.seed = Some(Seed::from(seed).into());
         self
     }
 

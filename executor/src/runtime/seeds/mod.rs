@@ -54,11 +54,7 @@ pub fn __run_seeds(
         };
         (failure, None)
     } else {
-        let options = |seed: u64| RunOptions {
-            seed: seed.into(),
-            ..RunOptions::default()
-        };
-        let Some(failure) = seeds.find_map(|seed| test.run(options(seed))) else {
+        let Some(failure) = seeds.find_map(|seed| test.run(Seed::from(seed).into())) else {
             return;
         };
         shrink::explain(&mut test, failure)
@@ -69,9 +65,8 @@ pub fn __run_seeds(
 
 fn traced(seed: Seed) -> RunOptions {
     RunOptions {
-        seed,
         is_traced: true,
-        ..RunOptions::default()
+        ..seed.into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::traced;
 use super::trial::{Failure, Test};
@@ -19,9 +19,7 @@ const MOST_LABELS: usize = 200;
 pub(super) fn explain(test: &mut Test<'_>, original: Failure) -> (Failure, Option<String>) {
     let mut shrinker = Shrinker {
         test,
-        // A trial may go on for ever where the original did not.
-        time_limit: 4 * original.length + PATIENCE / 2,
-        deadline: Instant::now() + 3 * PATIENCE,
+        deadline: Instant::now() + 5 * PATIENCE,
         original: &original,
         telling_words: usize::MAX,
         shrunk: None,
@@ -82,7 +80,6 @@ fn causes(failure: &Failure) -> String {
 
 struct Shrinker<'a, 'b> {
     test: &'a mut Test<'b>,
-    time_limit: Duration,
     deadline: Instant,
     original: &'a Failure,
     /// How many words of a message tell one failure from another.
@@ -94,10 +91,10 @@ struct Shrinker<'a, 'b> {
 impl Shrinker<'_, '_> {
     fn options(&self, seed: Seed) -> RunOptions {
         RunOptions {
-            seed,
-            time_limit: Some(self.time_limit),
+            // A trial may go on for ever where the original did not.
+            time_limit: Some(4 * self.original.length + PATIENCE / 2),
             expects_deadlock: self.original.words().next() == Some("deadlock:"),
-            ..RunOptions::default()
+            ..seed.into()
         }
     }
 
@@ -108,9 +105,21 @@ impl Shrinker<'_, '_> {
 
     /// Runs the failure's seed again, and says how that differs.
     fn check(&mut self) -> Option<String> {
+        let mut options = self.options(self.original.seed.clone());
+        // A slow machine must not pass for a run that differs.
+        options.time_limit = options.time_limit.map(|it| it + 10 * PATIENCE);
+        let difference = self.compare(&options)?;
+        if std::mem::take(&mut options.expects_deadlock) {
+            self.compare(&options)
+        } else {
+            Some(difference)
+        }
+    }
+
+    fn compare(&mut self, options: &RunOptions) -> Option<String> {
         let (failure, end) = (self.original, Instant::now() + PATIENCE / 2);
         for _ in 0..CHECKS {
-            let (history, outcome) = match self.test.attempt(self.options(failure.seed.clone())) {
+            let (history, outcome) = match self.test.attempt(options.clone()) {
                 Ok(history) => (history(), Some("passed")),
                 Err(again) => {
                     // A message can have something random in it, such as a request's id.
@@ -250,7 +259,7 @@ impl Shrinker<'_, '_> {
         let others = BTreeSet::from_iter(needed.iter().copied());
         // Tasks that race can do so just as well late, so not all of those may go together.
         let largest = if suspects.is_empty() { 1 } else { needed.len() };
-        self.deadline = self.deadline.max(Instant::now() + PATIENCE);
+        self.deadline = self.deadline.max(Instant::now() + 2 * PATIENCE);
         self.remove_parts(&mut needed, largest, |this, on_time| {
             let postponed = Postponed {
                 tasks: &others - &on_time.iter().copied().collect(),

@@ -43,14 +43,14 @@ impl<'a> Test<'a> {
     }
 
     pub(super) fn run(&mut self, options: RunOptions) -> Option<Failure> {
-        self.attempt(options).err()
+        self.attempt(options).err().map(|failure| *failure)
     }
 
     /// A run that passes gives a way to its history.
     pub(super) fn attempt(
         &mut self,
         options: RunOptions,
-    ) -> Result<impl FnOnce() -> History + use<>, Failure> {
+    ) -> Result<impl FnOnce() -> History + use<>, Box<Failure>> {
         let (seed, start) = (options.seed.clone(), Instant::now());
         let outer = IS_IN_TRIAL.replace(options.time_limit.is_some());
         scopeguard::defer!(IS_IN_TRIAL.set(outer));
@@ -88,13 +88,13 @@ impl<'a> Test<'a> {
         };
         match ended {
             Ok(()) => Ok(move || run.history()),
-            Err(payload) => Err(Failure {
+            Err(payload) => Err(Box::new(Failure {
                 seed,
                 history: run.history(),
                 payload,
                 length,
                 has_virtual_time,
-            }),
+            })),
         }
     }
 }

@@ -8,6 +8,7 @@
 //! | File | Its job |
 //! |---|---|
 //! | `choices` | Keys, the choices, and which of them a run makes |
+//! | `options` | What a run is asked to do |
 //! | `order` | Which entry comes next |
 //! | `history` | The steps that were taken |
 //! | `run` | Follows each task, and keeps the choices and the history |
@@ -15,6 +16,7 @@
 
 mod choices;
 mod history;
+mod options;
 mod order;
 mod run;
 #[cfg(tokio_unstable)]
@@ -22,7 +24,8 @@ mod tokio_tasks;
 
 pub(crate) use choices::{Choice, Key, Label, Seed};
 pub(crate) use history::{Actor, Cause, End, History, Name, Step};
+pub(crate) use options::{Postponed, RunOptions};
 pub(super) use order::SeededOrder;
-pub(crate) use run::{Postponed, RunOptions, SeededRun};
+pub(crate) use run::SeededRun;
 #[cfg(tokio_unstable)]
 pub(crate) use tokio_tasks::follow_tokios_tasks;

@@ -1,46 +1,19 @@
 //! One seeded run: it follows each task, makes the choices, and keeps the history.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::panic::Location;
-use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::choices::{Mix, TURN};
-use super::{Actor, Cause, Choice, End, History, Key, Label, Name, Seed, Step};
+use super::{Actor, Cause, Choice, End, History, Key, Name, RunOptions, Step};
 use crate::frame::trace::Trace;
 use crate::job::Job;
 use crate::sync::{Arc, Mutex};
 
 /// How much longer than others a background job waits. Under a seed it is merely slow.
 const BACKGROUND_LAG: u64 = 16;
-
-#[derive(Clone, Default)]
-pub(crate) struct RunOptions {
-    pub(crate) seed: Seed,
-    pub(crate) postponed: Postponed,
-    /// Whether to note where each step stops, which takes tens of microseconds.
-    pub(crate) is_traced: bool,
-    /// For a run that is only a trial: it fails after this long.
-    pub(crate) time_limit: Option<Duration>,
-    /// Whether a short silence is enough for a deadlock.
-    pub(crate) expects_deadlock: bool,
-}
-
-/// Tasks that run only when no other can, to see whether a failure depends on them.
-#[derive(Clone, Default)]
-pub(crate) struct Postponed {
-    pub(crate) tasks: BTreeSet<Label>,
-    /// tokio orders its tasks itself. Those can only be given no budget, until this step.
-    pub(crate) until: u64,
-}
-
-impl Postponed {
-    fn has(&self, task: Option<&Task>) -> bool {
-        task.is_some_and(|it| self.tasks.contains(&it.actor.label))
-    }
-}
 
 /// What a seed does to one poll.
 #[derive(Clone, Copy, Default)]
@@ -194,6 +167,10 @@ impl SeededRun {
         (only.is_none_or(|only| only.contains(&key.label()))).then(|| draw(&mut key.random()))?
     }
 
+    fn is_postponed(&self, task: &Task) -> bool {
+        self.options.postponed.tasks.contains(&task.actor.label)
+    }
+
     pub(crate) fn history(&self) -> History {
         self.state.lock().history.clone()
     }
@@ -225,6 +202,28 @@ impl State {
         task.expect("that one never ends").next_key(part)
     }
 
+    fn begin_step(&mut self, name: Name, worker: Option<usize>, now: Instant) {
+        self.current = name;
+        let Some(task) = self.tasks.get_mut(&name) else {
+            return;
+        };
+        let last = std::mem::replace(&mut task.worker, worker);
+        let step = Step {
+            number: self.history.step_count() + 1,
+            time: now - *self.start.get_or_insert(now),
+            actor: task.actor.clone(),
+            worker,
+            moved_from: last.filter(|_| last != worker && name != Name::Tokio),
+            cause: std::mem::take(&mut task.cause),
+            choices: std::mem::take(&mut task.choices),
+            end: End::Unknown,
+            trace: None,
+        };
+        if !self.is_frozen {
+            self.history.push(step);
+        }
+    }
+
     fn step_of(&mut self, name: Name) -> Option<&mut Step> {
         (self.history.steps.back_mut()).filter(|it| it.actor.name == name && !self.is_frozen)
     }
@@ -233,7 +232,7 @@ impl State {
 // Before a step.
 impl SeededRun {
     /// Notes that `job`, or else the caller's future, has been spawned or woken. Returns false if it
-    /// has woken itself.
+    /// has woken itself. `is_participant` says that the calling thread is one that takes steps.
     pub(in crate::serial) fn note_ready(&self, job: Option<&Job>, is_participant: bool) -> bool {
         let (state, name) = (&mut *self.state.lock(), job.map_or(Name::Main, Name::of));
         let (waker, step) = state.caller(is_participant);
@@ -264,7 +263,8 @@ impl SeededRun {
             _ => TURN,
         };
         let task = state.tasks.get(&name);
-        (!self.options.postponed.has(task)).then(|| wait * task.map_or(1, |task| task.lag))
+        (!task.is_some_and(|it| self.is_postponed(it)))
+            .then(|| wait * task.map_or(1, |task| task.lag))
     }
 
     pub(super) fn period_of_visits(&self) -> u64 {
@@ -295,9 +295,8 @@ impl SeededRun {
             perturbation.budget = Some(left);
         }
         if let Name::TokioTask(_) = name {
-            let postponed = &self.options.postponed;
-            if postponed.has(state.tasks.get(&name)) && state.history.step_count() < postponed.until
-            {
+            let is_postponed = (state.tasks.get(&name)).is_some_and(|it| self.is_postponed(it));
+            if is_postponed && state.history.step_count() < self.options.postponed.until {
                 perturbation.budget = Some(0);
             }
         } else if let Some(Choice::Theft(before)) =
@@ -309,7 +308,6 @@ impl SeededRun {
         perturbation
     }
 
-    /// `end` is `Waits` or `Returns`, unless the caller knows better.
     pub(in crate::serial) fn end_poll(&self, name: Name, mut end: End, trace: Option<Trace>) {
         let state = &mut *self.state.lock();
         match state.tasks.get_mut(&name) {
@@ -323,10 +321,7 @@ impl SeededRun {
         if let Some(step) = state.step_of(name) {
             step.trace = trace.map(Box::new);
             // One that goes on has caught its panic.
-            if !matches!(
-                (&step.end, &end),
-                (End::Panics(_), End::Returns | End::Panics(_))
-            ) {
+            if !step.has_panicked() || matches!(end, End::Waits | End::Yields) {
                 step.end = end;
             }
         }
@@ -386,30 +381,6 @@ impl SeededRun {
             step.choices.push(choice);
         }
         Some(choice)
-    }
-}
-
-impl State {
-    fn begin_step(&mut self, name: Name, worker: Option<usize>, now: Instant) {
-        self.current = name;
-        let Some(task) = self.tasks.get_mut(&name) else {
-            return;
-        };
-        let last = std::mem::replace(&mut task.worker, worker);
-        let step = Step {
-            number: self.history.step_count() + 1,
-            time: now - *self.start.get_or_insert(now),
-            actor: task.actor.clone(),
-            worker,
-            moved_from: last.filter(|_| last != worker && name != Name::Tokio),
-            cause: std::mem::take(&mut task.cause),
-            choices: std::mem::take(&mut task.choices),
-            end: End::Unknown,
-            trace: None,
-        };
-        if !self.is_frozen {
-            self.history.push(step);
-        }
     }
 }
 
