@@ -82,6 +82,12 @@ impl Origin {
         unsafe { (*self.details()?).request.as_deref() }
     }
 
+    #[cfg(feature = "timeline")]
+    #[inline]
+    pub(crate) fn is_serving(&self) -> bool {
+        self.request_slot().is_some_and(RequestSlot::is_serving)
+    }
+
     pub(crate) fn request(&self) -> Option<Request> {
         self.request_slot()?.get()
     }

@@ -116,7 +116,7 @@ impl JobRef {
         !unsafe { self.0.state() }.is_alive()
     }
 
-    /// Whether the work is queued or running, as opposed to waiting for a wake.
+    /// Whether the work is queued or running, as opposed to waiting for a wake. A dump's is none.
     pub(crate) fn is_busy(&self) -> bool {
         // SAFETY: `self` is a hold.
         unsafe { self.0.state() }.is_busy()

@@ -103,7 +103,15 @@ impl State {
     /// Always writes, even when a wake is pending, so that the next poll sees the waker's writes.
     #[inline]
     pub(super) fn notify(&self, reason: Reason) -> Action {
-        let step = |now| Some(woken(now) | reason as u64);
+        // A second dump shares the poll that the first has asked for, and must not pass for a wake.
+        let is_repeat = |now| matches!(reason, Reason::Trace) && now & TRACED != 0;
+        let step = |now| {
+            Some(if is_repeat(now) {
+                now
+            } else {
+                woken(now) | reason as u64
+            })
+        };
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
             0 => Action::Schedule,
@@ -228,7 +236,8 @@ impl State {
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        self.0.load(Relaxed) & BUSY != 0
+        let now = self.0.load(Relaxed);
+        now & BUSY != 0 && now & (TRACED | NOTIFIED) != TRACED
     }
 
     #[inline]

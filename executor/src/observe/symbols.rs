@@ -18,6 +18,8 @@ const PLUMBING_FOLDERS: [&str; 5] = [
     "/corosensei-0.",
     "/backtrace-0.",
 ];
+/// What `join!` and `select!` put between an await and its branches.
+const PLUMBING_IN_LIBRARIES: [&str; 2] = ["/src/macros/", "/maybe_done.rs"];
 /// Where cargo keeps the source of libraries.
 const LIBRARY_FOLDERS: [&str; 2] = ["/registry/src/", "/git/checkouts/"];
 /// For a call with no file: the families of crates that commonly stand between a program's awaits.
@@ -147,7 +149,19 @@ fn look_up(address: usize) -> Vec<Call> {
             Some((file, _)) => classify_file(file),
             None => classify_name(&name),
         };
-        if !is_plumbing {
+        let is_join = match &line {
+            Some((file, _)) => file.ends_with("/job/join.rs"),
+            None => name.contains("dunlin::job::join::"),
+        };
+        if is_plumbing && is_join {
+            // The one wait of dunlin's own that a reader would miss.
+            let (name, is_library) = ("dunlin::task::JoinHandle".to_owned(), true);
+            calls.push(Call {
+                name,
+                line: None,
+                is_library,
+            });
+        } else if !is_plumbing {
             let name = tidy(&name, line.as_ref().filter(|_| is_library).map(|it| &*it.0));
             calls.push(Call {
                 name,
@@ -205,10 +219,10 @@ fn classify_file(file: &str) -> (bool, bool) {
     let this = file!().replace('\\', "/");
     let own = this.trim_end_matches("observe/symbols.rs");
     let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
-    (
-        is_in(&PLUMBING_FOLDERS) || is_in(&[own]),
-        is_in(&LIBRARY_FOLDERS),
-    )
+    let is_library = is_in(&LIBRARY_FOLDERS);
+    let is_plumbing =
+        is_in(&PLUMBING_FOLDERS) || is_in(&[own]) || is_library && is_in(&PLUMBING_IN_LIBRARIES);
+    (is_plumbing, is_library)
 }
 
 fn classify_name(name: &str) -> (bool, bool) {

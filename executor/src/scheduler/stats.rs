@@ -58,7 +58,7 @@ impl Stats {
 
     /// Tells one poll, or one drive of tokio, from the next. It is never zero, and a wait
     /// inside a poll does not change it.
-    fn poll_id(&self) -> u64 {
+    pub(super) fn poll_id(&self) -> u64 {
         (self.polls.get() + 1) << 2 | self.phase() as u64
     }
 

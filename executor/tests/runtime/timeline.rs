@@ -137,13 +137,18 @@ fn moves_steals_and_tokios_time_are_shown() {
         }
     });
     record_until(&runtime, |_, events| {
-        polls_of(events, "mover").any(|it| it["moved from worker"] == 0 && it["worker"] == 1)
+        polls_of(events, "mover")
+            .any(|it| it["moved"] == "sent to this worker" && it["worker"] == 1)
     });
 
     let runtime = crate::runtime(2);
     runtime.spawn(async {
         loop {
-            let children = (0..20).map(|_| dunlin::spawn(async { std::thread::sleep(TICK / 10) }));
+            let child = || async {
+                yield_now().await;
+                std::thread::sleep(TICK / 10);
+            };
+            let children = (0..20).map(|_| dunlin::spawn(child()));
             futures_util::future::join_all(children).await;
             tokio::spawn(async { std::thread::sleep(2 * TICK) })
                 .await
@@ -161,6 +166,11 @@ fn moves_steals_and_tokios_time_are_shown() {
             && events
                 .iter()
                 .any(|it| it["cat"] == "tokio" && it["dur"].as_f64() >= Some(2000.0))
+            && events.iter().any(|it| {
+                it["args"]["moved"]
+                    .as_str()
+                    .is_some_and(|it| it.starts_with("from worker "))
+            })
             && in_tokio.contains("ms ")
             && !table.contains(" 0 steals")
     });
@@ -281,4 +291,69 @@ fn a_task_that_ends_is_the_waker_of_its_joiner() {
             Vec::from_iter(polls_of(events, "parent").filter_map(|it| it["woken by"].as_str()));
         wakers.len() > 5 && wakers.iter().all(|it| it.starts_with("task "))
     });
+}
+
+#[test]
+fn a_poll_that_began_before_the_recording_has_its_part() {
+    let (runtime, (gate, latch)) = (runtime(2), crate::gate());
+    spawn_named(&runtime, "early", async {
+        task::block_in_place(|| gate.block())
+    });
+    latch.await_arrival();
+    runtime.spawn(async {
+        loop {
+            tokio::spawn(async { std::thread::sleep(2 * TICK) })
+                .await
+                .unwrap();
+        }
+    });
+    // tokio's core has gone to another thread, whose time that poll takes nothing from.
+    record_until(&runtime, |table, _| {
+        table
+            .lines()
+            .any(|it| it.contains("tokio's own tasks") && it.contains("ms "))
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(10 * SHORT);
+            drop(latch);
+        });
+        let timeline = runtime.handle().record(20 * SHORT);
+        assert_drawable(&events(&timeline));
+        assert!(
+            timeline.to_string().contains("\"early\" spawned at"),
+            "{timeline}"
+        );
+    });
+}
+
+#[test]
+fn the_stalls_of_a_worker_and_its_backups_can_be_drawn() {
+    let runtime = runtime(1);
+    for length in [12, 17, 22] {
+        runtime.spawn(async move {
+            loop {
+                std::thread::sleep(length * TICK);
+                yield_now().await;
+            }
+        });
+    }
+    record_until(&runtime, |_, events| {
+        events.iter().filter(|it| it["cat"] == "stall").count() > 2
+    });
+}
+
+#[test]
+fn a_green_thread_with_a_small_stack_can_record() {
+    let runtime = runtime(2);
+    let _current = runtime.enter();
+    let small = dunlin::green::Builder::new().stack_size(16 << 10);
+    let timeline = small.spawn_isolated(|| dunlin::runtime::Handle::current().record(TICK));
+    assert!(
+        runtime
+            .block_on(timeline.unwrap())
+            .unwrap()
+            .to_string()
+            .contains(" recorded: ")
+    );
 }

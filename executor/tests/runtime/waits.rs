@@ -85,14 +85,20 @@ fn a_join_shows_each_branch_and_a_timeout_only_what_it_guards() {
     let (runtime, shared) = (runtime(1), shared());
     let both = async move {
         let guarded = timeout(DEADLINE * 100, wait_for(0, shared.clone()));
-        _ = tokio::join!(guarded, wait_for(1, shared));
+        _ = tokio::join!(guarded, wait_for(1, shared), dunlin::spawn(pending::<()>()));
     };
-    runtime.spawn(both);
-    let dump = settled(&runtime, |dump| {
-        !dump.tasks()[0].trace().to_string().is_empty()
-    });
-    let trace = dump.tasks()[0].trace().to_string();
-    assert_eq!(trace.matches("and in ").count(), 1, "{trace}");
+    let id = runtime.spawn(both).id();
+    let trace = |dump: &Dump| {
+        dump.tasks()
+            .iter()
+            .find(|it| it.id() == id)
+            .unwrap()
+            .trace()
+            .to_string()
+    };
+    let trace = trace(&settled(&runtime, |dump| !trace(dump).is_empty()));
+    assert_eq!(trace.matches("and in ").count(), 2, "{trace}");
+    assert!(trace.contains("in dunlin::task::JoinHandle\n"), "{trace}");
     assert!(trace.contains(&line(FIRST_AWAIT)) && trace.contains(&line(FIRST_AWAIT + 1)));
 }
 
@@ -227,4 +233,17 @@ fn a_waker_from_a_traced_poll_works_afterwards() {
     (0..3).for_each(|_| _ = settled(&runtime, |_| true));
     std::thread::spawn(|| sender.send(7));
     assert_eq!(runtime.block_on(task).unwrap(), Ok(7));
+}
+
+#[test]
+fn dumps_that_get_no_answer_leave_an_age_as_it_is() {
+    let runtime = runtime(1);
+    let pinned = runtime.block_on(async { task::spawn_pinned(pending::<()>).id() });
+    settled(&runtime, |_| true);
+    let (latch, start) = (block_worker(&runtime, 0), Instant::now());
+    std::thread::sleep(Duration::from_millis(200));
+    (0..3).for_each(|_| _ = age(&runtime.handle().dump(), pinned));
+    drop(latch);
+    let least = start.elapsed() - Duration::from_millis(50);
+    assert!(age(&settled(&runtime, |_| true), pinned) > least);
 }

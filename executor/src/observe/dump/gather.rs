@@ -82,7 +82,9 @@ impl InTokio {
         let in_slices = runners.filter(|it| it.stats.phase() == Phase::Jobs);
         let threads = Vec::from_iter(in_slices.map(|it| it.probe.token()));
         let cores = scheduler.tokio.cores.all.iter();
-        let busy = cores.filter(|it| !it.is_asleep() && !threads.contains(&it.probe.token()));
+        let busy = cores
+            .filter(|_| !scheduler.tokio.is_stopping())
+            .filter(|it| !it.is_asleep() && !threads.contains(&it.probe.token()));
         let describe = |core: &CachePadded<Core>| Self {
             core: core.index,
             is_stuck: core.is_stuck.get() != 0,

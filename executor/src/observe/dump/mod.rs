@@ -13,14 +13,14 @@ mod place;
 mod print;
 pub(crate) mod tasks;
 
-use std::{fmt, panic, thread};
+use std::fmt;
 
 use self::gather::Findings;
 use self::tasks::Tasks;
+use super::on_helper_thread;
 use super::symbols::Symbols;
 use crate::job::Running;
-use crate::scheduler::threads::HELPER_STACK_SIZE;
-use crate::scheduler::{Scheduler, current};
+use crate::scheduler::Scheduler;
 use crate::sync::Arc;
 
 /// The tasks of a runtime at one moment. Print it with `{}`; the format is for people, and may change.
@@ -70,16 +70,11 @@ impl Dump {
                 tasks: Tasks::of(&findings),
             }
         };
-        // Not `block_in_place`, which tokio refuses inside a `LocalSet`.
-        current::while_blocked(|| {
-            // The caller may be on a green thread's stack, which is too small to look up symbols on.
-            thread::scope(|scope| {
-                let builder = thread::Builder::new().name("dunlin-dump".to_owned());
-                let builder = builder.stack_size(HELPER_STACK_SIZE);
-                match builder.spawn_scoped(scope, || take(Symbols::looked_up())) {
-                    Ok(thread) => thread.join().unwrap_or_else(|it| panic::resume_unwind(it)),
-                    Err(_) => take(Symbols::addresses_only()),
-                }
+        on_helper_thread("dunlin-dump", |has_stack| {
+            take(if has_stack {
+                Symbols::looked_up()
+            } else {
+                Symbols::addresses_only()
             })
         })
     }

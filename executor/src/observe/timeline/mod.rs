@@ -18,8 +18,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use self::stalls::{StallSpan, Stalls};
+use crate::scheduler::Scheduler;
 use crate::scheduler::recorder::Recording;
-use crate::scheduler::{Scheduler, current};
 use crate::sync::{Arc, BusyTime};
 
 /// What a runtime did during `Handle::record`.
@@ -67,7 +67,7 @@ impl Totals {
 
 impl Timeline {
     pub(crate) fn record(scheduler: &Arc<Scheduler>, duration: Duration) -> Self {
-        current::while_blocked(|| {
+        super::on_helper_thread("dunlin-record", |_| {
             let (mut recording, before) = scheduler.record(duration, || Totals::of(scheduler));
             let totals = Totals::of(scheduler).since(before);
             recording.logs.sort_unstable_by_key(|log| log.token);

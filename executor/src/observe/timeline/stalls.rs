@@ -1,13 +1,13 @@
 //! Keeps the latest of the monitor's reports, since a stall can begin before a recording does.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::rescue::{Report, Stall};
 use crate::scheduler::recorder::{self, Recording};
 use crate::scheduler::{Extension, ExtensionSlot, Scheduler};
 use crate::sync::Mutex;
-use crate::tuning::LONG_COMPUTATION;
+use crate::tuning::TICK;
 
 const MOST_STALLS: usize = 1024;
 
@@ -23,6 +23,8 @@ struct Entry {
 /// By the recorder's clock, and within the recording.
 pub(super) struct StallSpan {
     pub(super) stall: Stall,
+    /// The system's number for it, or else the worker's.
+    pub(super) thread: u64,
     pub(super) start: u64,
     pub(super) end: u64,
     /// All of it, so far.
@@ -51,7 +53,8 @@ impl Stalls {
                 }
                 entries.push_back(Entry {
                     stall: stall.clone(),
-                    start: ago(LONG_COMPUTATION),
+                    // None is reported sooner.
+                    start: ago(3 * TICK),
                     end: None,
                 });
             }
@@ -73,15 +76,20 @@ impl Stalls {
             let time = nanos.saturating_sub(now.saturating_duration_since(time).as_nanos() as u64);
             time.clamp(recording.start, recording.end)
         };
-        let span = |entry: &Entry| StallSpan {
-            stall: entry.stall.clone(),
-            start: convert(entry.start),
-            end: convert(entry.end.unwrap_or(now)),
-            length: entry
-                .end
-                .unwrap_or(now)
-                .saturating_duration_since(entry.start),
-            has_ended: entry.end.is_some(),
+        let mut last_ends = HashMap::new();
+        let span = |entry: &Entry| {
+            let thread = entry.stall.thread.unwrap_or(entry.stall.worker as u64);
+            let end = entry.end.unwrap_or(now);
+            // The monitor sees each end a little late.
+            let last_end = last_ends.insert(thread, convert(end)).unwrap_or(0);
+            StallSpan {
+                stall: entry.stall.clone(),
+                thread,
+                start: convert(entry.start).max(last_end),
+                end: convert(end),
+                length: end.saturating_duration_since(entry.start),
+                has_ended: entry.end.is_some(),
+            }
         };
         (self
             .0

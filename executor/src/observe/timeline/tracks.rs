@@ -1,4 +1,4 @@
-//! What a viewer draws for a recording: a track for each thread, and one for each worker that stalls.
+//! What a viewer draws for a recording: a track for each thread, and one more for each that stalls.
 
 use std::collections::BTreeSet;
 use std::iter::once;
@@ -41,12 +41,12 @@ pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
             json::span((NOTES, tracks.time(time)), end, "full", name, json!({})),
         ]
     });
-    let stalled = BTreeSet::from_iter(timeline.stalls.iter().map(|it| it.stall.worker));
+    let stalled = BTreeSet::from_iter(timeline.stalls.iter().map(|it| it.thread));
     let stalled = (stalled.into_iter())
-        .map(|it| json::track(FIRST_STALL + it as u64, &format!("stalls of worker {it}")));
+        .map(|it| json::track(FIRST_STALL + it, &format!("stalls of thread {it}")));
     let stalls = timeline.stalls.iter().map(move |it| {
-        let start = (FIRST_STALL + it.stall.worker as u64, tracks.time(it.start));
-        let details = json!({ "in": it.stall.culprit.to_string(), "thread": it.stall.thread });
+        let start = (FIRST_STALL + it.thread, tracks.time(it.start));
+        let details = json!({ "in": it.stall.culprit.to_string(), "worker": it.stall.worker });
         json::span(start, tracks.time(it.end), "stall", "stall", details)
     });
     (once(json::track(OTHER_THREADS, "other threads"))
@@ -76,7 +76,7 @@ impl<'a> Tracks<'a> {
         const PARK: &str = "park";
         const TOKIO: &str = "tokio";
         let mut spans = Vec::new();
-        let (mut polls, mut time) = (log.polls.iter().peekable(), self.start.max(log.known_since));
+        let (mut polls, mut time) = (log.polls.iter().peekable(), self.start);
         for awake in &log.awake {
             // A core that has changed threads can have been awake for longer than this one.
             let first_poll = polls.peek().map_or(u64::MAX, |it| it.start);
@@ -130,8 +130,12 @@ impl<'a> Tracks<'a> {
                 title = format!("{} {}", request.method, request.path);
             }
         }
-        if let Some(worker) = poll.moved_from {
-            details["moved from worker"] = worker.into();
+        match poll.moved_from {
+            Some(worker) if worker == poll.worker => {
+                details["moved"] = "sent to this worker".into()
+            }
+            Some(worker) => details["moved"] = format!("from worker {worker}").into(),
+            None => {}
         }
         if poll.stolen > 0 {
             details["jobs stolen before it"] = poll.stolen.into();
@@ -189,7 +193,7 @@ impl Waker<'_> {
             }
             Self::Task(poll) => format!("task {}", poll.task),
             Self::Unrecorded => "a poll that is not in the recording".to_owned(),
-            Self::Tokio => "a timer, a socket or one of tokio's tasks".to_owned(),
+            Self::Tokio => "a timer, a socket, or code outside dunlin's tasks".to_owned(),
             Self::OtherThread => "another thread".to_owned(),
         }
     }

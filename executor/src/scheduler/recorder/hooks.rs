@@ -104,7 +104,7 @@ impl Runner {
             self.receive(&mut job);
         }
         if self.scheduler.modes.any([Mode::Recording]) {
-            self.open_poll(&job, route.worker().filter(|&it| it != self.index));
+            self.open_poll(&job, route.worker().filter(|_| !route.stays_on(self.index)));
         }
         let mut end = None;
         let mut woken = self.run_job(&self.shared.stats, job, on_trace, |running| {
@@ -121,11 +121,7 @@ impl Runner {
         let (stats, number) = (&self.shared.stats, self.scheduler.recorder.number.get());
         let (pauses, steals) = (stats.progress() - stats.polls.get(), stats.steals.get());
         let last = self.recorded.last.replace((number, pauses, steals));
-        let is_serving = job
-            .origin()
-            .request_slot()
-            .is_some_and(|it| it.is_serving());
-        self.recorded.has_served.set(is_serving);
+        self.recorded.has_served.set(job.origin().is_serving());
         let start = now();
         self.shared.recorded.last_start.set(start);
         self.recorded.open.set(Some(Poll {
@@ -138,7 +134,6 @@ impl Runner {
                 0
             },
             follows_poll: (last.0, last.1) == (number, pauses),
-            is_on_core: stats.core().is_some(),
             ..Poll::of(job.id(), self.index)
         }));
     }
@@ -148,6 +143,7 @@ impl Runner {
     fn close_poll(&self, running: Running<'_>) -> Option<u64> {
         let mut poll = self.recorded.open.take()?;
         poll.end = now().max(poll.start);
+        poll.is_on_core = self.scheduler.has_kept_core(&self.shared);
         let has_served = self.recorded.has_served.get();
         (self.scheduler.recorder)
             .with_log(|log, room| log.add_poll(poll, running.origin(), has_served, room));
@@ -168,7 +164,6 @@ pub(crate) fn note_new_request() {
             runner.recorded.open.set(Some(Poll {
                 start,
                 follows_poll: true,
-                is_on_core: poll.is_on_core,
                 ..Poll::of(poll.task, runner.index)
             }));
         }

@@ -31,10 +31,6 @@ pub(crate) struct Log {
     /// The time that it has spent in polls and between them, on one of tokio's cores.
     pub(crate) in_slices: u64,
     pub(crate) full_since: Option<u64>,
-    /// Before this, it may have been in a poll that began before the recording.
-    pub(crate) known_since: u64,
-    /// The start of the recording, until that poll is known to be over, if it was on a core.
-    unknown_since: Option<u64>,
     indices: HashMap<RowKey, u32>,
     /// The rows of the last tasks with no name, which most polls find here.
     recent: [Option<(&'static Location<'static>, u32)>; 8],
@@ -51,6 +47,7 @@ pub(crate) struct Poll {
     pub(crate) end: u64,
     pub(crate) wake: Option<Wake>,
     pub(crate) worker: u16,
+    /// It is this worker if the task was sent here, as by `migrate_to`, from wherever.
     pub(crate) moved_from: Option<u16>,
     /// How many jobs the worker has stolen since its last poll.
     pub(crate) stolen: u16,
@@ -142,7 +139,6 @@ impl Log {
         has_served: bool,
         room: &AtomicUsize,
     ) {
-        self.end_unknown(poll.start);
         let has_room = self.take_room(poll.start, room);
         poll.row = match origin.name() {
             None => self.row_of_line(origin.location()),
@@ -168,38 +164,36 @@ impl Log {
             };
             self.in_slices += poll.end.saturating_sub(since);
         }
-        self.last_end = poll.end;
+        self.last_end = self.last_end.max(poll.end);
         if has_room {
             self.polls.push(poll);
         }
     }
 
     pub(super) fn add_awake(&mut self, awake: Awake, room: &AtomicUsize) {
-        self.end_unknown(awake.end);
         // The last stretch of a thread that never sleeps is most of the picture.
         if self.take_room(awake.end, room) || self.full_since > Some(awake.start) {
             self.awake.push(awake);
         }
     }
 
-    /// For a thread that is in `poll` as the recording begins. Nothing notes the end of that.
-    pub(super) fn begin_in(&mut self, poll: Poll) {
-        self.unknown_since = poll.is_on_core.then_some(poll.start);
-    }
-
-    #[inline]
-    fn end_unknown(&mut self, now: u64) {
-        if let Some(since) = self.unknown_since.take() {
-            self.in_slices += now.saturating_sub(since);
-            self.known_since = now;
+    /// For a thread that was in `poll` as the recording began. It may have logged others since.
+    pub(super) fn begin_with(&mut self, mut poll: Poll, origin: &Origin, room: &AtomicUsize) {
+        poll.end = poll
+            .end
+            .min(self.polls.first().map_or(u64::MAX, |it| it.start));
+        let logged = self.polls.len();
+        if poll.start < poll.end {
+            self.add_poll(poll, origin, origin.is_serving(), room);
         }
+        let added = self.polls.len() - logged;
+        self.polls.rotate_right(added);
     }
 
     /// For a thread that was in `poll` as the recording ended. It may have logged that since.
-    pub(super) fn end_in(&mut self, poll: Poll, origin: &Origin, room: &AtomicUsize) {
+    pub(super) fn end_with(&mut self, poll: Poll, origin: &Origin, room: &AtomicUsize) {
         if self.last_end <= poll.start {
-            let is_serving = origin.request_slot().is_some_and(|it| it.is_serving());
-            self.add_poll(poll, origin, is_serving, room);
+            self.add_poll(poll, origin, origin.is_serving(), room);
         }
         self.is_open = false;
     }

@@ -18,6 +18,7 @@ pub(crate) use self::log::{Awake, Log, Poll, Row, RowKey};
 use super::{RunnerShared, Scheduler};
 use crate::job::JobRef;
 use crate::sync::{Arc, Counter, Mutex, OsThread, Signal, ThreadToken};
+use crate::tuning::RETRY;
 
 /// The most events of a recording. They take 12 MB, and about as much JSON as a viewer can open.
 pub(crate) const MOST_EVENTS: usize = 250_000;
@@ -105,19 +106,27 @@ impl Scheduler {
         recorder.room.store(MOST_EVENTS, Relaxed);
         *recorder.logs.lock() = Some(HashMap::new());
         recorder.number.set(NEXT.fetch_add(1, Relaxed) as u64);
-        for (log, _, poll) in self.polls_in_progress(start, start) {
-            log.lock().begin_in(poll);
-        }
         self.set_recording(true);
+        // Nothing notes the end of a poll that has begun already, so this thread looks for that.
+        let mut earlier = self.polls_in_progress(start, start);
+        earlier.retain(|it| it.runner.recorded.last_start.get() < start);
         while let Some(left) = duration.checked_sub(began.elapsed())
             && !self.is_closed()
         {
-            recorder.closed.wait(Some(left));
+            (recorder.closed).wait(Some(if earlier.is_empty() {
+                left
+            } else {
+                left.min(RETRY)
+            }));
+            let now = now();
+            for ended in earlier.extract_if(.., |it| !it.goes_on(self, now)) {
+                (ended.log.lock()).begin_with(ended.poll, ended.job.origin(), &recorder.room);
+            }
         }
         self.set_recording(false);
         let end = now().max(start);
-        for (log, job, poll) in self.polls_in_progress(start, end) {
-            log.lock().end_in(poll, job.origin(), &recorder.room);
+        for last in self.polls_in_progress(start, end) {
+            (last.log.lock()).end_with(last.poll, last.job.origin(), &recorder.room);
         }
         for core in &self.tokio.cores.all {
             if let Some(length) = core.busy.awake_for()
@@ -135,25 +144,60 @@ impl Scheduler {
         (Recording { start, end, logs }, result)
     }
 
-    /// The part of each from `start` to `end`, with its thread's log.
-    fn polls_in_progress(&self, start: u64, end: u64) -> Vec<(Arc<Mutex<Log>>, JobRef, Poll)> {
+    /// The part of each from `start` to `end`.
+    fn polls_in_progress(&self, start: u64, end: u64) -> Vec<InProgress> {
         let workers = self.workers.iter().map(|it| it.runner.clone()).enumerate();
         let backups = (self.backups().into_iter()).map(|it| (it.covering().unwrap_or(0), it));
         let describe = |(worker, runner): (usize, Arc<RunnerShared>)| {
-            let job = self.heaps.find(&runner.stats.polled)?;
+            let (id, job) = (
+                runner.stats.poll_id(),
+                self.heaps.find(&runner.stats.polled)?,
+            );
+            let log = (self.recorder).log_of(runner.probe.token(), runner.probe.thread())?;
             let poll = Poll {
                 start: runner.recorded.last_start.get().clamp(start, end),
                 end,
-                is_on_core: runner.stats.core().is_some(),
+                is_on_core: self.has_kept_core(&runner),
                 ..Poll::of(job.id(), worker)
             };
-            Some((
-                self.recorder
-                    .log_of(runner.probe.token(), runner.probe.thread())?,
+            Some(InProgress {
+                runner,
+                id,
                 job,
+                log,
                 poll,
-            ))
+            })
         };
         workers.chain(backups).filter_map(describe).collect()
+    }
+
+    /// Whether the runner's thread has one of tokio's cores, which `block_in_place` gives away.
+    #[inline]
+    fn has_kept_core(&self, runner: &RunnerShared) -> bool {
+        let core = runner
+            .stats
+            .core()
+            .and_then(|it| self.tokio.cores.all.get(it));
+        core.is_some_and(|core| core.probe.token() == runner.probe.token())
+    }
+}
+
+/// A poll that is cut by the start or the end of a recording.
+struct InProgress {
+    runner: Arc<RunnerShared>,
+    id: u64,
+    job: JobRef,
+    log: Arc<Mutex<Log>>,
+    poll: Poll,
+}
+
+impl InProgress {
+    /// If so, it is known to have lasted until `now`.
+    fn goes_on(&mut self, scheduler: &Scheduler, now: u64) -> bool {
+        let goes_on = self.runner.stats.poll_id() == self.id;
+        if goes_on {
+            (self.poll.end, self.poll.is_on_core) = (now, scheduler.has_kept_core(&self.runner));
+        }
+        goes_on
     }
 }

@@ -2,7 +2,7 @@
 async fn no_workers() {}
 
 #[dunlin::main(unhandled_panic = "ignore")]
-//~^ ERROR: unknown option `unhandled_panic`; the options are `flavor`, `worker_threads`, `start_paused`, `seed`, `seeds`, `shuffle`, `tokio_pool`, `name` and `crate`
+//~^ ERROR: unknown option `unhandled_panic`; the options are `flavor`, `worker_threads`, `start_paused`, `seed`, `seeds`, `shuffle`, `tokio_pool`, `on_unjoined_panic`, `name` and `crate`
 async fn unknown_option() {}
 
 #[dunlin::test]
