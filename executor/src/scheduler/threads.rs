@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Scheduler, context};
 use crate::job::ignore_panic;
-use crate::sync::{Arc, Condvar, Mutex, thread};
+use crate::sync::{Arc, Condvar, Mutex, SameCpu, thread};
 
 /// For the threads that watch the others. It is generous, because a subscriber may run on them.
 pub(crate) const HELPER_STACK_SIZE: usize = 2 << 20;
@@ -57,7 +57,13 @@ impl Scheduler {
         body: impl FnOnce(&Arc<Self>) -> Afterwards + Send + 'static,
     ) -> io::Result<()> {
         let (this, name) = (self.clone(), self.config.hooks.thread_name());
+        // Its threads take turns, so one CPU serves them best.
+        let same_cpu = self
+            .is_serial()
+            .then(|| SameCpu::bring(super::current::os_thread()));
+        let undo = same_cpu.iter().flatten().map(SameCpu::undo_in_child).next();
         self.threads.spawn(&name, stack_size, move || {
+            undo.into_iter().for_each(|undo| undo());
             if let Some(cpus) = &this.config.cpus {
                 worker.map_or_else(|| cpus.unpin(), |worker| cpus.pin_worker(worker));
             }

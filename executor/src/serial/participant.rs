@@ -76,8 +76,11 @@ impl<'a> Participant<'a> {
         let owner = AsSerial::of(scheduler).expect("it has participants");
         Participant::with(owner, number, |this| {
             // Each entry into tokio draws from its random numbers, so this one must wait its turn.
-            let is_needed =
-                |it: &mut State| it.members[number].step.is_some() || it.mode == Mode::Drained;
+            let is_needed = |state: &mut State| {
+                let is_needed = state.members[number].step.is_some() || state.mode == Mode::Drained;
+                state.members[number].set_sleeping(!is_needed);
+                is_needed
+            };
             while !owner.edit(is_needed) {
                 this.wait(None);
             }
@@ -154,7 +157,9 @@ impl<'a> Participant<'a> {
                 }
                 runner.set_cancelling(state.mode != Mode::Open);
                 let leave = (state.mode == Mode::Drained).then_some(Step::Leave);
-                let step = state.members[me].step.take();
+                let member = &mut state.members[me];
+                let step = member.step.take();
+                member.set_sleeping(step.is_none() && leave.is_none() && deadline.is_none());
                 if matches!(step, Some(Step::Park | Step::Wait)) {
                     if !state.is_parked {
                         // The wake that ends the park may have merged with the one that brought it.

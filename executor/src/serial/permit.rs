@@ -11,7 +11,7 @@ use super::seed::SeededRun;
 use super::{AsSerial, CALLER, Participant};
 use crate::job::{Job, Kind, Place};
 use crate::scheduler::RunnerShared;
-use crate::sync::Arc;
+use crate::sync::{Arc, OsThread, SameCpu};
 
 /// What the holder of the permit is to do with it.
 pub(super) enum Step {
@@ -43,8 +43,25 @@ pub(super) struct Member {
     pub(super) has_thread: bool,
     /// Its step is to sleep in tokio. In any other, tokio calls the hooks for a park as it polls for events.
     pub(super) parks: bool,
+    /// Its thread, while that waits for a step and will come back for it.
+    sleeper: Option<OsThread>,
+    /// Ends before the step begins, so that no poll sees it.
+    same_cpu: Option<SameCpu>,
     /// What only it may run, while it cannot.
     backlog: Vec<Entry>,
+}
+
+impl Member {
+    fn bring_here(&mut self) {
+        if let Some(sleeper) = self.sleeper.take() {
+            self.same_cpu = SameCpu::bring(sleeper);
+        }
+    }
+
+    /// For its own thread, whenever that looks for a step.
+    pub(super) fn set_sleeping(&mut self, is_sleeping: bool) {
+        (self.sleeper, self.same_cpu) = (is_sleeping.then(|| self.shared.probe.thread()), None);
+    }
 }
 
 /// Which steps are given out.
@@ -170,6 +187,10 @@ impl State {
         self.members[thread].parks = matches!(step, Step::Park);
         self.members[thread].step = Some(step);
         if from != Some(thread) {
+            // The thread that passes the permit on is about to sleep.
+            if from.is_some() {
+                self.members[thread].bring_here();
+            }
             self.wake(thread);
         }
     }
@@ -218,6 +239,7 @@ impl State {
     fn idle_step(&mut self, owner: AsSerial<'_>, from: Option<usize>) -> Option<(usize, Step)> {
         if self.mode != Mode::Open && owner.scheduler.try_drain() {
             self.mode = Mode::Drained;
+            self.members.iter_mut().for_each(Member::bring_here);
             self.to_dismiss = self.members.iter().map(|it| it.shared.clone()).collect();
             owner.scheduler.alarm.wake();
             return None;

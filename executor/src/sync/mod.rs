@@ -8,6 +8,7 @@ pub(crate) mod coarse_clock;
 mod counter;
 pub(crate) mod heavy_fence;
 mod probe;
+mod same_cpu;
 mod signal;
 
 use std::sync::PoisonError;
@@ -34,6 +35,7 @@ pub(crate) use self::alarm::Alarm;
 pub(crate) use self::busy::BusyTime;
 pub(crate) use self::counter::Counter;
 pub(crate) use self::probe::{OsThread, Probe, ThreadToken, request_short_time_slices};
+pub(crate) use self::same_cpu::SameCpu;
 pub(crate) use self::signal::Signal;
 
 /// Whether loom drives this build. Constants shrink under it, so that models reach the limits.

@@ -256,3 +256,29 @@ fn tokios_tasks_keep_their_order_however_the_threads_are_woken() {
         }
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_poll_sees_its_thread_confined_to_one_cpu() {
+    let cpus = || std::thread::available_parallelism().unwrap();
+    let all = cpus();
+    for seed in 0..20 {
+        let mut builder = Builder::new();
+        let (seen, of_hook) = (Log::new(), Log::new());
+        let hook = of_hook.clone();
+        builder
+            .seed(seed)
+            .on_thread_start(move || hook.push(cpus()));
+        builder.build().unwrap().block_on(async {
+            for _ in 0..10 {
+                seen.push(dunlin::spawn(async move { cpus() }).await.unwrap());
+                seen.push(cpus());
+            }
+        });
+        seen.push(cpus());
+        assert_eq!(
+            HashSet::from_iter(seen.take().into_iter().chain(of_hook.take())),
+            HashSet::from([all])
+        );
+    }
+}
