@@ -96,7 +96,7 @@ fn with_shuttle(test: Test, scheduler: impl Scheduler + 'static) -> Option<u64> 
 fn is_the_bug(panic: Box<dyn Any + Send>) -> bool {
     let literal = panic.downcast_ref::<&str>().copied();
     let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
-    message.is_some_and(|it| it.starts_with("assertion") || it.starts_with("deadlock"))
+    message.is_some_and(|it| it.contains("assertion") || it.starts_with("deadlock"))
 }
 
 /// The medians, and how many searches failed.
