@@ -102,6 +102,11 @@ pub fn run_woken() {
 pub struct Scanner(Arc<(Heaps, Polled)>);
 
 impl Scanner {
+    /// Asks each live task for a traced poll, as a dump does.
+    pub fn trace_all(&self) {
+        self.0.0.live_jobs().iter().for_each(|job| job.trace());
+    }
+
     /// Aborts the live tasks, and returns their ids.
     pub fn abort_all(&self) -> Vec<Id> {
         let jobs = self.0.0.live_jobs();

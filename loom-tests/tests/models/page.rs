@@ -1,9 +1,12 @@
 //! Cells that other threads free, against reuse, scans and the end of the allocator.
 
-use std::future::{pending, ready};
+use std::future::{pending, poll_fn, ready};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use dunlin::__loom::{Cells, Job, run_woken};
 use dunlin_loom_tests::{explore, race, saw};
+use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A job that frees its cell on the thread that runs it.
 fn detached(cells: &mut Cells) -> Job {
@@ -102,6 +105,35 @@ fn a_scan_aborts_a_task_as_it_suspends() {
         };
         race(|| job.run(), sweep);
         assert!(handle.is_finished());
+    });
+}
+
+#[test]
+fn a_second_dump_gets_a_poll_that_begins_after_it() {
+    explore(3, &["shared", "apart"], || {
+        let (dumps, polls) = (
+            Arc::new(AtomicU32::new(0)),
+            Arc::new(Mutex::new(Vec::new())),
+        );
+        let (mut cells, seen, log) = (Cells::default(), dumps.clone(), polls.clone());
+        let (job, handle) = cells.spawn(poll_fn(move |_| {
+            let dump = seen.load(Relaxed);
+            log.lock().unwrap().push(dump);
+            Poll::<()>::Pending
+        }));
+        let scanner = cells.scanner();
+        scanner.trace_all();
+        let second_dump = move || {
+            dumps.store(2, Relaxed);
+            scanner.trace_all();
+            run_woken();
+        };
+        race(|| job.run(), second_dump);
+        let polls = polls.lock().unwrap().clone();
+        assert_eq!(polls.last(), Some(&2));
+        saw(if polls.len() == 1 { "shared" } else { "apart" });
+        handle.abort();
+        run_woken();
     });
 }
 
