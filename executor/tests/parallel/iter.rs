@@ -15,7 +15,7 @@ fn agree_with_sequential_iterators() {
         let all = || numbers.par_iter().copied().on_workers();
         assert_eq!(
             all().map(|n| n * n).sum::<u64>(),
-            numbers.iter().map(|n| n * n).sum::<u64>()
+            numbers.iter().map(|n| n * n).sum()
         );
         assert_eq!(all().collect::<Vec<_>>(), numbers);
         assert_eq!(

@@ -1,63 +1,73 @@
 //! The Trace Event format. Times are in nanoseconds here, and in microseconds there.
 
-use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
-use serde_core::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::{Value, json};
+use miniserde::Serialize;
+
+/// An event, or its details.
+#[derive(Default)]
+pub(super) struct Object(BTreeMap<&'static str, Box<dyn Serialize>>);
 
 /// A point on a track.
 pub(super) type Point = (u64, u64);
 
-pub(super) fn track(track: u64, name: &str) -> Value {
-    json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": { "name": name } })
+impl Object {
+    pub(super) fn set(&mut self, key: &'static str, value: impl Serialize + 'static) {
+        self.0.insert(key, Box::new(value));
+    }
+
+    pub(super) fn with(mut self, key: &'static str, value: impl Serialize + 'static) -> Self {
+        self.set(key, value);
+        self
+    }
+}
+
+pub(super) fn track(track: u64, name: &str) -> Object {
+    let details = Object::default().with("name", name.to_owned());
+    event("M", (track, 0), "track", "thread_name").with("args", details.0)
 }
 
 pub(super) fn span(
     (track, start): Point,
     end: u64,
-    category: &str,
+    category: &'static str,
     name: &str,
-    details: Value,
-) -> Value {
-    let mut event = event("X", (track, start), category, name);
-    (event["dur"], event["args"]) = (micros(end.saturating_sub(start)), details);
+    details: Object,
+) -> Object {
+    let event = event("X", (track, start), category, name);
     event
+        .with("dur", micros(end.saturating_sub(start)))
+        .with("args", details.0)
 }
 
 /// Each end must be within a span.
-pub(super) fn arrow(id: u64, from: Point, to: Point) -> [Value; 2] {
-    let [mut from, mut to] = [
-        event("s", from, "wake", "wake"),
-        event("f", to, "wake", "wake"),
-    ];
-    (from["id"], to["id"], to["bp"]) = (id.into(), id.into(), "e".into());
-    [from, to]
+pub(super) fn arrow(id: u64, from: Point, to: Point) -> [Object; 2] {
+    let end = |phase, point| event(phase, point, "wake", "wake").with("id", id);
+    [end("s", from), end("f", to).with("bp", "e")]
 }
 
-fn event(phase: &str, (track, time): Point, category: &str, name: &str) -> Value {
-    json!({ "ph": phase, "cat": category, "name": name, "pid": 1, "tid": track, "ts": micros(time) })
+fn event(phase: &'static str, (track, time): Point, category: &'static str, name: &str) -> Object {
+    let kind = Object::default().with("ph", phase).with("cat", category);
+    let place = kind
+        .with("pid", 1)
+        .with("tid", track)
+        .with("ts", micros(time));
+    place.with("name", name.to_owned())
 }
 
-pub(super) fn micros(nanos: u64) -> Value {
-    (nanos as f64 / 1e3).into()
+pub(super) fn micros(nanos: u64) -> f64 {
+    nanos as f64 / 1e3
 }
 
-pub(super) fn write(writer: impl Write, events: impl Iterator<Item = Value>) -> io::Result<()> {
+/// An event at a time, so that the file is never in memory as a whole.
+pub(super) fn write(writer: impl Write, events: impl Iterator<Item = Object>) -> io::Result<()> {
     let mut writer = BufWriter::new(writer);
-    let mut serializer = serde_json::Serializer::new(&mut writer);
-    let mut file = serializer.serialize_map(None)?;
-    file.serialize_entry("displayTimeUnit", "ns")?;
-    file.serialize_entry("traceEvents", &Streamed(Cell::new(Some(events))))?;
-    file.end()?;
-    writer.flush()
-}
-
-/// An array that is never in memory as a whole.
-struct Streamed<I>(Cell<Option<I>>);
-
-impl<I: Iterator<Item = Value>> Serialize for Streamed<I> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.take().into_iter().flatten())
+    writer.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
+    for (index, event) in events.enumerate() {
+        let comma = if index == 0 { "" } else { "," };
+        write!(writer, "{comma}{}", miniserde::json::to_string(&event.0))?;
     }
+    writer.write_all(b"]}")?;
+    writer.flush()
 }

@@ -4,9 +4,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use serde_json::json;
-
-use super::json;
+use super::json::{self, Object};
 use crate::observe::SeedReport;
 use crate::serial::seed::{History, Step};
 
@@ -27,12 +25,11 @@ pub(crate) fn write_json(
         )
     });
     let steps = history.steps.iter().flat_map(|step| {
-        let details = json!({
-            "step": step.number,
-            "what": report.line(step).trim_start(),
-            "name": step.actor.title,
-            "spawned at": step.actor.line.map(ToString::to_string),
-        });
+        let details = Object::default()
+            .with("step", step.number)
+            .with("what", report.line(step).trim_start().to_owned())
+            .with("name", step.actor.title.as_deref().map(str::to_owned))
+            .with("spawned at", step.actor.line.map(ToString::to_string));
         let end = start(step).1 + STEP * 4 / 5;
         let span = json::span(
             start(step),

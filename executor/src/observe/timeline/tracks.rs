@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::iter::once;
 
-use serde_json::{Value, json};
-
 use super::Timeline;
-use super::json::{self, micros};
+use super::json::{self, Object, micros};
 use crate::job::Wake;
 use crate::scheduler::recorder::{Log, MOST_EVENTS, Poll};
 
@@ -27,7 +25,7 @@ struct Tracks<'a> {
     end: u64,
 }
 
-pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
+pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Object> {
     let (recording, full_since) = (&timeline.recording, timeline.full_since());
     let tracks = Tracks {
         logs: &recording.logs,
@@ -38,7 +36,13 @@ pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
         let (name, end) = ("not shown: the buffer was full", tracks.time(recording.end));
         [
             json::track(NOTES, "recording"),
-            json::span((NOTES, tracks.time(time)), end, "full", name, json!({})),
+            json::span(
+                (NOTES, tracks.time(time)),
+                end,
+                "full",
+                name,
+                Object::default(),
+            ),
         ]
     });
     let stalled = BTreeSet::from_iter(timeline.stalls.iter().map(|it| it.thread));
@@ -46,7 +50,9 @@ pub(super) fn events(timeline: &Timeline) -> impl Iterator<Item = Value> {
         .map(|it| json::track(FIRST_STALL + it, &format!("stalls of thread {it}")));
     let stalls = timeline.stalls.iter().map(move |it| {
         let start = (FIRST_STALL + it.thread, tracks.time(it.start));
-        let details = json!({ "in": it.stall.culprit.to_string(), "worker": it.stall.worker });
+        let details = Object::default()
+            .with("in", it.stall.culprit.to_string())
+            .with("worker", it.stall.worker);
         json::span(start, tracks.time(it.end), "stall", "stall", details)
     });
     (once(json::track(OTHER_THREADS, "other threads"))
@@ -61,7 +67,7 @@ impl<'a> Tracks<'a> {
         time.saturating_sub(self.start)
     }
 
-    fn thread(self, log: &'a Log) -> impl Iterator<Item = Value> {
+    fn thread(self, log: &'a Log) -> impl Iterator<Item = Object> {
         let track = track_of(log);
         let polls = (0..)
             .zip(&log.polls)
@@ -72,7 +78,7 @@ impl<'a> Tracks<'a> {
     }
 
     /// The parks of a thread, and its time in tokio.
-    fn between_polls(self, track: u64, log: &Log) -> impl Iterator<Item = Value> {
+    fn between_polls(self, track: u64, log: &Log) -> impl Iterator<Item = Object> {
         const PARK: &str = "park";
         const TOKIO: &str = "tokio";
         let mut spans = Vec::new();
@@ -105,49 +111,47 @@ impl<'a> Tracks<'a> {
                     start,
                     PARK,
                     PARK,
-                    json!({ "for µs": micros(end - start) }),
+                    Object::default().with("for µs", micros(end - start)),
                 ),
-                _ => json::span((track, start), end, TOKIO, TOKIO, json!({})),
+                _ => json::span((track, start), end, TOKIO, TOKIO, Object::default()),
             })
         })
     }
 
-    fn poll(self, track: u64, index: u64, log: &Log, poll: &Poll) -> Vec<Value> {
+    fn poll(self, track: u64, index: u64, log: &Log, poll: &Poll) -> Vec<Object> {
         let (start, key) = (
             (track, self.time(poll.start)),
             &log.rows[poll.row as usize].0,
         );
-        let mut details = json!({
-            "task": poll.task.number(),
-            "spawned at": key.line.to_string(),
-            "worker": poll.worker,
-        });
+        let mut details = Object::default()
+            .with("task", poll.task.number())
+            .with("spawned at", key.line.to_string())
+            .with("worker", poll.worker);
         let mut title = format!("{}:{}", key.line.file(), key.line.line());
         if let Some(more) = poll.details.map(|it| &log.details[it.get() as usize - 1]) {
-            (details["name"], title) = ((*more.name).into(), more.name.to_string());
+            title = more.name.to_string();
+            details.set("name", title.clone());
             if let Some(request) = &more.request {
-                details["request"] = request.to_string().into();
+                details.set("request", request.to_string());
                 title = format!("{} {}", request.method, request.path);
             }
         }
         match poll.moved_from {
-            Some(worker) if worker == poll.worker => {
-                details["moved"] = "sent to this worker".into()
-            }
-            Some(worker) => details["moved"] = format!("from worker {worker}").into(),
+            Some(worker) if worker == poll.worker => details.set("moved", "sent to this worker"),
+            Some(worker) => details.set("moved", format!("from worker {worker}")),
             None => {}
         }
         if poll.stolen > 0 {
-            details["jobs stolen before it"] = poll.stolen.into();
+            details.set("jobs stolen before it", poll.stolen);
         }
         let mut events = Vec::new();
         if let Some(wake) = poll.wake {
             let wait = wake.nanos_until(poll.start);
             let (waker, from) = self.waker(wake, poll.start.saturating_sub(wait));
-            (details["waited µs"], details["woken by"]) =
-                (micros(wait), waker.describe(poll).into());
+            details.set("waited µs", micros(wait));
+            details.set("woken by", waker.describe(poll));
             if !matches!(waker, Waker::Task(_)) {
-                events.push(json::span(from, from.1, "wake", "wake", json!({})));
+                events.push(json::span(from, from.1, "wake", "wake", Object::default()));
             }
             if !matches!(waker, Waker::Task(it) if it.task == poll.task) {
                 events.extend(json::arrow(track * MOST_EVENTS as u64 + index, from, start));
