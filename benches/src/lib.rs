@@ -12,6 +12,7 @@ mod green;
 pub mod harness;
 #[cfg(feature = "http")]
 mod http;
+mod interfaces;
 mod io;
 mod latency;
 #[cfg(feature = "http")]
@@ -21,7 +22,7 @@ mod parallel;
 mod runtimes;
 mod scheduler;
 mod scope;
-mod serial;
+mod seeds;
 mod stalls;
 mod sweeps;
 mod thread_local;
@@ -36,7 +37,7 @@ pub fn comparisons() -> Vec<Comparison> {
         io::comparisons,
         stalls::comparisons,
         latency::comparisons,
-        serial::comparisons,
+        seeds::comparisons,
         observe::comparisons,
         scope::comparisons,
         fork::comparisons,
@@ -50,6 +51,7 @@ pub fn comparisons() -> Vec<Comparison> {
         http::comparisons,
         #[cfg(feature = "http")]
         libraries::comparisons,
+        interfaces::comparisons,
         sweeps::comparisons,
     ];
     areas.iter().flat_map(|area| area()).collect()

@@ -21,6 +21,10 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         beside_rayon::<Queens>("parallel/queens", "12 queens, the last 8 rows sequential", "solution", 0.97),
         beside_rayon::<Tree>("parallel/tree", "unbalanced tree search, no cut-off", "node", 0.97),
         beside_rayon::<MapSum>("parallel/iterator", "`map` and `sum` over a slice of 2^22 keys", "key", 0.97),
+        Comparison::new("parallel/series", "one small computation after another, each of 64 leaves and about 30 µs")
+            .figure(Figure::time_per("computation").bar("rayon", 0.9))
+            .timed("dunlin", on_dunlin::<Series>)
+            .timed("rayon", on_rayon::<Series>),
         Comparison::new(
             "parallel/background",
             "a 1 ms sleep in a loop, beside 100 tasks that compute in slices of 200 µs, in dunlin's background",
@@ -296,6 +300,40 @@ impl Program for MapSum {
 
     fn run<L: Library>(&self) {
         assert_eq!(L::map_and_sum(black_box(&self.0), Self::map), self.1);
+    }
+}
+
+struct Series {
+    leaf_steps: u64,
+    sum: u64,
+}
+
+impl Series {
+    const LEAVES: u32 = 64;
+
+    fn leaf(&self, index: u32) -> u64 {
+        (0..self.leaf_steps).fold(index.into(), |it: u64, step| {
+            black_box(it * 31 + step) % 1021
+        })
+    }
+}
+
+impl Program for Series {
+    fn new(params: Params) -> Self {
+        let leaf_steps = params.scaled(120) as u64;
+        let mut this = Self { leaf_steps, sum: 0 };
+        this.sum = (0..Self::LEAVES).map(|index| this.leaf(index)).sum();
+        this
+    }
+
+    fn operations(&self) -> usize {
+        200
+    }
+
+    fn run<L: Library>(&self) {
+        for _ in 0..self.operations() {
+            assert_eq!(sum_of::<L>(0..Self::LEAVES, &|it| self.leaf(it)), self.sum);
+        }
     }
 }
 

@@ -219,6 +219,7 @@ pub struct Comparison {
     pub(super) subjects: usize,
     pub(super) rounds: usize,
     pub(super) point: Option<Point>,
+    pub(super) is_in_matrix: bool,
     contenders: Vec<Contender>,
 }
 
@@ -232,6 +233,7 @@ impl Comparison {
             subjects: 1,
             rounds: 7,
             point: None,
+            is_in_matrix: false,
             contenders: Vec::new(),
         }
     }
@@ -301,6 +303,12 @@ impl Comparison {
     /// Takes `rounds` samples of each contender instead of 7: for slow or steady figures.
     pub fn rounds(mut self, rounds: usize) -> Self {
         self.rounds = rounds;
+        self
+    }
+
+    /// Has the manual show it as one cell of a matrix: its area is the column, and its work the row.
+    pub fn in_matrix(mut self) -> Self {
+        self.is_in_matrix = true;
         self
     }
 

@@ -20,6 +20,7 @@ pub struct Row {
     pub(super) cpu_ratio: Option<f64>,
     /// Set for the first figure of a point in a sweep.
     pub(super) point: Option<Point>,
+    pub(super) is_in_matrix: bool,
     pub(super) bar: Option<f64>,
     pub(super) limit: Option<f64>,
 }
@@ -101,6 +102,7 @@ impl Row {
                             .and_then(|peer| ratio(subject, peer, comparison.figures.len(), false))
                             .map(|spread| spread.median),
                         point: comparison.point.filter(|_| column == 0),
+                        is_in_matrix: comparison.is_in_matrix,
                         bar: bar.map(|bar| bar.ratio),
                         limit: figure.limit,
                     }
