@@ -13,7 +13,9 @@ use super::heap::{Heap, Reservation, Shape};
 use super::page::{PagePtr, Slot, SlotPtr};
 use super::running::drop_as;
 use super::state::{Action, State};
-use super::{Host, Id, Job, JobRef, JoinError, JoinHandle, Origin, Route, Work, ignore_panic};
+use super::{
+    Host, Id, Job, JobRef, JoinError, JoinHandle, Origin, PanicHook, Route, Work, ignore_panic,
+};
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Counter, UnsafeCell};
 
@@ -57,7 +59,7 @@ struct Vtable {
 }
 
 /// Replaces a cell's vtable when its outcome has been taken, which saves a flag.
-const SPENT: &Vtable = &Vtable {
+static SPENT: Vtable = Vtable {
     advance: |_, _, _| unreachable!("ended work has no job"),
     show_stack: |_| unreachable!("ended work has no job"),
     take: |_, _| panic!("`JoinHandle` polled after it gave its result"),
@@ -73,7 +75,7 @@ impl<T> Cancelled<T> {
         take: |cell, target| unsafe {
             (target.cast::<Outcome<T>>()).write(Err(JoinError::new(cell.id(), None)));
         },
-        ..*SPENT
+        ..SPENT
     };
 }
 
@@ -318,9 +320,8 @@ impl CellPtr {
         unsafe { &PagePtr::of(self.0.cast()).get().heap.host }
     }
 
-    /// As `host`, unless the work has one of its own.
-    pub(super) unsafe fn own_host<'a>(self) -> &'a Host {
-        unsafe { self.origin().host().unwrap_or(self.host()) }
+    unsafe fn on_unjoined_panic<'a>(self) -> Option<&'a PanicHook> {
+        unsafe { (self.origin().on_unjoined_panic()).or(self.host().on_unjoined_panic.as_ref()) }
     }
 
     #[inline]
@@ -370,10 +371,16 @@ impl CellPtr {
     /// Rule 3. Drops the outcome if it is still there, and reports a panic that nobody has seen.
     #[inline]
     pub(super) unsafe fn discard_outcome(self) {
+        if !unsafe { self.occupant().vtable.with(|it| std::ptr::eq(*it, &SPENT)) } {
+            unsafe { self.discard_unread_outcome() }
+        }
+    }
+
+    unsafe fn discard_unread_outcome(self) {
         ignore_panic(|| {
             let error = unsafe { (self.spend().discard)(self) };
             if let Some(panic) = error.filter(JoinError::is_panic)
-                && let Some(hook) = unsafe { &self.own_host().on_unjoined_panic }
+                && let Some(hook) = unsafe { self.on_unjoined_panic() }
             {
                 hook(panic);
             }
@@ -396,6 +403,7 @@ impl CellPtr {
         match action {
             Action::Nothing => {}
             Action::Schedule => unsafe { Job::from_cell(self) }.schedule(),
+            Action::WakeCarrier => unsafe { self.wake_carrier() },
             Action::Vacate => unsafe { self.vacate() },
         }
     }
@@ -407,6 +415,9 @@ impl CellPtr {
             self.occupant().id.with_mut(|_| ());
             self.occupant().join_waker.with_mut(|_| ());
             (&raw mut (*self.0.as_ptr()).occupant.origin).drop_in_place();
+            if self.state().has_carrier_waker() {
+                self.drop_carrier_waker();
+            }
         }
         Heap::give_back(SlotPtr(self.0.cast()));
     }
@@ -416,7 +427,7 @@ impl CellPtr {
         unsafe {
             self.occupant()
                 .vtable
-                .with_mut(|vtable| vtable.replace(SPENT))
+                .with_mut(|vtable| vtable.replace(&SPENT))
         }
     }
 

@@ -15,6 +15,7 @@ use super::page::{Page, PagePtr, SlotPtr};
 use super::{FoundJob, Host, JobRef};
 use crate::sync::{Arc, LOOM, Mutex};
 
+const CACHE_LINE: usize = 64;
 const SMALLEST: usize = 64;
 pub(super) const LARGEST: usize = 8 << 10;
 const CLASSES_PER_DOUBLING: usize = 8;
@@ -52,8 +53,11 @@ impl Shape {
         }
         let wanted = if cell.size() < SMALLEST {
             SMALLEST
-        } else {
+        } else if cell.size() <= 2 * CACHE_LINE {
             cell.size()
+        } else {
+            // Neighbours run on different CPUs. Only the smallest cells would pay much for this.
+            cell.size().next_multiple_of(CACHE_LINE)
         };
         let doublings = (wanted / SMALLEST).ilog2() as usize;
         let step = (SMALLEST << doublings) / CLASSES_PER_DOUBLING;

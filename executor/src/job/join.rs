@@ -148,6 +148,7 @@ impl<T> Drop for JoinHandle<T> {
 /// # Safety
 ///
 /// The caller gives up the cell's handle.
+#[inline]
 unsafe fn release_handle(cell: CellPtr) {
     // SAFETY: rule 4 for the waker and rule 3 for the outcome; the hold is released last.
     unsafe {

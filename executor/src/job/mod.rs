@@ -13,6 +13,7 @@
 //! | Files | Their job |
 //! |---|---|
 //! | `cell`, `state`, `run`, `running` | The cell, its state word, and one poll of it |
+//! | `carrier` | A cell that a task of tokio's polls |
 //! | `reference`, `join`, `error` | Wakers, and the handles that await or abort it |
 //! | `route`, `priority`, `id`, `origin`, `request`, `stamp`, `backtrace` | Where it may run, and what reports say of it |
 //! | `page`, `blocks`, `heap`, `heaps`, `host` | Its memory, and whom it belongs to |
@@ -31,9 +32,12 @@
 //!    `ALIVE` clears, the waker passes to the job.
 //! 5. The id and the origin never change while the slot is occupied. A request has its own lock.
 //! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
+//! 7. Once `CARRIER_WAKER` is set, the stamp points to a waker that any hold may wake. Whoever
+//!    vacates the slot drops it.
 
 mod backtrace;
 mod blocks;
+mod carrier;
 mod cell;
 mod error;
 mod heap;
@@ -56,6 +60,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub(crate) use self::backtrace::{note_stack, noting_awaits};
+pub(crate) use carrier::Carrier;
 pub(crate) use cell::ReservedSlot;
 pub use error::JoinError;
 pub(crate) use error::{Payload, message_of};

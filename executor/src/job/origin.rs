@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 
-use super::{Host, Request, RequestSlot};
+use super::{PanicHook, Request, RequestSlot};
 
 /// Points to a `Location`, or, with the low bit set, owns a `Details`.
 pub(crate) struct Origin(NonNull<()>);
@@ -13,7 +13,7 @@ pub(crate) struct Origin(NonNull<()>);
 struct Details {
     name: Option<Cow<'static, str>>,
     location: &'static Location<'static>,
-    host: Option<Host>,
+    on_unjoined_panic: Option<PanicHook>,
     request: Option<Box<RequestSlot>>,
 }
 
@@ -32,10 +32,10 @@ impl Origin {
         }
     }
 
-    /// Has `host` stand in for that of the cell's heap, which must queue nothing locally.
-    pub(crate) fn with_host(self, host: Host) -> Self {
+    /// For a task whose heap belongs to no runtime, and so has no hook.
+    pub(crate) fn with_unjoined_panic_hook(self, hook: PanicHook) -> Self {
         let name = self.name().map(|it| it.to_owned().into());
-        Self::boxed(name, self.location(), Some(host), None)
+        Self::boxed(name, self.location(), Some(hook), None)
     }
 
     /// For a task that shows which request it is serving.
@@ -50,13 +50,13 @@ impl Origin {
     fn boxed(
         name: Option<Cow<'static, str>>,
         location: &'static Location<'static>,
-        host: Option<Host>,
+        on_unjoined_panic: Option<PanicHook>,
         request: Option<Box<RequestSlot>>,
     ) -> Self {
         let details = Box::leak(Box::new(Details {
             name,
             location,
-            host,
+            on_unjoined_panic,
             request,
         }));
         Self(
@@ -66,9 +66,9 @@ impl Origin {
         )
     }
 
-    pub(super) fn host(&self) -> Option<&Host> {
+    pub(super) fn on_unjoined_panic(&self) -> Option<&PanicHook> {
         // SAFETY: `self` owns the box.
-        unsafe { (*self.details()?).host.as_ref() }
+        unsafe { (*self.details()?).on_unjoined_panic.as_ref() }
     }
 
     pub(crate) fn name(&self) -> Option<&str> {

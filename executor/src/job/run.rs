@@ -119,7 +119,7 @@ impl Job {
         #[inline(never)]
         fn from_outside(job: Job) {
             // SAFETY: a job's work is alive, which is a hold.
-            let scheduler = unsafe { job.0.own_host() }.scheduler.clone();
+            let scheduler = unsafe { job.0.host() }.scheduler.clone();
             scheduler.schedule_remotely(job);
         }
 
@@ -197,7 +197,7 @@ impl Job {
     ///
     /// The cell holds an outcome.
     #[inline]
-    unsafe fn end(self, verdict: Verdict) {
+    pub(super) unsafe fn end(self, verdict: Verdict) {
         let cell = self.0;
         // SAFETY: each arm touches only what its transition leaves to the job (rules 3 and 4).
         unsafe {

@@ -12,14 +12,16 @@ const ABORTED: u64 = 1 << 2;
 const TRACED: u64 = 1 << 3;
 /// The join waker is to be woken only if the work fails.
 const ON_FAILURE: u64 = 1 << 4;
+/// A carrier polls the work, and has left its waker for aborts.
+const CARRIER_WAKER: u64 = 1 << 5;
 /// The work has not ended.
-const ALIVE: u64 = 1 << 5;
+const ALIVE: u64 = 1 << 6;
 /// The `JoinHandle` exists.
-const HANDLE: u64 = 1 << 6;
+const HANDLE: u64 = 1 << 7;
 /// The join waker is stored and waits for the work to end.
-const JOIN_WAKER: u64 = 1 << 7;
-/// One waker or abort handle. The 56 bits that count them cannot overflow in a process's lifetime.
-const REFERENCE: u64 = 1 << 8;
+const JOIN_WAKER: u64 = 1 << 8;
+/// One waker or abort handle. The 55 bits that count them cannot overflow in a process's lifetime.
+const REFERENCE: u64 = 1 << 9;
 const HOLDS: u64 = !(ALIVE - 1);
 
 pub(super) struct State(pub(super) AtomicU64);
@@ -55,6 +57,8 @@ pub(super) enum Action {
     Nothing,
     /// The caller now owns the cell's `Job`.
     Schedule,
+    /// The work is aborted, and its carrier has yet to learn that.
+    WakeCarrier,
     /// The caller gave up the last hold.
     Vacate,
 }
@@ -115,6 +119,9 @@ impl State {
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
             0 => Action::Schedule,
+            _ if matches!(reason, Reason::Abort) && before & CARRIER_WAKER != 0 => {
+                Action::WakeCarrier
+            }
             _ => Action::Nothing,
         }
     }
@@ -128,6 +135,16 @@ impl State {
             0 => Action::Schedule,
             _ => vacate_if_last(before, REFERENCE),
         }
+    }
+
+    /// Returns whether an abort has come too early to find the waker.
+    pub(super) fn publish_carrier_waker(&self) -> bool {
+        self.0.fetch_or(CARRIER_WAKER, Release) & ABORTED != 0
+    }
+
+    #[inline]
+    pub(super) fn has_carrier_waker(&self) -> bool {
+        self.0.load(Relaxed) & CARRIER_WAKER != 0
     }
 
     pub(super) fn is_aborted(&self) -> bool {

@@ -1,134 +1,74 @@
 //! Tasks that tokio schedules: those of a `LocalSet`, and those spawned where no dunlin runtime is.
 //!
-//! Each has an ordinary cell, and so an ordinary `JoinHandle`. A *carrier*, which is a task of
-//! tokio's, polls it. A wake puts the job in the carrier's mailbox, and wakes the carrier.
+//! Each has an ordinary cell, and so an ordinary `JoinHandle`. A [`Carrier`] polls it.
 
 use std::cell::RefCell;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use tokio::runtime::Handle as TokioHandle;
 
 use super::TryCurrentError;
 use crate::bridge;
 use crate::job::{
-    Allocator, Host, Job, JobRef, JoinHandle, Kind, Origin, PanicHook, Place, Ran, Reservation,
-    ReservedSlot, Route, Schedule, Shape, Task, Work, is_bulky,
+    Allocator, Carrier, Host, Job, JoinHandle, Kind, Origin, Reservation, ReservedSlot, Schedule,
+    Shape, Task, Work, is_bulky,
 };
 use crate::scheduler::context;
-use crate::sync::{Arc, Condvar, Mutex};
-use crate::tls::stack::{self, NoSuspending};
+use crate::sync::Arc;
 
 crate::thread_local! {
     /// No runtime lists its cells: they end with tokio's tasks, and not with a runtime of ours.
-    static ALLOCATOR: RefCell<Allocator> = RefCell::new(new_allocator());
+    static ALLOCATOR: RefCell<Lease> = RefCell::new(Lease::new());
 }
 
-#[derive(Default)]
-struct Mailbox {
-    contents: Mutex<(Option<Job>, Option<Waker>)>,
-    delivered: Condvar,
+/// The allocators of threads that have exited. Without them, each task that outlives its thread
+/// would keep a page to itself.
+static SPARE_ALLOCATORS: Mutex<Vec<Allocator>> = Mutex::new(Vec::new());
+const MOST_SPARE_ALLOCATORS: usize = 16;
+
+/// `None` only during the drop.
+struct Lease(Option<Allocator>);
+
+impl Lease {
+    fn new() -> Self {
+        let mut spares = (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner);
+        Self(Some(spares.pop().unwrap_or_else(|| {
+            Allocator::new(Host {
+                scheduler: Arc::new(NoQueue),
+                on_unjoined_panic: None,
+            })
+        })))
+    }
+
+    #[inline]
+    fn reserve(&mut self, shape: &Shape) -> Reservation {
+        self.0.as_mut().expect("it is not dropped").reserve(shape)
+    }
 }
 
-// SAFETY: it queues nothing locally.
-unsafe impl Schedule for Mailbox {
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut spares = (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner);
+        if spares.len() < MOST_SPARE_ALLOCATORS {
+            spares.extend(self.0.take());
+        }
+    }
+}
+
+/// Carriers and blocking threads keep their jobs to the end, so a wake never has one to queue.
+struct NoQueue;
+
+// SAFETY: it queues nothing.
+unsafe impl Schedule for NoQueue {
     fn schedule_locally(&self, job: Job) -> Result<(), Job> {
         Err(job)
     }
 
-    fn schedule_remotely(self: Arc<Self>, job: Job) {
-        let mut contents = self.contents.lock();
-        contents.0 = Some(job);
-        let carrier = contents.1.take();
-        drop(contents);
-        match carrier {
-            Some(carrier) => carrier.wake(),
-            None => self.delivered.notify_one(),
-        }
+    fn schedule_remotely(self: Arc<Self>, _: Job) {
+        unreachable!("the job is always busy");
     }
-}
-
-/// The only way to its job: whichever thread polls or drops this, polls or drops the work.
-struct Carrier {
-    mailbox: Arc<Mailbox>,
-    /// `None` once the work has ended.
-    cell: Option<JobRef>,
-}
-
-impl Carrier {
-    fn new<T>(
-        origin: Origin,
-        hook: Option<PanicHook>,
-        create: impl FnOnce(Origin) -> (Job, JoinHandle<T>),
-    ) -> (Self, JoinHandle<T>) {
-        let mailbox = Arc::<Mailbox>::default();
-        let origin = origin.with_host(Host {
-            scheduler: mailbox.clone(),
-            on_unjoined_panic: hook,
-        });
-        let (mut job, handle) = create(origin);
-        // So that `migrate_to` refuses, should a worker poll the carrier.
-        job.set_route(job.route().to(Place::Pinned, Route::MAX_WORKERS));
-        let cell = Some(job.reference());
-        mailbox.contents.lock().0 = Some(job);
-        (Self { mailbox, cell }, handle)
-    }
-}
-
-impl Future for Carrier {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut contents = self.mailbox.contents.lock();
-        contents.1.get_or_insert_with(|| cx.waker().clone());
-        let job = contents.0.take();
-        drop(contents);
-        match job.map_or(Ran::Idle, |job| run(job, false)) {
-            Ran::Idle => Poll::Pending,
-            Ran::Woken(job) => {
-                self.mailbox.contents.lock().0 = Some(job);
-                // tokio looks for I/O before it answers this wake.
-                pin!(tokio::task::yield_now()).poll(cx)
-            }
-            Ran::Ended { .. } => {
-                self.cell = None;
-                Poll::Ready(())
-            }
-        }
-    }
-}
-
-impl Drop for Carrier {
-    fn drop(&mut self) {
-        let _waker = self.mailbox.contents.lock().1.take();
-        let Some(cell) = self.cell.take() else {
-            return;
-        };
-        // Either this delivers the job, or it is there, or another thread's wake is bringing it.
-        cell.abort();
-        let mut contents = self.mailbox.contents.lock();
-        let job = loop {
-            match contents.0.take() {
-                Some(job) => break job,
-                None => contents = self.mailbox.delivered.wait(contents, None),
-            }
-        };
-        drop(contents);
-        let _ended = run(job, true);
-    }
-}
-
-#[inline(never)]
-fn run(job: Job, cancel: bool) -> Ran {
-    let (barrier, reason) = (crate::tls::barrier(), &NoSuspending("inside a task"));
-    stack::without_suspending(barrier, reason, || job.run(barrier, cancel, |_, _| ()))
-}
-
-fn new_allocator() -> Allocator {
-    Allocator::new(Host {
-        scheduler: Arc::<Mailbox>::default(),
-        on_unjoined_panic: None,
-    })
 }
 
 /// A slot for a job that belongs to no runtime of ours.
@@ -139,7 +79,7 @@ pub(super) fn reserve<W: Work>() -> ReservedSlot<W> {
 
 pub(super) fn reserve_shape(shape: &Shape) -> Reservation {
     let reserved = ALLOCATOR.try_with(|allocator| allocator.borrow_mut().reserve(shape));
-    reserved.unwrap_or_else(|_| new_allocator().reserve(shape))
+    reserved.unwrap_or_else(|_| Lease::new().reserve(shape))
 }
 
 #[track_caller]
@@ -158,25 +98,31 @@ pub(super) fn spawn<F>(future: F, origin: Origin) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    spawn_on(&current_tokio(), origin, |origin| {
-        reserve().fill(Task { future }, origin)
-    })
+    let tokio = current_tokio_off_core();
+    let (job, handle) = reserve().fill(Task { future }, origin);
+    start(tokio.as_ref(), job);
+    handle
 }
 
-/// Has `tokio` run the job that `create` makes.
-pub(super) fn spawn_on<T>(
-    tokio: &TokioHandle,
-    origin: Origin,
-    create: impl FnOnce(Origin) -> (Job, JoinHandle<T>),
-) -> JoinHandle<T> {
-    #[inline(never)]
-    fn start(tokio: &TokioHandle, carrier: Carrier) {
-        tokio.spawn(carrier);
+/// A core needs no handle, whose count all cores share.
+#[track_caller]
+fn current_tokio_off_core() -> Option<TokioHandle> {
+    if bridge::is_on_core() {
+        None
+    } else {
+        Some(current_tokio())
     }
+}
 
-    let (carrier, handle) = Carrier::new(origin, None, create);
-    start(tokio, carrier);
-    handle
+/// Has `tokio` run a new job, or else the current runtime.
+///
+/// Never inlined, because it uses tokio's thread-local for a stack that may have moved.
+#[inline(never)]
+pub(super) fn start(tokio: Option<&TokioHandle>, job: Job) {
+    match tokio {
+        Some(tokio) => tokio.spawn(Carrier::new(job)),
+        None => tokio::spawn(Carrier::new(job)),
+    };
 }
 
 /// Runs `future` on this thread: in `set`, or else in the current one.
@@ -207,10 +153,13 @@ fn spawn_local_in_place<F>(
 where
     F: Future<Output: 'static> + 'static,
 {
-    let hook = context::scheduler().and_then(|it| it.config.on_unjoined_panic.clone());
+    let origin = match context::scheduler().and_then(|it| it.config.on_unjoined_panic.clone()) {
+        Some(hook) => origin.with_unjoined_panic_hook(hook),
+        None => origin,
+    };
     // SAFETY: only the carrier runs the job, and tokio keeps a local task on its thread.
-    let create = |origin| unsafe { reserve().fill_local(Local::new(future), origin) };
-    let (carrier, handle) = Carrier::new(origin, hook, create);
+    let (job, handle) = unsafe { reserve().fill_local(Local::new(future), origin) };
+    let carrier = Carrier::new(job);
     match set {
         Some(set) => set.spawn_local(carrier),
         None => tokio::task::spawn_local(carrier),

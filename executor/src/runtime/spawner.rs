@@ -42,8 +42,10 @@ impl Spawner {
         create: impl FnOnce(&dyn Fn(&Shape) -> Reservation, Origin) -> (Job, JoinHandle<T>),
     ) -> JoinHandle<T> {
         let Some(scheduler) = self.scheduler() else {
-            let create = |origin| create(&carrier::reserve_shape, origin);
-            return carrier::spawn_on(&self.tokio(), origin, create);
+            let tokio = self.tokio();
+            let (job, handle) = create(&carrier::reserve_shape, origin);
+            carrier::start(Some(&tokio), job);
+            return handle;
         };
         let (job, handle) = create(&|shape| scheduler.reserve(shape), origin);
         scheduler.start(job, None);

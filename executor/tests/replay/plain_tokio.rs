@@ -1,7 +1,8 @@
 //! A library that uses dunlin works for an application that has only tokio.
 
-use std::future::pending;
-use std::sync::{Arc, Barrier};
+use std::future::{pending, poll_fn};
+use std::sync::{Arc, Barrier, Mutex};
+use std::task::Poll;
 
 use dunlin::task::{self, JoinSet};
 use tokio::runtime::{Builder, Runtime};
@@ -87,4 +88,62 @@ fn tokios_shutdown_cancels_them() {
     assert_eq!(drops.count(), 101);
     let errors = crate::current_thread().block_on(futures_util::future::join_all(tasks));
     assert!(errors.into_iter().all(|it| it.unwrap_err().is_cancelled()));
+}
+
+#[test]
+fn an_abort_from_any_thread_reaches_a_task_that_waits() {
+    let runtime = Runtime::new().unwrap();
+    let _current = runtime.enter();
+    for polls in 0..3 {
+        let (polled, was_polled) = std::sync::mpsc::channel();
+        let task = dunlin::spawn(async move {
+            for _ in 0..polls {
+                task::yield_now().await;
+            }
+            polled.send(()).unwrap();
+            pending::<()>().await;
+        });
+        was_polled.recv().unwrap();
+        task.abort_handle().abort();
+        assert!(runtime.block_on(task).unwrap_err().is_cancelled());
+    }
+}
+
+#[test]
+fn their_polls_come_in_the_order_of_tokios_own() {
+    async fn steps(name: u8, order: Arc<Mutex<Vec<u8>>>) {
+        for step in 0..4 {
+            order.lock().unwrap().push(name);
+            if (name + step).is_multiple_of(2) {
+                task::yield_now().await;
+            } else {
+                wake_and_wait().await;
+            }
+        }
+    }
+    fn wake_and_wait() -> impl Future<Output = ()> {
+        let mut has_waited = false;
+        poll_fn(move |cx| {
+            if std::mem::replace(&mut has_waited, true) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+    let order = |spawn: fn(u8, Arc<Mutex<Vec<u8>>>)| {
+        let order = Arc::<Mutex<Vec<u8>>>::default();
+        let runtime = Builder::new_current_thread().build().unwrap();
+        runtime.block_on(async {
+            (0..3).for_each(|name| spawn(name, order.clone()));
+            while Arc::strong_count(&order) > 1 {
+                tokio::task::yield_now().await;
+            }
+        });
+        Arc::into_inner(order).unwrap().into_inner().unwrap()
+    };
+    assert_eq!(
+        order(|name, order| drop(dunlin::spawn(steps(name, order)))),
+        order(|name, order| drop(tokio::spawn(steps(name, order)))),
+    );
 }

@@ -215,3 +215,19 @@ fn tasks_that_await_each_others_handles_leak_nothing() {
         eventually(|| live_bytes() < before + 100);
     });
 }
+
+#[test]
+#[cfg(not(dunlin_unpooled))]
+fn under_plain_tokio_a_task_that_outlives_its_thread_keeps_no_page_to_itself() {
+    isolated(|| {
+        const THREADS: usize = 1000;
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let spawn = || {
+            let _current = runtime.enter();
+            dunlin::spawn(pending::<()>());
+        };
+        let in_thread = |_| std::thread::scope(|scope| scope.spawn(spawn).join().unwrap());
+        let growth = heap::growth(|| (0..THREADS).for_each(in_thread));
+        assert!(growth.at_end < THREADS * 1024, "{growth:?}");
+    });
+}
