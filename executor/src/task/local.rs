@@ -4,7 +4,7 @@
 //! scope runs, a [`Binding`] on the stack points to it. The bindings form a list, innermost first,
 //! whose head belongs to the running stack, so a green thread takes its list along when it suspends.
 
-use std::any::Any;
+use std::any::TypeId;
 use std::cell::Cell;
 use std::error::Error;
 use std::marker::{PhantomData, PhantomPinned};
@@ -50,6 +50,9 @@ macro_rules! task_local {
 /// green threads that are spawned there do not inherit the value.
 pub struct LocalKey<T: 'static> {
     name: &'static str,
+    /// Nothing reads it. The compiler may give two equal constants one address, and with this they
+    /// are equal only if their values have one type.
+    _value_type: TypeId,
     value: PhantomData<fn(T) -> T>,
 }
 
@@ -58,6 +61,7 @@ impl<T: 'static> LocalKey<T> {
     pub const fn named(name: &'static str) -> Self {
         Self {
             name,
+            _value_type: TypeId::of::<T>(),
             value: PhantomData,
         }
     }
@@ -139,7 +143,8 @@ impl<T: 'static> LocalKey<T> {
             .ok_or(AccessError)?;
         binding.readers.update(|readers| readers + 1);
         defer!(binding.readers.update(|readers| readers - 1));
-        let value = binding.value.and_then(<dyn Any>::downcast_ref);
+        // SAFETY: a key at this address has values of this type, and the binding borrows its value.
+        let value = unsafe { binding.value.cast::<T>().as_ref() };
         value.map(f).ok_or(AccessError)
     }
 
@@ -147,7 +152,7 @@ impl<T: 'static> LocalKey<T> {
         let outer = RUNNING.with(|stack| stack.innermost_scope.get());
         let binding = Binding {
             key: ptr::from_ref(self).cast(),
-            value: value.map(|value| value as &dyn Any),
+            value: value.map_or(ptr::null(), ptr::from_ref).cast(),
             // SAFETY: as in `try_with`.
             outer: unsafe { outer.cast::<Binding<'_>>().as_ref() },
             readers: Cell::new(0),
@@ -202,7 +207,8 @@ impl<T: 'static> fmt::Debug for LocalKey<T> {
 /// A scope that is running.
 struct Binding<'a> {
     key: *const (),
-    value: Option<&'a dyn Any>,
+    /// Null if it has been taken.
+    value: *const (),
     outer: Option<&'a Binding<'a>>,
     /// Calls of `with` that have the value.
     readers: Cell<usize>,

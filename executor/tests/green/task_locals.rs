@@ -198,3 +198,16 @@ fn a_foreign_stack_switch_that_would_leave_a_dangling_value_stops_the_process() 
         );
     }
 }
+
+#[test]
+fn keys_that_differ_only_in_type_are_kept_apart() {
+    use dunlin::task::LocalKey;
+
+    // Unlike statics, equal constants may share an address.
+    let (number, text): (&LocalKey<u8>, &LocalKey<String>) = (
+        const { &LocalKey::named("KEY") },
+        const { &LocalKey::named("KEY") },
+    );
+    assert!(!std::ptr::addr_eq(number, text));
+    assert!(number.sync_scope(7, || text.try_get()).is_err());
+}
