@@ -28,12 +28,14 @@ pub(crate) const OLDEST_BRANCH_EVERY: u64 = 1024;
 // Stealing.
 
 /// The pause between two looks at other workers. Work that its owner is about to reach is stolen only
-/// if it outlasts one: `parallel/fib`.
+/// if it outlasts one.
 pub(crate) const STEAL_PAUSE: Duration = Duration::from_micros(3);
 /// How many looks a worker that expects work takes before it sleeps. An idle runtime sleeps.
 pub(crate) const SEARCH_ROUNDS: u32 = if LOOM { 2 } else { 8 };
-/// The same for a thread that looks for closures.
-pub(crate) const CLOSURE_SEARCH_ROUNDS: u32 = if LOOM { 1 } else { 16 };
+/// The same two for a thread that looks for closures. With a worker's pause, it comes too late for a
+/// short computation: `parallel/series`.
+pub(crate) const CLOSURE_STEAL_PAUSE: Duration = Duration::from_nanos(400);
+pub(crate) const CLOSURE_SEARCH_ROUNDS: u32 = if LOOM { 1 } else { 100 };
 /// How often a runner may wake a sleeper for work that it then does itself: `isolated/ping-pong-1`.
 pub(crate) const HINT_INTERVAL: Duration = Duration::from_micros(if LOOM { 0 } else { 1000 });
 

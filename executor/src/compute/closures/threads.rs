@@ -19,7 +19,7 @@ use crate::scheduler::threads::Afterwards;
 use crate::scheduler::{Role, Scheduler, computing};
 use crate::stacks::{ThreadRoom, pool};
 use crate::sync::{Arc, Condvar, Counter, LOOM, Mutex};
-use crate::tuning::{CLOSURE_SEARCH_ROUNDS, KEEP_ALIVE, STEAL_PAUSE};
+use crate::tuning::{CLOSURE_SEARCH_ROUNDS, CLOSURE_STEAL_PAUSE, KEEP_ALIVE};
 
 /// The compute threads. They start at first need, and one for each worker stays until the shutdown.
 #[derive(Default)]
@@ -143,7 +143,7 @@ impl Computations {
                 looks = 0;
             } else {
                 looks += 1;
-                clock.spin_until(clock.now() + STEAL_PAUSE);
+                clock.spin_until(clock.now() + CLOSURE_STEAL_PAUSE);
             }
         }
     }
@@ -302,7 +302,7 @@ impl Strand<'_> {
             if target.is_some_and(|it| self.help_with(theft, &it)) {
                 return true;
             }
-            let next_look = clock.now() + STEAL_PAUSE;
+            let next_look = clock.now() + CLOSURE_STEAL_PAUSE;
             while !LOOM && !theft.is_done() && clock.now() < next_look {
                 std::hint::spin_loop();
             }
