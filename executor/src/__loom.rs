@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::panic::Location;
 
+pub use crate::bridge::idle_tasks::{IdleTasks, Receiver};
 use crate::bridge::{Call, Core, Next, Slice};
 #[cfg(feature = "green")]
 pub use crate::green::isolated::link::{Exit, Link, Message};
@@ -83,6 +84,11 @@ impl Job {
         while let Ran::Woken(job) = self.0.run(barrier(), false, |_, _| after_poll()) {
             self = Self(job);
         }
+    }
+
+    /// The future that a task of tokio's would poll.
+    pub fn carrier(self) -> impl Future<Output = ()> + Send + Unpin {
+        job::Carrier::new(self.0)
     }
 
     pub fn address(&self) -> usize {

@@ -8,7 +8,8 @@ use std::task::{Wake, Waker};
 
 use tokio::runtime::RuntimeMetrics;
 
-use super::slices::{IdleTasks, defer};
+use super::idle_tasks::IdleTasks;
+use super::slices::defer;
 use super::spares::Spares;
 use crate::sync::{Alarm, Arc, BusyTime, CachePadded, Counter, Probe, ThreadToken};
 
@@ -20,6 +21,8 @@ pub(crate) struct Cores {
     pub(super) spares: Spares,
     /// Whether tokio is multi-threaded, and so has LIFO slots.
     pub(super) has_lifo: bool,
+    /// For the calls of threads that have no core.
+    pub(super) idle_tasks_for_others: IdleTasks,
     alarm: Arc<Alarm>,
 }
 
@@ -43,7 +46,7 @@ pub(crate) struct Core {
 }
 
 impl Cores {
-    /// A core that wakes ends the sleep_while of `alarm`, and one that changes threads rings it.
+    /// A core that wakes or changes threads wakes whoever sleeps on `alarm`.
     pub(crate) fn new(workers: usize, spares: usize, alarm: Arc<Alarm>) -> Self {
         let core = |index| {
             let core = Core {
@@ -57,6 +60,7 @@ impl Cores {
             all: (0..workers + spares).map(core).collect(),
             spares: Spares::new(workers, spares),
             has_lifo: spares > 0,
+            idle_tasks_for_others: IdleTasks::default(),
             alarm,
         }
     }
@@ -78,7 +82,7 @@ impl Cores {
         let core = self.all.get(tokio::runtime::worker_index()?)?;
         core.times_seen.add(1);
         if core.is_asleep() {
-            // It has only just started, and so has called no hook.
+            // It has only just started or been entered, and so has called no hook.
             self.wake_up(core);
         }
         if core.probe.attach_to_this_thread() {
@@ -86,6 +90,18 @@ impl Cores {
             self.alarm.wake();
         }
         Some(core)
+    }
+
+    /// For the start of `block_on`, on the one core of a current-thread tokio. Unless a monitor
+    /// watches, the core counts as awake only from the next `attach`. Reading the clock twice would
+    /// cost `current-thread/block-on` a quarter.
+    pub(super) fn attach_caller(&self) {
+        for core in &self.all {
+            core.probe.attach_to_this_thread();
+            if self.alarm.has_observer() {
+                self.wake_up(core);
+            }
+        }
     }
 
     pub(crate) fn wake_up(&self, core: &Core) {
@@ -99,6 +115,12 @@ impl Cores {
 }
 
 impl Core {
+    /// For the end of `block_on`.
+    pub(super) fn detach(&self) {
+        self.busy.stop();
+        self.probe.detach();
+    }
+
     /// Whether it is parked, or held as a spare.
     pub(crate) fn is_asleep(&self) -> bool {
         self.busy.changes() % 2 == 1

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `runtime` | Starts, enters, drives and stops tokio |
 //! | `cores` | What each of tokio's workers, a *core*, shows of itself |
-//! | `slices` | The tasks in which tokio's threads run dunlin's workers |
+//! | `slices`, `idle_tasks` | The tasks in which tokio's threads run dunlin's workers |
 //! | `spares` | Cores that are held back until others are stuck |
 //! | `budget`, `carried` | The cooperative budget |
 //! | `entered` | A guard that makes tokio current, on a stack that may move |
@@ -19,6 +19,7 @@ mod carried;
 mod cores;
 mod entered;
 mod helpers;
+pub(crate) mod idle_tasks;
 mod runtime;
 mod slices;
 mod sources;

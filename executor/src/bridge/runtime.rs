@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{OnceLock, PoisonError, RwLock, TryLockError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::helpers::Helpers;
 use super::slices::RunSlice;
 use super::{Cores, Entered};
 use crate::job::ignore_panic;
-use crate::sync::{Arc, Mutex, Signal, Weak};
+use crate::sync::{Arc, Signal, Weak};
 
 type NewRunner = dyn Fn() -> Option<Box<RunSlice>> + Send + Sync;
 
@@ -34,14 +34,12 @@ pub(crate) struct Tokio {
     /// Those that it has started, for its cores and for blocking jobs.
     threads: AtomicUsize,
     handle: OnceLock<Handle>,
-    /// `None` if it is the application's, and once it has stopped.
-    runtime: RwLock<Option<Runtime>>,
+    /// `None` if it is the application's, and once it has stopped. Whoever drives it holds the lock.
+    runtime: Mutex<Option<Runtime>>,
     is_borrowed: AtomicBool,
     is_stopping: AtomicBool,
     /// The task of `wake_parked_core` has yet to run.
     is_waking_core: AtomicBool,
-    /// Whether some thread runs a current-thread tokio in `drive`.
-    has_driver: Mutex<bool>,
     driver_left: Notify,
     stop: Notify,
     helpers: Helpers,
@@ -77,7 +75,7 @@ impl Tokio {
             )
         })?;
         self.handle.get_or_init(|| runtime.handle().clone());
-        *self.runtime.write().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
+        *self.runtime.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
         Ok(())
     }
 
@@ -194,13 +192,14 @@ impl Tokio {
     /// A call of `try_drive` in progress must be woken.
     pub(crate) fn stop(&self, patience: Option<Duration>) {
         self.begin_stop();
-        let runtime = self.runtime.write();
-        let runtime = runtime.unwrap_or_else(PoisonError::into_inner).take();
+        let runtime = (self.runtime.lock())
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        self.driver_left.notify_one();
         ignore_panic(|| match (runtime, patience) {
             (Some(runtime), Some(patience)) => runtime.shutdown_timeout(patience),
             (runtime, _) => drop(runtime),
         });
-        (self.cores.all.iter()).for_each(|core| core.idle_tasks.clear());
     }
 
     /// Keeps every thread from driving tokio again.
@@ -234,33 +233,43 @@ impl Tokio {
         mut future: Pin<&mut F>,
         on_drive: impl FnOnce(),
     ) -> F::Output {
-        let runtime = self.runtime.read().unwrap_or_else(PoisonError::into_inner);
-        let Some(runtime) = &*runtime else {
-            return self.block_on(future);
-        };
-        loop {
-            let driver_left = pin!(self.driver_left.notified());
-            if !std::mem::replace(&mut *self.has_driver.lock(), true) {
-                break;
+        let runtime = loop {
+            if let Some(runtime) = self.try_lock_runtime() {
+                break runtime;
             }
-            let first = self.block_on(pin!(select(driver_left, future.as_mut())));
-            if let Either::Right((output, _)) = first {
+            let driver_left = pin!(self.driver_left.notified());
+            let first = self.block_on(pin!(select(future.as_mut(), driver_left)));
+            if let Either::Left((output, _)) = first {
                 return output;
             }
-        }
-        defer! {
-            for core in &self.cores.all {
-                core.busy.stop();
-                core.probe.detach();
-            }
-            *self.has_driver.lock() = false;
-            self.driver_left.notify_waiters();
-        }
+        };
+        let runtime = guard(runtime, |runtime| {
+            drop(runtime);
+            self.driver_left.notify_one();
+        });
+        let Some(runtime) = &**runtime else {
+            drop(runtime);
+            return self.block_on(future);
+        };
+        defer!(self.cores.all.iter().for_each(|core| core.detach()));
         on_drive();
-        runtime.block_on(async {
-            self.cores.attach();
-            future.await
-        })
+        self.cores.attach_caller();
+        let mut has_waited = false;
+        runtime.block_on(poll_fn(|cx| {
+            let poll = future.as_mut().poll(cx);
+            if poll.is_pending() && !std::mem::replace(&mut has_waited, true) {
+                self.cores.attach();
+            }
+            poll
+        }))
+    }
+
+    fn try_lock_runtime(&self) -> Option<MutexGuard<'_, Option<Runtime>>> {
+        match self.runtime.try_lock() {
+            Ok(runtime) => Some(runtime),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     pub(crate) fn drive_until_stop(&self) {
@@ -272,10 +281,8 @@ impl Tokio {
     ///
     /// Returns false at once if another thread is in this call, or if tokio is stopping.
     pub(crate) fn try_drive(&self, signal: Option<&Signal>) -> bool {
-        let runtime = match self.runtime.try_write() {
-            Ok(runtime) => runtime,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return false,
+        let Some(runtime) = self.try_lock_runtime() else {
+            return false;
         };
         let Some(runtime) = runtime.as_ref().filter(|_| !self.is_stopping()) else {
             return false;

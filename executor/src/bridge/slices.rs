@@ -1,7 +1,7 @@
 //! The tasks in which tokio's threads run dunlin's workers.
 //!
-//! Each poll of such a task is a *slice*. It answers one [`Call`], and the task then waits on its
-//! core's list for the next. A slice may block for ever, so tasks are spawned as they are needed.
+//! Each poll of such a task is a *slice*. It answers one [`Call`], and the task then waits among its
+//! core's idle tasks for the next. A slice may block for ever, so tasks are spawned as they are needed.
 //!
 //! A task that is woken on one of tokio's threads goes to that core's LIFO slot, which wakes nobody
 //! and cannot be stolen. That has two consequences.
@@ -14,19 +14,15 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use super::budget::{self, Budgets};
+use super::idle_tasks::Receiver;
 use super::{Core, Cores, Tokio};
-use crate::sync::{Arc, Mutex};
 
 /// Test: `the_lifo_slot_is_off_after_three_polls_from_it`.
 const MAX_LIFO_POLLS: u8 = 3;
-/// The most idle tasks that a core keeps.
-const MAX_IDLE: usize = 8;
 
 /// What a slice is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,18 +95,6 @@ pub(crate) fn defer(waker: &Waker) {
     let _pending = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker));
 }
 
-#[derive(Default)]
-pub(super) struct IdleTasks(Mutex<Vec<Arc<Task>>>);
-
-#[derive(Default)]
-struct Task {
-    /// A packed `Message`, or zero while the task is idle.
-    message: AtomicU64,
-    waker: OnceLock<Waker>,
-    /// The core whose list it goes back to, wherever it has run.
-    owner: OnceLock<usize>,
-}
-
 #[derive(Clone, Copy)]
 struct Message {
     call: Call,
@@ -121,26 +105,25 @@ struct Message {
 impl Message {
     fn pack(self) -> u64 {
         let (tag, worker) = match self.call {
-            Call::Resume(worker) => (1, worker),
-            Call::Help(worker) => (2, worker),
-            Call::HelpAny => (3, 0),
-            Call::Search => (4, 0),
-            Call::Nothing => (5, 0),
+            Call::Resume(worker) => (2, worker),
+            Call::Help(worker) => (3, worker),
+            Call::HelpAny => (4, 0),
+            Call::Search => (5, 0),
+            Call::Nothing => (6, 0),
         };
         tag | u64::from(self.lifo_polls) << 8 | u64::from(worker) << 16
     }
 
-    fn unpack(word: u64) -> Option<Self> {
+    fn unpack(word: u64) -> Self {
         let (lifo_polls, worker) = ((word >> 8) as u8, (word >> 16) as u16);
         let call = match word as u8 {
-            0 => return None,
-            1 => Call::Resume(worker),
-            2 => Call::Help(worker),
-            3 => Call::HelpAny,
-            4 => Call::Search,
+            2 => Call::Resume(worker),
+            3 => Call::Help(worker),
+            4 => Call::HelpAny,
+            5 => Call::Search,
             _ => Call::Nothing,
         };
-        Some(Self { call, lifo_polls })
+        Self { call, lifo_polls }
     }
 }
 
@@ -177,42 +160,32 @@ impl Tokio {
         if let Some(calls) = self.modelled_calls.get() {
             return calls(message.call);
         }
-        match core.and_then(|core| core.idle_tasks.0.lock().pop()) {
-            Some(task) => {
-                // loom cannot see this Release: a stray poll may read the call before the wake.
-                task.message.store(message.pack(), Release);
-                task.waker.get().expect("it has been polled").wake_by_ref();
-            }
-            None => self.spawn_for(core, message),
+        let idle_tasks = core.map_or(&self.cores.idle_tasks_for_others, |it| &it.idle_tasks);
+        if let Some(task) = idle_tasks.send(message.pack()) {
+            self.spawn_for(task);
         }
     }
 
     #[cold]
-    fn spawn_for(&self, core: Option<&Core>, message: Message) {
+    fn spawn_for(&self, mut task: Receiver) {
         let Some((tokio, runner)) = self.slice_runner() else {
             return;
         };
-        let (task, mut deferred_on) = (Arc::<Task>::default(), None);
-        task.message.store(message.pack(), Relaxed);
-        if let Some(core) = core {
-            _ = task.owner.set(core.index);
-        }
-        let poll = poll_fn(move |cx| tokio.poll_task(&task, &*runner, &mut deferred_on, cx));
+        let mut deferred_on = None;
+        let poll = poll_fn(move |cx| tokio.poll_task(&mut task, &*runner, &mut deferred_on, cx));
         self.spawn_helper(poll);
     }
 
     fn poll_task(
         &self,
-        task: &Arc<Task>,
+        task: &mut Receiver,
         runner: &RunSlice,
         deferred_on: &mut Option<usize>,
         cx: &Context<'_>,
     ) -> Poll<()> {
-        // loom cannot see this Acquire: see `send`.
-        let Some(Message { call, lifo_polls }) = Message::unpack(task.message.load(Acquire)) else {
+        let Some(Message { call, lifo_polls }) = task.take().map(Message::unpack) else {
             return Poll::Pending;
         };
-        task.message.store(0, Relaxed);
         let cores: &Cores = &self.cores;
         if let Some(core) = deferred_on.take() {
             cores.all[core].deferred.fetch_sub(1, Relaxed);
@@ -248,27 +221,17 @@ impl Tokio {
             }
             Next::Continue(call) | Next::Yield(call) => {
                 let lifo_polls = 0;
-                (task.message).store(Message { call, lifo_polls }.pack(), Relaxed);
+                task.put_back(Message { call, lifo_polls }.pack());
                 core.deferred.fetch_add(1, Relaxed);
                 *deferred_on = Some(core.index);
                 defer(cx.waker());
                 return Poll::Pending;
             }
         }
-        task.waker.get_or_init(|| cx.waker().clone());
-        let owner = &cores.all[*task.owner.get_or_init(|| core.index)];
-        let mut idle = owner.idle_tasks.0.lock();
-        if idle.len() == MAX_IDLE {
-            return Poll::Ready(());
+        if task.become_idle(cx.waker()) {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
         }
-        idle.push(task.clone());
-        Poll::Pending
-    }
-}
-
-impl IdleTasks {
-    /// Their wakers keep tokio's memory alive.
-    pub(super) fn clear(&self) {
-        let _dropped_after_the_lock = std::mem::take(&mut *self.0.lock());
     }
 }

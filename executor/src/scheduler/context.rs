@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
 use scopeguard::defer;
@@ -48,6 +49,8 @@ crate::thread_local! {
 /// For threads that have no context of ours: each runtime, and the application's tokio if it is built on one.
 static RUNTIMES: RwLock<Vec<(Option<tokio::runtime::Id>, Arc<Scheduler>)>> =
     RwLock::new(Vec::new());
+/// Whether any has ever been built on one. If not, a spawn under plain tokio need not take the lock.
+static HAS_HAD_HOST: AtomicBool = AtomicBool::new(false);
 
 /// Makes `scheduler` current during `call`, which must not suspend the stack.
 pub(crate) fn with_current<R>(scheduler: &Arc<Scheduler>, call: impl FnOnce() -> R) -> R {
@@ -58,12 +61,13 @@ pub(crate) fn with_current_in_block_on<R>(
     scheduler: &Arc<Scheduler>,
     call: impl FnOnce() -> R,
 ) -> R {
-    let reason = &stack::NoSuspending("inside `block_on`");
-    stack::forbidding(reason, || in_scope(scheduler, true, call))
+    in_scope(scheduler, true, call)
 }
 
+#[inline(never)]
 fn in_scope<R>(scheduler: &Arc<Scheduler>, is_block_on: bool, call: impl FnOnce() -> R) -> R {
-    let (own, outer) = CONTEXT.with(|context| {
+    let barrier = barrier();
+    let (own, outer) = CONTEXT.with_plain(barrier, |context| {
         let own = Scope {
             scheduler,
             depth: context.depth.get(),
@@ -72,11 +76,15 @@ fn in_scope<R>(scheduler: &Arc<Scheduler>, is_block_on: bool, call: impl FnOnce(
         (own, context.scope.replace(own))
     });
     defer! {
-        if CONTEXT.with(|context| context.scope.replace(outer)) != own {
+        if CONTEXT.with_plain(barrier, |context| context.scope.replace(outer)) != own {
             stack::ended_out_of_order("`block_on`");
         }
     }
-    call()
+    if is_block_on {
+        stack::without_suspending(barrier, &stack::NoSuspending("inside `block_on`"), call)
+    } else {
+        call()
+    }
 }
 
 pub(crate) fn is_in_block_on() -> bool {
@@ -106,14 +114,14 @@ pub(crate) fn enter(scheduler: &Arc<Scheduler>) -> usize {
 }
 
 pub(crate) fn leave(depth: usize) {
-    let left = ENTERED.try_with(|entered| {
+    let pop = |entered: &RefCell<Vec<_>>| {
         let mut entered = entered.borrow_mut();
-        let depth = depth.min(entered.len());
-        CONTEXT.with(|context| context.depth.set(depth));
-        entered.split_off(depth)
-    });
-    // After the borrow, since this may drop a runtime's hooks.
-    drop(left);
+        let left = (entered.len() > depth).then(|| entered.pop())??;
+        CONTEXT.with(|context| context.depth.set(entered.len()));
+        Some((left, entered.len() > depth))
+    };
+    // Each is dropped after the borrow, since that may drop a runtime's hooks.
+    while let Ok(Some((_left, true))) = ENTERED.try_with(pop) {}
 }
 
 /// Whether this thread is exiting, and can enter nothing any more.
@@ -124,6 +132,7 @@ pub(crate) fn is_destroyed() -> bool {
 /// Lets `by_id` find `scheduler`, and makes it current wherever the application's `tokio` is.
 pub(crate) fn register(scheduler: &Arc<Scheduler>, tokio: Option<&TokioHandle>) {
     let mut all = RUNTIMES.write().unwrap_or_else(PoisonError::into_inner);
+    HAS_HAD_HOST.fetch_or(tokio.is_some(), Relaxed);
     all.push((tokio.map(TokioHandle::id), scheduler.clone()));
 }
 
@@ -167,7 +176,11 @@ fn lent() -> *const Arc<Scheduler> {
 fn find() -> Option<Arc<Scheduler>> {
     let entered = ENTERED.try_with(|entered| entered.borrow().last().cloned());
     entered.ok().flatten().or_else(|| {
-        let host = TokioHandle::try_current().ok()?.id();
+        let host = (HAS_HAD_HOST
+            .load(Relaxed)
+            .then(TokioHandle::try_current)?
+            .ok()?)
+        .id();
         let all = RUNTIMES.read().unwrap_or_else(PoisonError::into_inner);
         Some(all.iter().rfind(|(id, _)| *id == Some(host))?.1.clone())
     })

@@ -58,12 +58,15 @@ impl<'a> Role<'a> {
     }
 
     /// Gives the thread this role during `call`, which must not suspend the stack.
+    #[inline(never)]
     pub(crate) fn during<R>(self, call: impl FnOnce() -> R) -> R {
+        let barrier = tls::barrier();
         // SAFETY: the thread-local has the role only during this call, and `with_plain` lends it
         // only to calls that end sooner.
         let own = unsafe { std::mem::transmute::<Role<'_>, Role<'static>>(self) };
-        let outer = CONTEXT.with(|context| context.role.replace(own));
-        defer!(own.assert_is(CONTEXT.with(|context| context.role.replace(outer))));
+        let exchange = |role| CONTEXT.with_plain(barrier, |context| context.role.replace(role));
+        let outer = exchange(own);
+        defer!(own.assert_is(exchange(outer)));
         call()
     }
 

@@ -116,6 +116,37 @@ fn a_second_caller_takes_over_when_the_first_leaves() {
 }
 
 #[test]
+fn many_callers_pass_the_runtime_on_without_losing_a_turn() {
+    let runtime = current_thread();
+    let call = || (0..500).all(|_| runtime.block_on(runtime.spawn(async {})).is_ok());
+    thread::scope(|scope| {
+        for caller in [(); 4].map(|()| scope.spawn(call)) {
+            assert!(caller.join().unwrap());
+        }
+    });
+}
+
+#[test]
+fn the_future_of_block_on_is_dropped_in_the_runtimes_context() {
+    for panics in [false, true] {
+        let (runtime, was_current) = (current_thread(), std::cell::Cell::new(false));
+        let on_drop = crate::support::OnDrop(|| {
+            let theirs = tokio::runtime::Handle::try_current();
+            was_current.set(Handle::try_current().is_ok() && theirs.is_ok());
+        });
+        // Unlike an `async` block, this keeps what it has captured until it is dropped.
+        let future = std::future::poll_fn(move |_| {
+            let _captured = &on_drop;
+            assert!(!panics, "expected");
+            std::task::Poll::Ready(())
+        });
+        let block_on = std::panic::AssertUnwindSafe(|| runtime.block_on(future));
+        assert_eq!(std::panic::catch_unwind(block_on).is_err(), panics);
+        assert!(was_current.get());
+    }
+}
+
+#[test]
 fn a_guard_may_be_held_across_awaits() {
     current_thread().block_on(async {
         let (ours, theirs) = (Handle::current(), tokio::runtime::Handle::current());

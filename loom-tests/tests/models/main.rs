@@ -2,6 +2,7 @@
 #![cfg(dunlin_loom)]
 
 mod alarm;
+mod carrier;
 mod join;
 mod offers;
 mod page;
