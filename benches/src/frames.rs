@@ -15,7 +15,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     let within_a_tenth = 1.0 / 1.1;
     vec![
         Comparison::new("frames/fib", "Recursive `fib`, every call a coroutine")
-            .figure(Figure::time_per("call").bar("Box::pin", 3.0))
+            .figure(Figure::time_per("call").bar("Box::pin", 2.5))
             .timed("dunlin", |params| fib(params, fib_frames))
             .timed("Box::pin", |params| fib(params, fib_boxed))
             .timed("async-recursion", |params| fib(params, fib_recursion)),

@@ -14,7 +14,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
             "scheduler/spawn",
             "a task spawns 10,000 empty tasks and joins them",
         )
-        .figure(Figure::time_per("task").bar("tokio", 10.0).bar("smol", 1.2))
+        .figure(Figure::time_per("task").bar("tokio", 15.0).bar("smol", 1.2))
         .timed("dunlin", spawn::<Dunlin>)
         .timed("tokio", spawn::<Tokio>)
         .timed("tokio+mimalloc", spawn::<Tokio>)

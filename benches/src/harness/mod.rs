@@ -25,6 +25,7 @@
 mod chart;
 mod comparison;
 mod curves;
+mod matrix;
 pub mod process;
 pub mod report;
 mod row;

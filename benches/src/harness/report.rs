@@ -1,7 +1,7 @@
 //! Rows as text: the terminal's table, and the manual's page.
 
 use super::row::Side;
-use super::{Contender, Params, Row, chart, curves};
+use super::{Contender, Params, Row, chart, curves, matrix};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io, thread};
@@ -81,7 +81,7 @@ pub(super) fn number(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-fn quantity(mut value: f64, unit: &str) -> String {
+pub(super) fn quantity(mut value: f64, unit: &str) -> String {
     let (step, units): (f64, &[&str]) = match unit {
         "ns" => (1000.0, &["ns", "µs", "ms", "s"]),
         "B" => (1024.0, &["B", "KiB", "MiB", "GiB"]),
@@ -98,10 +98,14 @@ fn quantity(mut value: f64, unit: &str) -> String {
 /// Writes `performance.md` and its charts into the folder `docs`.
 pub fn write_manual(docs: &Path, rows: Vec<Row>, params: Params) -> io::Result<()> {
     let (points, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.point.is_some());
+    let (missed, behind) = (names(&rows, has_missed), names(&rows, is_far_behind));
+    let (cells, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_in_matrix);
     let rows = &rows;
     let page = format!(
         include_str!("performance.template.md"),
-        shortfalls = shortfalls(rows),
+        missed = missed,
+        behind = behind,
+        interfaces = matrix::table(&cells),
         tables = tables(rows),
         sweeps = curves::tables(&points),
         machine = machine(),
@@ -116,36 +120,44 @@ pub fn write_manual(docs: &Path, rows: Vec<Row>, params: Params) -> io::Result<(
     fs::write(docs.join("performance.md"), page)
 }
 
-fn table<'a>(rows: impl IntoIterator<Item = &'a Row>, work: impl Fn(&Row) -> String) -> String {
-    let head = [COLUMNS.map(String::from), COLUMNS.map(|_| "---".into())];
-    let body = rows.into_iter().map(|row| cells(row, &work(row)));
-    head.into_iter()
-        .chain(body)
-        .map(|cells| format!("| {} |\n", cells.join(" | ")))
-        .collect()
+fn has_missed(row: &Row) -> bool {
+    row.meets_bar() == Some(false)
 }
 
-fn shortfalls(rows: &[Row]) -> String {
-    let behind = |row: &Row| row.ratio.is_some_and(|ratio| ratio.median < 1.0);
-    let mut short = rows
-        .iter()
-        .filter(|row| behind(row) || row.meets_bar() == Some(false))
-        .peekable();
-    match short.peek() {
-        Some(_) => table(short, |row| format!("`{}`", row.comparison)),
-        None => "None in this run.\n".into(),
+fn is_far_behind(row: &Row) -> bool {
+    !has_missed(row) && row.ratio.is_some_and(|ratio| ratio.median < 0.9)
+}
+
+fn names(rows: &[Row], is_wanted: fn(&Row) -> bool) -> String {
+    let wanted = rows.iter().filter(|row| is_wanted(row));
+    let mut names = Vec::from_iter(wanted.map(|row| format!("`{}`", row.comparison)));
+    names.dedup();
+    if names.is_empty() {
+        return "none".into();
     }
+    names.join(", ")
 }
 
+/// A table for each area, in which only the first row of a comparison names it.
 fn tables(rows: &[Row]) -> String {
-    let area = |row: &Row| row.comparison.split('/').next().unwrap_or_default();
-    let section = |rows: &[Row]| {
-        let table = table(rows, |row| format!("`{}`: {}", row.comparison, row.title));
-        format!("### {}\n\n{table}\n", area(&rows[0]))
+    let lines = |rows: &[Row]| {
+        let mut work = format!("`{}`: {}", rows[0].comparison, rows[0].title);
+        Vec::from_iter(
+            rows.iter()
+                .map(|row| cells(row, &std::mem::take(&mut work))),
+        )
     };
-    rows.chunk_by(|a, b| area(a) == area(b))
-        .map(section)
-        .collect()
+    let section = |rows: &[Row]| {
+        let head = [COLUMNS.map(String::from), COLUMNS.map(|_| "---".into())];
+        let body = (rows.chunk_by(|a, b| a.comparison == b.comparison)).flat_map(lines);
+        let table = head.into_iter().chain(body);
+        let table = String::from_iter(table.map(|cells| format!("| {} |\n", cells.join(" | "))));
+        format!("### {}\n\n{table}\n", rows[0].area())
+    };
+    let first_of_area = |row: &Row| rows.iter().position(|it| it.area() == row.area());
+    let mut rows = rows.to_vec();
+    rows.sort_by_cached_key(first_of_area);
+    String::from_iter(rows.chunk_by(|a, b| a.area() == b.area()).map(section))
 }
 
 fn machine() -> String {

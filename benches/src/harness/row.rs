@@ -6,7 +6,7 @@ use super::{Comparison, Point};
 type Samples = Option<Vec<Vec<f64>>>;
 
 /// One figure of one subject, against one peer if there is any.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Row {
     pub(super) comparison: &'static str,
     pub(super) title: &'static str,
@@ -25,7 +25,7 @@ pub struct Row {
     pub(super) limit: Option<f64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Side {
     pub(super) name: &'static str,
     pub(super) median: Option<f64>,
@@ -110,6 +110,14 @@ impl Row {
             }
         }
         rows
+    }
+
+    pub(super) fn area(&self) -> &'static str {
+        self.comparison.split('/').next().unwrap_or_default()
+    }
+
+    pub(super) fn work(&self) -> &'static str {
+        self.comparison.rsplit('/').next().unwrap_or_default()
     }
 
     /// Whether the subject meets its bar and its limit; `None` if the row has neither.

@@ -106,7 +106,7 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
     }
     all.push(
         Comparison::new(
-            "memory/short-threads",
+            "scheduler/short-threads",
             "under plain tokio, 10,000 threads each spawn a task that waits for ever, and exit",
         )
         .figure(Figure::lower("memory", "B").bar("tokio", 0.5))

@@ -21,7 +21,7 @@ use crate::runtimes::wake_self;
 #[rustfmt::skip]
 pub(in super::super) const ALL: &[Work] = &[
     Work::new("spawn", "a task spawns {N} and awaits them", spawn).sizes(&[1, 8, 20_000]),
-    Work::new("spawn-big", "the same with futures of 2 KiB, {N} at a time", spawn_big).sizes(&[500]),
+    Work::new("spawn-big", "the same with {N} futures of 2 KiB", spawn_big).sizes(&[500]),
     Work::new("spawn-in-main", "the future of `block_on` spawns {N} and awaits them", spawn_in_main).sizes(&[1, 1000]),
     Work::new("spawn-in-thread", "a plain thread spawns {N} through a `Handle`", spawn_in_thread).sizes(&[1000]).only(Flavour::OWN),
     Work::new("spawn-chain", "each task spawns the next, detached, and ends", spawn_chain),
