@@ -92,18 +92,6 @@ impl Cores {
         Some(core)
     }
 
-    /// For the start of `block_on`, on the one core of a current-thread tokio. Unless a monitor
-    /// watches, the core counts as awake only from the next `attach`. Reading the clock twice would
-    /// cost `current-thread/block-on` a quarter.
-    pub(super) fn attach_caller(&self) {
-        for core in &self.all {
-            core.probe.attach_to_this_thread();
-            if self.alarm.has_observer() {
-                self.wake_up(core);
-            }
-        }
-    }
-
     pub(crate) fn wake_up(&self, core: &Core) {
         core.busy.start();
         self.alarm.note_awake();

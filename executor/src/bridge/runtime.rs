@@ -195,7 +195,7 @@ impl Tokio {
         let runtime = (self.runtime.lock())
             .unwrap_or_else(PoisonError::into_inner)
             .take();
-        self.driver_left.notify_one();
+        self.driver_left.notify_waiters();
         ignore_panic(|| match (runtime, patience) {
             (Some(runtime), Some(patience)) => runtime.shutdown_timeout(patience),
             (runtime, _) => drop(runtime),
@@ -233,35 +233,32 @@ impl Tokio {
         mut future: Pin<&mut F>,
         on_drive: impl FnOnce(),
     ) -> F::Output {
-        let runtime = loop {
-            if let Some(runtime) = self.try_lock_runtime() {
-                break runtime;
-            }
+        let mut runtime = self.try_lock_runtime();
+        while runtime.is_none() {
             let driver_left = pin!(self.driver_left.notified());
-            let first = self.block_on(pin!(select(future.as_mut(), driver_left)));
-            if let Either::Left((output, _)) = first {
+            runtime = self.try_lock_runtime();
+            if runtime.is_none()
+                && let Either::Right((output, _)) =
+                    self.block_on(pin!(select(driver_left, future.as_mut())))
+            {
                 return output;
             }
-        };
+        }
         let runtime = guard(runtime, |runtime| {
             drop(runtime);
-            self.driver_left.notify_one();
+            // All of them, since one may be blocked in its future until another has driven.
+            self.driver_left.notify_waiters();
         });
-        let Some(runtime) = &**runtime else {
+        let Some(Some(runtime)) = runtime.as_deref() else {
             drop(runtime);
             return self.block_on(future);
         };
         defer!(self.cores.all.iter().for_each(|core| core.detach()));
         on_drive();
-        self.cores.attach_caller();
-        let mut has_waited = false;
-        runtime.block_on(poll_fn(|cx| {
-            let poll = future.as_mut().poll(cx);
-            if poll.is_pending() && !std::mem::replace(&mut has_waited, true) {
-                self.cores.attach();
-            }
-            poll
-        }))
+        runtime.block_on(async {
+            self.cores.attach();
+            future.await
+        })
     }
 
     fn try_lock_runtime(&self) -> Option<MutexGuard<'_, Option<Runtime>>> {

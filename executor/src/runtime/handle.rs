@@ -2,15 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::future::poll_fn;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::pin::pin;
-use std::task::{Poll, ready};
 
-use scopeguard::guard;
-
-use super::{Dump, EnterGuard, Id, RuntimeFlavor, RuntimeMetrics, TryCurrentError, carrier, local};
-use crate::compute::closures;
+use super::{Dump, EnterGuard, Id, RuntimeFlavor, RuntimeMetrics, TryCurrentError, carrier};
 use crate::job::{JoinHandle, Origin, Priority, Task, is_bulky};
 use crate::scheduler::{Scheduler, context};
 use crate::serial::AsSerial;
@@ -94,25 +89,9 @@ impl Handle {
              a thread that drives the runtime: await the future, or wrap the call in \
              `dunlin::task::block_in_place`"
         );
-        closures::note_new_context();
-        let (scheduler, _local) = (&self.0, local::enter(&self.0));
-        // Both ways out drop the future in the runtime's context. The usual one is in it already.
-        let future = pin!(Some(future));
-        let mut future = guard(future, |mut future| {
-            if future.is_some() {
-                let _current = self.enter();
-                future.set(None);
-            }
-        });
-        let future = pin!(poll_fn(|cx| {
-            let unfinished = future
-                .as_mut()
-                .as_pin_mut()
-                .expect("it is polled to its end once");
-            let output = ready!(unfinished.poll(cx));
-            future.set(None);
-            Poll::Ready(output)
-        }));
+        // Declared first, so that the future drops in the runtime's context even if it panics.
+        let _current = self.enter();
+        let (future, scheduler) = (pin!(future), &self.0);
         super::blocking::while_blocked(|| {
             context::with_current_in_block_on(scheduler, || match AsSerial::of(scheduler) {
                 Some(serial) => {

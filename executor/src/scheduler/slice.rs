@@ -26,7 +26,6 @@ use crate::bridge::{self, Call, Core, Next, Slice};
 use crate::job::Job;
 use crate::sync::atomic::fence;
 use crate::sync::{Arc, ThreadToken};
-use crate::tls::Barrier;
 
 impl Scheduler {
     pub(crate) fn run_slice(self: &Arc<Self>, call: Call, slice: &Slice<'_>) -> Next {
@@ -93,9 +92,7 @@ impl Scheduler {
         let (index, shared) = (runner.index, &self.workers[runner.index]);
         core.worker.set(index as u64);
         let pause = if self.may_run_here(runner) {
-            let run = || worker.run_slice(slice, helps);
-            // SAFETY: a slice runs on the stack on which tokio polls it, and that cannot suspend.
-            (Role::Worker(&worker).during_plain(unsafe { Barrier::assumed() }, run)).0
+            Role::Worker(&worker).during(|| worker.run_slice(slice, helps))
         } else {
             Pause::Wait
         };

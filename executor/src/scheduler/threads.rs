@@ -94,7 +94,6 @@ impl Scheduler {
         let mut has_monitor = self.has_monitor.lock();
         if let Some(start) = self.config.start_monitor.filter(|_| !*has_monitor) {
             start(self)?;
-            self.alarm.note_observer();
             *has_monitor = true;
         }
         Ok(())

@@ -5,26 +5,17 @@
 
 use std::time::Duration;
 
+use super::Signal;
 use super::atomic::Ordering::{Relaxed, SeqCst};
 use super::atomic::{AtomicBool, fence};
-use super::{Counter, Signal};
 
 #[derive(Default)]
 pub(crate) struct Alarm {
     is_asleep: AtomicBool,
     signal: Signal,
-    has_observer: Counter,
 }
 
 impl Alarm {
-    pub(crate) fn note_observer(&self) {
-        self.has_observer.set(1);
-    }
-
-    pub(crate) fn has_observer(&self) -> bool {
-        self.has_observer.get() != 0
-    }
-
     /// For a thread that has just shown that it is awake.
     pub(crate) fn note_awake(&self) {
         fence(SeqCst);

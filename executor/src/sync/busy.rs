@@ -11,8 +11,8 @@ use super::{Counter, coarse_clock};
 const AWAKE: u64 = 1 << 63;
 
 /// It begins asleep.
+#[derive(Default)]
 pub(crate) struct BusyTime {
-    epoch: Instant,
     /// In nanoseconds, whichever total stands still: the time awake, or with `AWAKE`, the time
     /// asleep. It is one word so that readers need no protocol.
     standing: Counter,
@@ -20,18 +20,6 @@ pub(crate) struct BusyTime {
     changed_at: Counter,
     /// The most that a reader has been told.
     reported: AtomicU64,
-}
-
-impl Default for BusyTime {
-    fn default() -> Self {
-        Self {
-            epoch: Instant::now(),
-            standing: Counter::default(),
-            changes: Counter::default(),
-            changed_at: Counter::default(),
-            reported: AtomicU64::new(0),
-        }
-    }
 }
 
 impl BusyTime {
@@ -53,8 +41,7 @@ impl BusyTime {
 
     #[inline]
     fn change_at(&self, now: Instant) {
-        coarse_clock::advance_to(now);
-        self.change((now - self.epoch).as_nanos() as u64);
+        self.change(coarse_clock::advance_to(now));
     }
 
     /// The time since the thread woke, unless it is asleep.
@@ -103,7 +90,7 @@ impl BusyTime {
     }
 
     fn now(&self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+        coarse_clock::nanos_at(Instant::now())
     }
 }
 

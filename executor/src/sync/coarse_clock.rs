@@ -20,13 +20,22 @@ pub(crate) fn read() -> u64 {
     MILLIS.load(Relaxed)
 }
 
+/// The time of `now` on this clock's scale, in nanoseconds.
 #[inline]
-pub(crate) fn advance_to(now: Instant) {
+pub(crate) fn nanos_at(now: Instant) -> u64 {
     let since = now.saturating_duration_since(*EPOCH);
-    let millis = since.as_secs() * 1000 + u64::from(since.subsec_millis());
+    since.as_secs() * 1_000_000_000 + u64::from(since.subsec_nanos())
+}
+
+/// Returns `nanos_at(now)`.
+#[inline]
+pub(crate) fn advance_to(now: Instant) -> u64 {
+    let nanos = nanos_at(now);
+    let millis = nanos / 1_000_000;
     if millis >= read() + RESOLUTION {
         MILLIS.fetch_max(millis, Relaxed);
     }
+    nanos
 }
 
 /// The time from one result of `read` to another.

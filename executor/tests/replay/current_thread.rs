@@ -127,12 +127,51 @@ fn many_callers_pass_the_runtime_on_without_losing_a_turn() {
 }
 
 #[test]
+fn a_caller_that_is_blocked_does_not_keep_the_next_from_driving() {
+    let runtime = current_thread();
+    let (ran, has_run) = std::sync::mpsc::channel();
+    let (first_left, go) = oneshot::channel();
+    let (waits, is_waiting) = std::sync::mpsc::channel();
+    let task = runtime.spawn(async move { go.await.map(|()| ran.send(())) });
+    let blocked = async {
+        let has_run = has_run;
+        waits.send(()).unwrap();
+        has_run.recv_timeout(crate::support::DEADLINE)
+    };
+    thread::scope(|scope| {
+        let callers = runtime.block_on(async {
+            let second = scope.spawn(|| runtime.block_on(blocked));
+            is_waiting.recv().unwrap();
+            let third = scope.spawn(|| {
+                runtime.block_on(async {
+                    waits.send(()).unwrap();
+                    task.await
+                })
+            });
+            is_waiting.recv().unwrap();
+            (second, third)
+        });
+        first_left.send(()).unwrap();
+        assert!(callers.0.join().unwrap().is_ok());
+    });
+}
+
+#[test]
+fn the_first_poll_of_block_on_counts_as_busy() {
+    let runtime = current_thread();
+    runtime.block_on(async { thread::sleep(millis(20)) });
+    assert!(runtime.metrics().workers()[0].busy >= millis(20));
+}
+
+#[test]
 fn the_future_of_block_on_is_dropped_in_the_runtimes_context() {
     for panics in [false, true] {
         let (runtime, was_current) = (current_thread(), std::cell::Cell::new(false));
         let on_drop = crate::support::OnDrop(|| {
             let theirs = tokio::runtime::Handle::try_current();
-            was_current.set(Handle::try_current().is_ok() && theirs.is_ok());
+            // It may block, too.
+            let ours = Handle::try_current().map(|it| it.block_on(async {}));
+            was_current.set(ours.is_ok() && theirs.is_ok());
         });
         // Unlike an `async` block, this keeps what it has captured until it is dropped.
         let future = std::future::poll_fn(move |_| {
