@@ -149,7 +149,8 @@ impl fmt::Display for SeedReport<'_> {
         if left_out > 0 {
             write!(
                 f,
-                "\n  Tasks left out, because it also fails when they run last: {left_out}"
+                "\n  This leaves out {} that it does not need.",
+                Counted(left_out, "task")
             )?;
         }
         Ok(())

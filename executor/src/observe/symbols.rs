@@ -144,11 +144,7 @@ fn look_up(address: usize) -> Vec<Call> {
         is_known = true;
         let file = (symbol.filename()).map(|file| file.to_string_lossy().replace('\\', "/"));
         let line = file.zip(symbol.lineno());
-        // Line tables alone give a function no path, so the file is the better guide.
-        let (is_plumbing, is_library) = match &line {
-            Some((file, _)) => classify_file(file),
-            None => classify_name(&name),
-        };
+        let (is_plumbing, is_library) = classify(&name, line.as_ref().map(|it| &*it.0));
         let is_join = match &line {
             Some((file, _)) => file.ends_with("/job/join.rs"),
             None => name.contains("dunlin::job::join::"),
@@ -214,14 +210,19 @@ fn module_of(file: &str) -> Option<String> {
     Some(Vec::from_iter([&*krate].into_iter().chain(path)).join("::"))
 }
 
-/// Whether it is plumbing, and whether it is a library's.
-fn classify_file(file: &str) -> (bool, bool) {
+/// Whether it is plumbing, and whether it is a library's. Line tables alone give a function no
+/// path, so the file is the better guide.
+fn classify(name: &str, file: Option<&str>) -> (bool, bool) {
+    let by_name = classify_name(name);
+    let Some(file) = file else { return by_name };
     let this = file!().replace('\\', "/");
     let own = this.trim_end_matches("observe/symbols.rs");
     let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
     let is_library = is_in(&LIBRARY_FOLDERS);
-    let is_plumbing =
-        is_in(&PLUMBING_FOLDERS) || is_in(&[own]) || is_library && is_in(&PLUMBING_IN_LIBRARIES);
+    // A library's method on one of std's types does not name the library.
+    let is_plumbing = is_in(&PLUMBING_FOLDERS)
+        || is_in(&[own])
+        || is_library && (by_name.0 || is_in(&PLUMBING_IN_LIBRARIES));
     (is_plumbing, is_library)
 }
 
@@ -239,6 +240,14 @@ fn classify_name(name: &str) -> (bool, bool) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_method_on_a_type_of_std_is_shown_only_if_it_is_the_programs() {
+        let name = "<&core::task::wake::Waker as a::WakerRef>::into_waker";
+        let library = "/cargo/registry/src/index/a-1.0.0/src/lib.rs";
+        assert_eq!(super::classify(name, Some(library)), (true, true));
+        assert_eq!(super::classify(name, Some("/a/src/lib.rs")), (false, false));
+    }
+
     #[test]
     fn names_are_short_whatever_the_debug_information() {
         let mutex = Some("/cargo/registry/src/index/tokio-util-0.7.1/src/sync/mutex.rs");

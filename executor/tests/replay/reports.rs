@@ -294,7 +294,7 @@ fn the_overdraft_among_twenty_busy_tasks_takes_ten_steps_to_tell() {
                 "task 21, spawned by main",
                 "task 22, ",
                 "budget is cut to",
-                "run last: 20",
+                "leaves out 20 tasks",
             ],
         );
         assert_eq!(
@@ -315,7 +315,11 @@ fn a_task_that_sleeps_before_the_race_is_not_left_out() {
     let text = failure_of("overdraft_after_a_sleep", &[]);
     assert_has(
         &text,
-        &["task 6 spawned at", "task 7 spawned at", "run last: 5"],
+        &[
+            "task 6 spawned at",
+            "task 7 spawned at",
+            "leaves out 5 tasks",
+        ],
     );
 }
 
@@ -327,7 +331,11 @@ fn a_heartbeat_and_a_random_message_do_not_keep_a_failure_from_shrinking() {
     let text = failure_of("overdraft_beside_a_heartbeat", &[]);
     assert_has(
         &text,
-        &["task 2 spawned at", "task 3 spawned at", "run last: 1"],
+        &[
+            "task 2 spawned at",
+            "task 3 spawned at",
+            "leaves out 1 task ",
+        ],
     );
 }
 
@@ -339,7 +347,11 @@ fn a_task_that_has_to_come_first_is_not_left_out() {
     let text = failure_of("an_earlier_task_keeps_a_permit", &[]);
     assert_has(
         &text,
-        &["task 4 spawned at", "task 5 spawned at", "run last: 3"],
+        &[
+            "task 4 spawned at",
+            "task 5 spawned at",
+            "leaves out 3 tasks",
+        ],
     );
 }
 

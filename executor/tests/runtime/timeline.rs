@@ -344,6 +344,16 @@ fn the_stalls_of_a_worker_and_its_backups_can_be_drawn() {
 }
 
 #[test]
+fn the_table_counts_the_stalls_that_it_does_not_list() {
+    let runtime = runtime(7);
+    let _latches = Vec::from_iter((0..7).map(|worker| block_worker(&runtime, worker)));
+    record_until(&runtime, |table, _| {
+        table.matches(" has been stalled for ").count() == 5
+            && table.ends_with("and 2 shorter stalls\n")
+    });
+}
+
+#[test]
 fn a_green_thread_with_a_small_stack_can_record() {
     let runtime = runtime(2);
     let _current = runtime.enter();

@@ -52,6 +52,10 @@ impl fmt::Display for Timeline {
                 span.length
             )?;
         }
+        if self.stalls.len() > STALLS {
+            let rest = Counted(self.stalls.len() - STALLS, "shorter stall");
+            writeln!(f, "and {rest}")?;
+        }
         match self.full_since() {
             Some(time) => writeln!(
                 f,
