@@ -148,8 +148,9 @@ pub struct TokioThreads {
 type Calls = (Mutex<VecDeque<Option<Call>>>, Condvar);
 
 impl TokioThreads {
-    /// Starts a runtime whose workers run on `count` such threads.
-    pub fn start(builder: &mut Builder, count: usize) -> (Runtime, Self) {
+    /// Starts a runtime whose workers run on `count` such threads. Those that never park stand for
+    /// threads that tokio's own tasks keep busy between calls.
+    pub fn start(builder: &mut Builder, count: usize, may_park: bool) -> (Runtime, Self) {
         let calls = Arc::<Calls>::default();
         let queue = calls.clone();
         builder.modelled_calls = Some(Arc::new(move |call| {
@@ -159,7 +160,7 @@ impl TokioThreads {
         let runtime = builder.build().unwrap();
         let start = |index| {
             let (runtime, calls) = (runtime.handle().clone(), calls.clone());
-            loom::thread::spawn(move || Self::answer(index, &runtime, &calls))
+            loom::thread::spawn(move || Self::answer(index, &runtime, &calls, may_park))
         };
         let this = Self {
             threads: (0..count).map(start).collect(),
@@ -169,7 +170,7 @@ impl TokioThreads {
         (runtime, this)
     }
 
-    fn answer(index: usize, runtime: &Handle, calls: &Calls) {
+    fn answer(index: usize, runtime: &Handle, calls: &Calls, may_park: bool) {
         let mut core = Core::default();
         core.index = index;
         let mut queue = calls.0.lock();
@@ -177,6 +178,10 @@ impl TokioThreads {
             let mut call = match queue.pop_front() {
                 Some(Some(call)) => call,
                 Some(None) => return,
+                None if !may_park => {
+                    queue = calls.1.wait(queue, None);
+                    continue;
+                }
                 None => {
                     drop(queue);
                     runtime.0.before_park(&core);

@@ -44,6 +44,8 @@ impl Scheduler {
             Call::Search | Call::Nothing => return self.help(slice),
         };
         has_called.store(false, Relaxed);
+        // loom cannot see this SeqCst fence: in the models, the end of a search or a park fences
+        // again. A slice that returns early may go on with tokio's tasks, and do neither.
         fence(SeqCst);
         // The caller may have done the work itself by now.
         let is_needed = match call {

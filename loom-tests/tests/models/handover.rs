@@ -8,7 +8,7 @@ use dunlin_loom_tests::{Flag, Gate, Token, explore, explore_schedules, parked, s
 use loom::thread;
 
 fn start(workers: usize, threads: usize) -> (Runtime, TokioThreads) {
-    parked(|| TokioThreads::start(Builder::new().worker_threads(workers), threads))
+    parked(|| TokioThreads::start(Builder::new().worker_threads(workers), threads, true))
 }
 
 #[test]
@@ -76,6 +76,48 @@ fn a_job_in_a_blocked_workers_ring_brings_help() {
         runtime.block_on(parent).unwrap();
         tokio.finish(runtime);
     });
+}
+
+#[test]
+fn a_core_that_parks_finds_the_job_for_which_nobody_called() {
+    explore(0, &[], || {
+        let (runtime, tokio) = TokioThreads::start(Builder::new().worker_threads(2), 2, true);
+        let parent = runtime.spawn(async {
+            let gate = Gate::default();
+            for opener in [gate.clone(), gate.clone()] {
+                dunlin::spawn(async move { opener.open() });
+            }
+            gate.pass();
+        });
+        runtime.block_on(parent).unwrap();
+        loom::skip_branch();
+        tokio.finish(runtime);
+    });
+}
+
+/// The second task calls for help while the first has the only worker. No thread parks, so no look
+/// before a park makes up for a lost call.
+fn spawn_after_a_vain_call(threads: usize) {
+    let start = || TokioThreads::start(Builder::new().worker_threads(1), threads, false);
+    let ((runtime, tokio), gate) = (parked(start), Gate::default());
+    let opener = gate.clone();
+    parked(|| runtime.spawn(async move { gate.pass() }));
+    let second = parked(|| runtime.spawn(async {}));
+    opener.open();
+    runtime.block_on(second).unwrap();
+    runtime.block_on(runtime.spawn(async {})).unwrap();
+    loom::skip_branch();
+    tokio.finish(runtime);
+}
+
+#[test]
+fn a_spawn_calls_again_after_a_call_that_found_no_job() {
+    explore(1, &[], || spawn_after_a_vain_call(1));
+}
+
+#[test]
+fn a_spawn_calls_again_after_a_call_that_found_no_free_worker() {
+    explore(1, &[], || spawn_after_a_vain_call(2));
 }
 
 #[test]
