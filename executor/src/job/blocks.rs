@@ -102,14 +102,18 @@ impl Blocks {
         }
     }
 
-    /// For when no block will be taken again, though one that is out may stay so for ever. From here
-    /// on no chunk is spare, and no more waits to be discarded than is handed out.
+    /// For when no block may ever be taken again, while one that is out may stay so for ever. Until
+    /// `open`, no chunk is spare, and no more waits to be discarded than is handed out.
     pub(super) fn close(&mut self) {
         self.is_closed = true;
         self.discard_freed(None);
         self.chunks.retain(|_, chunk| chunk.taken != 0);
         (self.vacant).retain(|(_, address)| self.chunks.contains_key(address));
         self.spare_bytes = 0;
+    }
+
+    pub(super) fn open(&mut self) {
+        self.is_closed = false;
     }
 
     fn grow(&mut self, size: usize) -> Option<usize> {

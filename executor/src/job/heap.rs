@@ -96,7 +96,7 @@ struct Pages {
     reusable: [PageList<1>; CLASSES],
     /// The size of the pages that have a class and are not empty.
     bytes_in_use: usize,
-    /// How many more bytes of empty pages may be kept. `None` once the allocator is gone.
+    /// How many more bytes of empty pages may be kept. `None` while the allocator is set aside, or gone.
     allowance: Option<usize>,
 }
 
@@ -289,11 +289,15 @@ impl Allocator {
         let id = self.ids.next();
         Reservation { slot, id }
     }
-}
 
-impl Drop for Allocator {
-    /// From here on a page is freed as soon as it is empty, and the last one frees the heap.
-    fn drop(&mut self) {
+    /// Undoes `set_aside`.
+    pub(crate) fn take_up(&mut self) {
+        (self.heap.pages.lock().allowance).get_or_insert(SPARE_BYTES);
+        self.heap.blocks.lock().open();
+    }
+
+    /// From here on a page is freed as soon as it is empty.
+    pub(crate) fn set_aside(&mut self) {
         let mut pages = self.heap.pages.lock();
         pages.allowance = None;
         for page in pages.all.0.clone() {
@@ -312,5 +316,12 @@ impl Drop for Allocator {
             }
         }
         self.heap.blocks.lock().close();
+    }
+}
+
+impl Drop for Allocator {
+    /// The last page frees the heap.
+    fn drop(&mut self) {
+        self.set_aside();
     }
 }

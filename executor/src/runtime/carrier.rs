@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 use tokio::runtime::Handle as TokioHandle;
@@ -24,22 +24,23 @@ crate::thread_local! {
 }
 
 /// The allocators of threads that have exited. Without them, each task that outlives its thread
-/// would keep a page to itself.
+/// would keep a page to itself. They keep no empty page.
 static SPARE_ALLOCATORS: Mutex<Vec<Allocator>> = Mutex::new(Vec::new());
-const MOST_SPARE_ALLOCATORS: usize = 16;
 
 /// `None` only during the drop.
 struct Lease(Option<Allocator>);
 
 impl Lease {
     fn new() -> Self {
-        let mut spares = (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner);
-        Self(Some(spares.pop().unwrap_or_else(|| {
+        let spare = spare_allocators().pop();
+        let mut allocator = spare.unwrap_or_else(|| {
             Allocator::new(Host {
                 scheduler: Arc::new(NoQueue),
                 on_unjoined_panic: None,
             })
-        })))
+        });
+        allocator.take_up();
+        Self(Some(allocator))
     }
 
     #[inline]
@@ -50,11 +51,15 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut spares = (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner);
-        if spares.len() < MOST_SPARE_ALLOCATORS {
-            spares.extend(self.0.take());
+        if let Some(mut allocator) = self.0.take() {
+            allocator.set_aside();
+            spare_allocators().push(allocator);
         }
     }
+}
+
+fn spare_allocators() -> MutexGuard<'static, Vec<Allocator>> {
+    (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Carriers and blocking threads keep their jobs to the end, so a wake never has one to queue.

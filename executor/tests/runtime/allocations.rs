@@ -216,18 +216,43 @@ fn tasks_that_await_each_others_handles_leak_nothing() {
     });
 }
 
+/// Runs `work` in each of 64 threads, which all live at once.
+#[cfg(not(dunlin_unpooled))]
+fn wave_of_threads(runtime: &tokio::runtime::Runtime, work: impl Fn() + Sync) {
+    let barrier = std::sync::Barrier::new(64);
+    let in_thread = || {
+        let _current = runtime.enter();
+        work();
+        barrier.wait();
+    };
+    std::thread::scope(|scope| {
+        // Unlike the scope's end, a join waits for thread-locals to be dropped.
+        let threads = [(); 64].map(|()| scope.spawn(in_thread));
+        threads.into_iter().for_each(|it| it.join().unwrap());
+    });
+}
+
 #[test]
 #[cfg(not(dunlin_unpooled))]
 fn under_plain_tokio_a_task_that_outlives_its_thread_keeps_no_page_to_itself() {
     isolated(|| {
-        const THREADS: usize = 1000;
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let spawn = || {
-            let _current = runtime.enter();
-            dunlin::spawn(pending::<()>());
-        };
-        let in_thread = |_| std::thread::scope(|scope| scope.spawn(spawn).join().unwrap());
-        let growth = heap::growth(|| (0..THREADS).for_each(in_thread));
-        assert!(growth.at_end < THREADS * 1024, "{growth:?}");
+        let wave = |_| wave_of_threads(&runtime, || drop(dunlin::spawn(pending::<()>())));
+        wave(0);
+        let growth = heap::growth(|| (0..20).for_each(wave));
+        assert!(growth.at_end < 20 * 64 * 1024, "{growth:?}");
+    });
+}
+
+#[test]
+#[cfg(not(dunlin_unpooled))]
+fn under_plain_tokio_an_exited_thread_keeps_no_page_once_its_tasks_end() {
+    isolated(|| {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let (tasks, before) = (std::sync::Mutex::new(Vec::new()), live_bytes());
+        let spawn = || tasks.lock().unwrap().push(dunlin::spawn(pending::<()>()));
+        (0..2).for_each(|_| wave_of_threads(&runtime, spawn));
+        (tasks.into_inner().unwrap().into_iter()).for_each(|task| task.abort());
+        eventually(|| live_bytes() < before + 64 * 4096);
     });
 }
