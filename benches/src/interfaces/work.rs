@@ -20,15 +20,15 @@ use crate::runtimes::wake_self;
 
 #[rustfmt::skip]
 pub(in super::super) const ALL: &[Work] = &[
-    Work::new("spawn", "a task spawns {N} and awaits them", spawn).sizes(&[1, 8, 20_000]),
+    Work::new("spawn", "a task spawns and awaits {N}", spawn).sizes(&[1, 8, 20_000]),
     Work::new("spawn-big", "the same with {N} futures of 2 KiB", spawn_big).sizes(&[500]),
-    Work::new("spawn-in-main", "the future of `block_on` spawns {N} and awaits them", spawn_in_main).sizes(&[1, 1000]),
+    Work::new("spawn-in-main", "the future of `block_on` spawns and awaits {N}", spawn_in_main).sizes(&[1, 1000]),
     Work::new("spawn-in-thread", "a plain thread spawns {N} through a `Handle`", spawn_in_thread).sizes(&[1000]).only(Flavour::OWN),
     Work::new("spawn-chain", "each task spawns the next, detached, and ends", spawn_chain),
     Work::new("spawn-tree", "each task spawns two and awaits them, 10 levels deep", spawn_tree),
     Work::new("join-set", "a `JoinSet` of {N}", join_set).sizes(&[8, 5000]),
     Work::new("unordered", "{N} handles in a `FuturesUnordered`", unordered).sizes(&[1000]),
-    Work::new("abort", "{N} tasks that wait are aborted and awaited", abort).sizes(&[1, 1000]),
+    Work::new("abort", "tasks that wait are aborted and awaited, {N} at a time", abort).sizes(&[1, 1000]),
     Work::new("blocking", "`spawn_blocking`, {N} at a time", blocking).sizes(&[1, 64]),
     Work::new("in-place", "an empty `block_in_place`", in_place).only(Flavour::THREADED),
     Work::new("local-spawn", "`spawn_local` in a `LocalSet`, {N} at a time", local_spawn).sizes(&[1, 1000]),
@@ -37,7 +37,7 @@ pub(in super::super) const ALL: &[Work] = &[
     Work::new("yield", "`yield_now`, by {N}", yield_now).sizes(&[1, 4, 300]),
     Work::new("tokio-yield", "tokio's `yield_now`, by {N}", tokio_yield).sizes(&[1, 300]).only(Flavour::OWN),
     Work::new("self-wake", "a wake of the running task, by {N}", self_wake).sizes(&[1, 300]),
-    Work::new("ping-pong", "round trips over `mpsc`, between {N} pairs", ping_pong).sizes(&[1, 150]),
+    Work::new("ping-pong", "round trips over `mpsc`, {N} at a time", ping_pong).sizes(&[1, 150]),
     Work::new("actor", "calls with a `oneshot` for the answer, from {N}", actor).sizes(&[1, 100]),
     Work::new("tokio-actor", "the same to an actor from `tokio::spawn`, from {N}", tokio_actor).sizes(&[1, 100]).only(Flavour::OWN),
     Work::new("fan-in", "{N} senders share an `mpsc` of 16", fan_in).sizes(&[4, 200]),
