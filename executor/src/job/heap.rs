@@ -300,7 +300,9 @@ impl Allocator {
     pub(crate) fn set_aside(&mut self) {
         let mut pages = self.heap.pages.lock();
         pages.allowance = None;
-        for page in pages.all.0.clone() {
+        // Every empty page is among these. A heap that many threads use in turn may have far more.
+        let reusable = pages.reusable.iter().flat_map(|list| &list.0);
+        for page in Vec::from_iter(reusable.copied()) {
             // SAFETY: the lock is held, and `self` keeps the heap alive.
             unsafe {
                 if page.is_empty() {
