@@ -11,4 +11,4 @@ mod explore;
 mod props;
 
 pub use explore::{explore, explore_schedules, race, saw};
-pub use props::{Flag, Gate, OnDrop, Token, finish, parked, runtime};
+pub use props::{Flag, Gate, OnDrop, Token, block_on_a_job_in_the_ring, finish, parked, runtime};

@@ -103,6 +103,16 @@ impl Gate {
     }
 }
 
+/// Blocks its worker until another has run one of its children.
+pub async fn block_on_a_job_in_the_ring() {
+    let gate = Gate::default();
+    // One goes to the run-next slot, for which only the monitor guarantees a thief.
+    for opener in [gate.clone(), gate.clone()] {
+        dunlin::spawn(async move { opener.open() });
+    }
+    gate.pass();
+}
+
 /// A runtime whose workers have yet to run.
 pub fn runtime(workers: usize) -> Runtime {
     Builder::new().worker_threads(workers).build().unwrap()

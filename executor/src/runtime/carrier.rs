@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
 use tokio::runtime::Handle as TokioHandle;
@@ -16,7 +16,7 @@ use crate::job::{
     Shape, Task, Work, is_bulky,
 };
 use crate::scheduler::context;
-use crate::sync::Arc;
+use crate::sync::{Arc, Mutex};
 
 crate::thread_local! {
     /// No runtime lists its cells: they end with tokio's tasks, and not with a runtime of ours.
@@ -25,14 +25,14 @@ crate::thread_local! {
 
 /// The allocators of threads that have exited. Without them, each task that outlives its thread
 /// would keep a page to itself. They keep no empty page.
-static SPARE_ALLOCATORS: Mutex<Vec<Allocator>> = Mutex::new(Vec::new());
+static SPARE_ALLOCATORS: LazyLock<Mutex<Vec<Allocator>>> = LazyLock::new(Mutex::default);
 
 /// `None` only during the drop.
 struct Lease(Option<Allocator>);
 
 impl Lease {
     fn new() -> Self {
-        let spare = spare_allocators().pop();
+        let spare = SPARE_ALLOCATORS.lock().pop();
         let mut allocator = spare.unwrap_or_else(|| {
             Allocator::new(Host {
                 scheduler: Arc::new(NoQueue),
@@ -53,13 +53,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(mut allocator) = self.0.take() {
             allocator.set_aside();
-            spare_allocators().push(allocator);
+            SPARE_ALLOCATORS.lock().push(allocator);
         }
     }
-}
-
-fn spare_allocators() -> MutexGuard<'static, Vec<Allocator>> {
-    (SPARE_ALLOCATORS.lock()).unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Carriers and blocking threads keep their jobs to the end, so a wake never has one to queue.

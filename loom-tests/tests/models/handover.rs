@@ -4,7 +4,9 @@
 use dunlin::__loom::{Monitor, TokioThreads};
 use dunlin::runtime::{Builder, Runtime};
 use dunlin::task::{spawn_pinned, yield_now};
-use dunlin_loom_tests::{Flag, Gate, Token, explore, explore_schedules, parked, saw};
+use dunlin_loom_tests::{
+    Flag, Gate, Token, block_on_a_job_in_the_ring, explore, explore_schedules, parked, saw,
+};
 use loom::thread;
 
 fn start(workers: usize, threads: usize) -> (Runtime, TokioThreads) {
@@ -66,13 +68,7 @@ fn a_call_for_help_is_passed_on_to_the_second_worker() {
 fn a_job_in_a_blocked_workers_ring_brings_help() {
     explore_schedules(1, &[], || {
         let (runtime, tokio) = start(2, 2);
-        let parent = runtime.spawn(async {
-            let gate = Gate::default();
-            for opener in [gate.clone(), gate.clone()] {
-                dunlin::spawn(async move { opener.open() });
-            }
-            gate.pass();
-        });
+        let parent = runtime.spawn(block_on_a_job_in_the_ring());
         runtime.block_on(parent).unwrap();
         tokio.finish(runtime);
     });
@@ -82,13 +78,7 @@ fn a_job_in_a_blocked_workers_ring_brings_help() {
 fn a_core_that_parks_finds_the_job_for_which_nobody_called() {
     explore(0, &[], || {
         let (runtime, tokio) = TokioThreads::start(Builder::new().worker_threads(2), 2, true);
-        let parent = runtime.spawn(async {
-            let gate = Gate::default();
-            for opener in [gate.clone(), gate.clone()] {
-                dunlin::spawn(async move { opener.open() });
-            }
-            gate.pass();
-        });
+        let parent = runtime.spawn(block_on_a_job_in_the_ring());
         runtime.block_on(parent).unwrap();
         loom::skip_branch();
         tokio.finish(runtime);

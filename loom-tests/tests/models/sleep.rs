@@ -3,7 +3,8 @@
 use dunlin::runtime::worker_index;
 use dunlin::task::{migrate_to, spawn_pinned, yield_now};
 use dunlin_loom_tests::{
-    Flag, Gate, Token, explore, explore_schedules, finish, parked, runtime, saw,
+    Flag, Gate, Token, block_on_a_job_in_the_ring, explore, explore_schedules, finish, parked,
+    runtime, saw,
 };
 
 #[test]
@@ -44,14 +45,7 @@ fn a_searcher_that_finds_a_job_hands_the_search_on() {
 fn a_job_in_a_blocked_workers_ring_is_stolen() {
     explore_schedules(1, &[], || {
         let runtime = parked(|| runtime(2));
-        let parent = runtime.spawn(async {
-            let gate = Gate::default();
-            // The first goes to the run-next slot, for which only the monitor guarantees a thief.
-            for opener in [gate.clone(), gate.clone()] {
-                dunlin::spawn(async move { opener.open() });
-            }
-            gate.pass();
-        });
+        let parent = runtime.spawn(block_on_a_job_in_the_ring());
         runtime.block_on(parent).unwrap();
         finish(runtime);
     });
