@@ -121,12 +121,7 @@ fn running_out_of_descriptors_is_named_and_passes() {
 
     crate::support::isolated(|| {
         let log = Log::install();
-        let limit = libc::rlimit {
-            rlim_cur: 128,
-            rlim_max: 128,
-        };
-        // SAFETY: `limit` is valid for reads.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        crate::support::limits::set_limit(libc::RLIMIT_NOFILE as _, 128);
         run(async move {
             let (listener, address) = listen().await;
             let waiting = TcpStream::connect(address).await.unwrap();
@@ -149,22 +144,18 @@ fn running_out_of_descriptors_is_named_and_passes() {
 #[cfg(target_os = "linux")]
 #[test]
 fn running_out_of_threads_is_named_and_passes() {
+    use crate::support::limits::{set_limit, status_bytes};
+
     // Root has no limit on threads, so they are refused room for their stacks.
-    const STACK: u64 = 1 << 30;
-    fn limit_address_space(bytes: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: `limit` is valid for reads.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
-    }
+    const STACK: usize = 2 << 30;
 
     crate::support::isolated(|| {
         let mut builder = Builder::new();
-        builder.worker_threads(2).thread_stack_size(STACK as usize);
+        builder.worker_threads(2).thread_stack_size(STACK);
         let runtime = builder.build().unwrap();
-        limit_address_space(3 * STACK);
+        // Smaller mappings must fit: std aborts if a thread that is starting gets no signal stack.
+        let limit = status_bytes("VmSize:") + STACK / 2;
+        set_limit(libc::RLIMIT_AS as _, limit as _);
         let refusal = builder.build().unwrap_err().to_string();
         assert!(refusal.contains("ulimit"), "{refusal}");
 
@@ -177,7 +168,7 @@ fn running_out_of_threads_is_named_and_passes() {
             assert!(refusal.contains("thread"), "{refusal}");
             assert_eq!(fetch(address, "/").await, "hello");
 
-            limit_address_space(libc::RLIM_INFINITY);
+            set_limit(libc::RLIMIT_AS as _, libc::RLIM_INFINITY);
             assert_eq!(fetch(address, "/offload").await, "offloaded");
         });
     });
