@@ -7,6 +7,7 @@ use std::{fs, mem, thread};
 use dunlin::green::{self, Isolation};
 use dunlin::task::{self, JoinHandle};
 
+use crate::support::limits::{reporters, threads};
 use crate::support::{eventually, is_emulated, isolated};
 use crate::{finish, runtime};
 
@@ -147,10 +148,6 @@ fn a_donor_ends_with_the_signal_mask_that_it_began_with() {
     );
 }
 
-fn threads() -> usize {
-    fs::read_dir("/proc/self/task").unwrap().count()
-}
-
 fn context_switches() -> i64 {
     // SAFETY: zeroes are a valid `rusage`, and the pointer is to a local.
     unsafe {
@@ -198,7 +195,7 @@ fn idle_donors_retire_and_leased_ones_stop_their_timers() {
         let first = end(start(50));
         assert_eq!(end(start(50)), first, "the donors were not reused");
 
-        eventually(|| DESTROYED.load(SeqCst) == 50 && threads() <= before);
+        eventually(|| DESTROYED.load(SeqCst) == 50 && threads() - reporters() <= before);
         // By now each of the others has had its one timeout. Another would come within this sleep.
         let switches = context_switches();
         thread::sleep(std::time::Duration::from_millis(5500));

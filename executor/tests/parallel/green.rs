@@ -404,7 +404,8 @@ fn compute_threads_beyond_one_for_each_worker_end_when_they_are_idle() {
     }
 
     isolated(|| {
-        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        use crate::support::limits::threads;
+
         let runtime = runtime(2);
         let thread = spawn(&runtime, || meet(LEAVES, &AtomicUsize::new(0)));
         runtime.block_on(thread).unwrap();

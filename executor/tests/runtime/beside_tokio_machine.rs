@@ -9,14 +9,11 @@ use dunlin::task::{spawn_pinned, yield_now};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::machine::{all_stay_asleep, allowed_cpus, entries, reporters, threads_at_start};
+use crate::machine::{all_stay_asleep, allowed_cpus, entries, threads_at_start};
 use crate::places::pooled;
+use crate::support::limits::{reporters, threads};
 use crate::support::{eventually, isolated};
 use crate::{block_in_task, block_in_tokio_task, millis, run, runtime, tokio_of};
-
-fn threads() -> usize {
-    entries("/proc/self/task")
-}
 
 #[test]
 fn a_home_starts_only_for_work_that_needs_one() {
@@ -27,9 +24,10 @@ fn a_home_starts_only_for_work_that_needs_one() {
             tokio::spawn(sleep(millis(1))).await.unwrap();
             dunlin::fork::join(yield_now(), yield_now()).await;
         });
-        assert_eq!(added(), threads_at_start(2));
+        // A reporter that is starting has no name yet.
+        eventually(|| added() == threads_at_start(2));
         run(&runtime, async { spawn_pinned(|| async {}).await }).unwrap();
-        assert_eq!(added(), threads_at_start(2) + 1);
+        eventually(|| added() == threads_at_start(2) + 1);
     });
 }
 

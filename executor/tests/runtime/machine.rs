@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin::runtime::{Builder, Runtime};
 use dunlin::task::migrate_to;
 
-use crate::support::limits::set_limit;
+use crate::support::limits::{reporters, set_limit, threads};
 use crate::support::{eventually, isolated};
 use crate::{block_worker, gate, millis, run, runtime};
 
@@ -34,15 +34,6 @@ fn context_switches() -> String {
     ours.lines()
         .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
         .collect()
-}
-
-/// How many threads write reports. On a busy machine, a stall may have started one.
-pub(crate) fn reporters() -> usize {
-    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-    names
-        .filter(|it| it.trim_end() == "dunlin-reporter")
-        .count()
 }
 
 /// tokio's threads, with the four spares, and the monitor.
@@ -185,7 +176,7 @@ fn a_thousand_runtimes_leave_no_thread_descriptor_or_memory_behind() {
     isolated(|| {
         let usage = || {
             (
-                entries("/proc/self/task"),
+                threads(),
                 entries("/proc/self/fd"),
                 crate::allocations::live_bytes(),
             )

@@ -12,6 +12,19 @@ pub(crate) fn status_bytes(key: &str) -> usize {
     kibibytes.parse::<usize>().unwrap() << 10
 }
 
+pub(crate) fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+/// How many threads write reports. On a busy machine, a stall may have started one.
+pub(crate) fn reporters() -> usize {
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
+    names
+        .filter(|it| it.trim_end() == "dunlin-reporter")
+        .count()
+}
+
 pub(crate) fn limit_on(resource: c_int) -> libc::rlimit {
     let mut limit = libc::rlimit {
         rlim_cur: 0,

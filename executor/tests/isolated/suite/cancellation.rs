@@ -83,9 +83,7 @@ fn a_shutdown_unwinds_stacks_and_destroys_thread_locals() {
 
     isolated(|| {
         #[cfg(target_os = "linux")]
-        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
-        #[cfg(target_os = "linux")]
-        let before = threads();
+        let before = crate::support::limits::threads();
         let (runtime, drops) = (runtime(2), Drops::new());
         for number in 0..40 {
             let (on_stack, in_thread) = (drops.token(), drops.token());
@@ -102,7 +100,7 @@ fn a_shutdown_unwinds_stacks_and_destroys_thread_locals() {
         assert_eq!(drops.count(), 80);
         // The kernel lists a thread for a moment after it can be joined.
         #[cfg(target_os = "linux")]
-        crate::support::eventually(|| threads() == before);
+        crate::support::eventually(|| crate::support::limits::threads() == before);
     });
 }
 
