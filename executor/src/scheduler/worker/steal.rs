@@ -18,6 +18,8 @@ const HASTY_ROUNDS: u32 = if LOOM { SEARCH_ROUNDS } else { 1 };
 pub(super) struct StealState {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
+    /// It has not run out of jobs since that theft.
+    is_theft_new: Cell<bool>,
     next_stalled: Counter,
     /// What the look before the last background poll saw.
     last_candidate: Cell<Candidate>,
@@ -53,8 +55,18 @@ impl Worker {
         self.stealing.last_theft.set(None);
     }
 
-    fn has_stolen(&self) -> bool {
+    pub(super) fn has_stolen(&self) -> bool {
         self.stealing.last_theft.get().is_some()
+    }
+
+    /// For a worker whose own queues are empty: whether to give tokio a turn in the pause that follows
+    /// a theft. The stolen jobs may have yielded to it, and wait for that: `default/tokio-yield-300`.
+    #[inline]
+    pub(super) fn yields_in_pause(&self) -> bool {
+        let is_recent = |theft| self.runner.now() < theft + STEAL_PAUSE;
+        self.stealing.is_theft_new.take()
+            && !self.runner.is_home.get()
+            && self.stealing.last_theft.get().is_some_and(is_recent)
     }
 
     /// For a worker whose own queues are empty. It stays counted as searching, if it searched.
@@ -87,6 +99,7 @@ impl Worker {
             let job = self.steal(&mut candidate).or_else(|| self.pop_shared());
             if let Some(job) = job.or_else(|| runner.steal_background()) {
                 last_theft.set(Some(runner.now()));
+                self.stealing.is_theft_new.set(true);
                 return Some(job);
             }
             // tokio's thread has sockets to get back to.

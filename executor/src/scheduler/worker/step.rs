@@ -64,6 +64,8 @@ impl Worker {
             || self.step(),
         ) {
             Pause::Park | Pause::Yield if self.counts.has_yielded_job() => Pause::Yield,
+            // A thief looks again before it parks.
+            Pause::Yield if self.has_stolen() => Pause::Yield,
             Pause::Continue | Pause::Yield if !self.expects_job() => Pause::Park,
             Pause::Continue if runner.parker.must_end_slice() => Pause::Yield,
             pause => pause,
@@ -111,7 +113,13 @@ impl Worker {
         if is_due && let Some(job) = self.maintain()? {
             return ControlFlow::Continue(job);
         }
-        if let Some(job) = self.pop().or_else(|| self.search()) {
+        if let Some(job) = self.pop() {
+            return ControlFlow::Continue(job);
+        }
+        if self.yields_in_pause() {
+            return ControlFlow::Break(Pause::Yield);
+        }
+        if let Some(job) = self.search() {
             return ControlFlow::Continue(job);
         }
         self.notice_priorities()?;

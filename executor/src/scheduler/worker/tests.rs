@@ -11,6 +11,7 @@ use crate::scheduler::role::Role;
 use crate::scheduler::runner::Pause;
 use crate::scheduler::{Clock, Config, Scheduler, WorkerShared, current};
 use crate::sync::{Arc, Mutex};
+use crate::tuning::STEAL_PAUSE;
 
 /// Which task was polled, and on which worker.
 type Log = Arc<Mutex<Vec<(usize, usize)>>>;
@@ -124,6 +125,29 @@ fn a_slice_of_long_polls_ends_after_each_of_them() {
         std::iter::from_fn(long_poll).take(1000).count()
     });
     assert_eq!(polls_in_slice[4..], [1; 6]);
+}
+
+#[test]
+fn a_thief_gives_tokio_one_turn_in_the_pause_before_its_next_theft() {
+    let steps_of_thief = |is_home, poll_time| {
+        let rig = Rig::new(2, false, 0);
+        // The first is in the run-next slot, and the others are stolen one by one.
+        for _ in 0..3 {
+            let origin = Origin::new(None, Location::caller());
+            let future = std::future::ready(());
+            Role::Worker(&rig.workers[0]).during(|| rig.scheduler.spawn(Task { future }, origin));
+        }
+        rig.workers[1].runner.is_home.set(is_home);
+        let first = rig.poll(1);
+        if let Some(time) = poll_time {
+            rig.pass(time);
+        }
+        [first, rig.poll(1), rig.poll(1)]
+    };
+    let yields = Some(Pause::Yield);
+    assert_eq!(steps_of_thief(false, None), [None, yields, None]);
+    assert_eq!(steps_of_thief(false, Some(STEAL_PAUSE))[..2], [None, None]);
+    assert_eq!(steps_of_thief(true, None)[..2], [None, None]);
 }
 
 #[test]
