@@ -86,14 +86,26 @@ impl Job {
         }
     }
 
-    /// The future that a task of tokio's would poll.
-    pub fn carrier(self) -> impl Future<Output = ()> + Send + Unpin {
-        job::Carrier::new(self.0)
-    }
-
     pub fn address(&self) -> usize {
         std::ptr::from_ref(self.0.origin()).addr()
     }
+}
+
+/// What a task of tokio's would poll for `future`, and what follows that task's spawn. `share` sees
+/// the handle first, as a scope does. An abort of the task wakes `on_abort`.
+pub fn carried<F: Future<Output = ()> + Send + 'static>(
+    future: F,
+    share: &mut dyn FnMut(&JoinHandle<()>),
+    on_abort: std::task::Waker,
+) -> (
+    impl Future<Output = ()> + Send + Unpin + use<F>,
+    impl FnOnce() -> JoinHandle<()> + use<F>,
+) {
+    let (job, handle) = Cells::default().spawn(future);
+    share(&handle);
+    // SAFETY: they are of one cell, whose scanner is gone.
+    let (carrier, handle) = unsafe { job::Carrier::new(job.0, handle) };
+    (carrier, move || handle.link(on_abort))
 }
 
 /// Runs the jobs from [`Cells`] that this thread has woken.

@@ -403,7 +403,7 @@ impl CellPtr {
         match action {
             Action::Nothing => {}
             Action::Schedule => unsafe { Job::from_cell(self) }.schedule(),
-            Action::WakeCarrier => unsafe { self.wake_carrier() },
+            Action::AbortCarrier => unsafe { self.abort_carrier() },
             Action::Vacate => unsafe { self.vacate() },
         }
     }
@@ -415,8 +415,8 @@ impl CellPtr {
             self.occupant().id.with_mut(|_| ());
             self.occupant().join_waker.with_mut(|_| ());
             (&raw mut (*self.0.as_ptr()).occupant.origin).drop_in_place();
-            if self.state().has_carrier_waker() {
-                self.drop_carrier_waker();
+            if self.state().is_carried() {
+                self.drop_carrier_handle();
             }
         }
         Heap::give_back(SlotPtr(self.0.cast()));

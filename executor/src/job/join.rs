@@ -42,6 +42,11 @@ impl<T> JoinHandle<T> {
         Self(cell, PhantomData)
     }
 
+    #[inline]
+    pub(super) fn cell(&self) -> CellPtr {
+        self.0
+    }
+
     /// Cancels the task at its next suspend point. A task that ends first keeps its result.
     ///
     /// The task is dropped by a worker, never within this call.

@@ -32,8 +32,8 @@
 //!    `ALIVE` clears, the waker passes to the job.
 //! 5. The id and the origin never change while the slot is occupied. A request has its own lock.
 //! 6. The `Slot` stays valid while it is vacant, for as long as its page exists.
-//! 7. Once `CARRIER_WAKER` is set, the stamp points to a waker that any hold may wake. Whoever
-//!    vacates the slot drops it.
+//! 7. Once `CARRIED` is set, the stamp's place holds a handle through which any hold may abort.
+//!    Whoever vacates the slot drops it.
 
 mod backtrace;
 mod blocks;

@@ -12,8 +12,8 @@ const ABORTED: u64 = 1 << 2;
 const TRACED: u64 = 1 << 3;
 /// The join waker is to be woken only if the work fails.
 const ON_FAILURE: u64 = 1 << 4;
-/// A carrier polls the work, and has left its waker for aborts.
-const CARRIER_WAKER: u64 = 1 << 5;
+/// A carrier polls the work, and the cell has its handle.
+const CARRIED: u64 = 1 << 5;
 /// The work has not ended.
 const ALIVE: u64 = 1 << 6;
 /// The `JoinHandle` exists.
@@ -58,7 +58,7 @@ pub(super) enum Action {
     /// The caller now owns the cell's `Job`.
     Schedule,
     /// The work is aborted, and its carrier has yet to learn that.
-    WakeCarrier,
+    AbortCarrier,
     /// The caller gave up the last hold.
     Vacate,
 }
@@ -119,9 +119,7 @@ impl State {
         let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, step);
         match before & BUSY {
             0 => Action::Schedule,
-            _ if matches!(reason, Reason::Abort) && before & CARRIER_WAKER != 0 => {
-                Action::WakeCarrier
-            }
+            _ if matches!(reason, Reason::Abort) && before & CARRIED != 0 => Action::AbortCarrier,
             _ => Action::Nothing,
         }
     }
@@ -137,14 +135,29 @@ impl State {
         }
     }
 
-    /// Returns whether an abort has come too early to find the waker.
-    pub(super) fn publish_carrier_waker(&self) -> bool {
-        self.0.fetch_or(CARRIER_WAKER, Release) & ABORTED != 0
+    /// For the owner of both the job and the handle of a cell that nobody scans. Saves the atomic
+    /// write of `mark_carried`, unless a reference exists or has left its mark.
+    #[inline]
+    pub(super) fn mark_carried_if_unshared(&self) -> bool {
+        const NEW: u64 = BUSY | ALIVE | HANDLE;
+        let is_unshared = self.0.load(Acquire) == NEW;
+        if is_unshared {
+            self.0.store(NEW | CARRIED, Relaxed);
+        }
+        is_unshared
+    }
+
+    /// An abort may have come too early to find the carrier's handle.
+    pub(super) fn mark_carried(&self) -> Action {
+        match self.0.fetch_or(CARRIED, Release) & ABORTED {
+            0 => Action::Nothing,
+            _ => Action::AbortCarrier,
+        }
     }
 
     #[inline]
-    pub(super) fn has_carrier_waker(&self) -> bool {
-        self.0.load(Relaxed) & CARRIER_WAKER != 0
+    pub(super) fn is_carried(&self) -> bool {
+        self.0.load(Relaxed) & CARRIED != 0
     }
 
     pub(super) fn is_aborted(&self) -> bool {

@@ -101,8 +101,9 @@ where
 {
     let tokio = current_tokio_off_core();
     let (job, handle) = reserve().fill(Task { future }, origin);
-    start(tokio.as_ref(), job);
-    handle
+    // SAFETY: nobody scans the heaps of `reserve`.
+    let (carrier, handle) = unsafe { Carrier::new(job, handle) };
+    handle.link(start(tokio.as_ref(), carrier))
 }
 
 /// A core needs no handle, whose count all cores share.
@@ -115,15 +116,15 @@ fn current_tokio_off_core() -> Option<TokioHandle> {
     }
 }
 
-/// Has `tokio` run a new job, or else the current runtime.
+/// Spawns on `tokio`, or else on the current runtime.
 ///
 /// Never inlined, because it uses tokio's thread-local for a stack that may have moved.
 #[inline(never)]
-pub(super) fn start(tokio: Option<&TokioHandle>, job: Job) {
+pub(super) fn start(tokio: Option<&TokioHandle>, carrier: Carrier) -> tokio::task::JoinHandle<()> {
     match tokio {
-        Some(tokio) => tokio.spawn(Carrier::new(job)),
-        None => tokio::spawn(Carrier::new(job)),
-    };
+        Some(tokio) => tokio.spawn(carrier),
+        None => tokio::spawn(carrier),
+    }
 }
 
 /// Runs `future` on this thread: in `set`, or else in the current one.
@@ -160,12 +161,12 @@ where
     };
     // SAFETY: only the carrier runs the job, and tokio keeps a local task on its thread.
     let (job, handle) = unsafe { reserve().fill_local(Local::new(future), origin) };
-    let carrier = Carrier::new(job);
-    match set {
+    // SAFETY: nobody scans the heaps of `reserve`.
+    let (carrier, handle) = unsafe { Carrier::new(job, handle) };
+    handle.link(match set {
         Some(set) => set.spawn_local(carrier),
         None => tokio::task::spawn_local(carrier),
-    };
-    handle
+    })
 }
 
 pin_project_lite::pin_project! {

@@ -6,7 +6,7 @@ use tokio::runtime::Handle as TokioHandle;
 
 use super::{TryCurrentError, carrier};
 use crate::bridge::{self, current_tokio};
-use crate::job::{Job, JoinError, JoinHandle, Origin, Reservation, Shape, ignore_panic};
+use crate::job::{Carrier, Job, JoinError, JoinHandle, Origin, Reservation, Shape, ignore_panic};
 use crate::scheduler::{Scheduler, context};
 use crate::sync::Arc;
 
@@ -34,9 +34,13 @@ impl Spawner {
     }
 
     /// Starts the job that `create` makes, in a slot that an allocator gives for the shape.
+    ///
+    /// # Safety
+    ///
+    /// `create` returns the job and the handle of the cell that it has made in that slot.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn spawn<T>(
+    pub(crate) unsafe fn spawn<T>(
         &self,
         origin: Origin,
         create: impl FnOnce(&dyn Fn(&Shape) -> Reservation, Origin) -> (Job, JoinHandle<T>),
@@ -44,8 +48,9 @@ impl Spawner {
         let Some(scheduler) = self.scheduler() else {
             let tokio = self.tokio();
             let (job, handle) = create(&carrier::reserve_shape, origin);
-            carrier::start(Some(&tokio), job);
-            return handle;
+            // SAFETY: by the contract, and nobody scans the heaps of `reserve_shape`.
+            let (carrier, handle) = unsafe { Carrier::new(job, handle) };
+            return handle.link(carrier::start(Some(&tokio), carrier));
         };
         let (job, handle) = create(&|shape| scheduler.reserve(shape), origin);
         scheduler.start(job, None);

@@ -27,6 +27,11 @@ impl Counter {
     }
 
     /// Adds one, and returns the number before that.
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> *mut u64 {
+        self.0.as_ptr()
+    }
+
     pub(crate) fn advance(&self) -> u64 {
         let before = self.get();
         self.set(before.wrapping_add(1));

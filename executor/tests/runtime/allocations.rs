@@ -6,6 +6,8 @@ mod heap;
 
 use std::future::pending;
 
+use dunlin::task::yield_now;
+
 pub(crate) use self::heap::{allocations_so_far as allocations, live_bytes};
 use crate::support::{eventually, isolated};
 use crate::{run, runtime};
@@ -254,5 +256,29 @@ fn under_plain_tokio_an_exited_thread_keeps_no_page_once_its_tasks_end() {
         (0..2).for_each(|_| wave_of_threads(&runtime, spawn));
         (tasks.into_inner().unwrap().into_iter()).for_each(|task| task.abort());
         eventually(|| live_bytes() < before + 64 * 4096);
+    });
+}
+
+#[test]
+fn under_plain_tokio_a_task_is_freed_whichever_handle_goes_last() {
+    async fn ends() {
+        let aborted = dunlin::spawn(pending::<()>());
+        let (last, first) = (aborted.abort_handle(), dunlin::spawn(async {}));
+        drop((aborted, dunlin::spawn(yield_now())));
+        first.await.unwrap();
+        last.abort();
+        while !last.is_finished() {
+            yield_now().await;
+        }
+        last.abort();
+    }
+
+    isolated(|| {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.build().unwrap();
+        let rounds = || (0..10_000).for_each(|_| runtime.block_on(ends()));
+        rounds();
+        let growth = heap::growth(rounds);
+        assert!(growth.at_end < 100_000, "{growth:?}");
     });
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
 
-use dunlin::__loom::{Cells, IdleTasks};
+use dunlin::__loom::{IdleTasks, carried};
+use dunlin::task::JoinHandle;
 use dunlin_loom_tests::{Token, explore, race, saw};
 use loom::future::block_on;
 
@@ -26,45 +27,64 @@ fn counting_waker() -> (Arc<Wakes>, Waker) {
 }
 
 #[test]
-fn an_abort_reaches_a_carrier_at_any_point_of_its_first_poll() {
-    explore(3, &["seen at once", "woken"], || {
-        let token = Token::default();
-        let (job, handle) = Cells::default().spawn(async move {
-            token.touch();
-            pending::<()>().await;
-        });
-        let (wakes, waker) = counting_waker();
-        let poll = move || {
-            let mut carrier = job.carrier();
-            let poll = pin!(&mut carrier).poll(&mut Context::from_waker(&waker));
-            poll.is_pending().then_some(carrier)
-        };
-        let abort = move || {
-            handle.abort();
-            handle
-        };
-        let (carrier, handle) = race(poll, abort);
-        match carrier {
-            None => saw("seen at once"),
-            Some(carrier) => {
-                assert_eq!(wakes.0.load(Relaxed), 1, "the abort was lost");
-                saw("woken");
-                block_on(carrier);
-            }
-        }
-        assert!(block_on(handle).unwrap_err().is_cancelled());
-        assert_eq!(Arc::strong_count(&wakes), 1, "the waker was leaked");
+fn an_abort_reaches_a_carrier_at_any_point_of_its_spawn() {
+    explore(3, &["passed on"], || abort_during_spawn(|| ()));
+    // loom does not try the abort before the first poll by itself.
+    explore(3, &["seen at once"], || {
+        abort_during_spawn(loom::thread::yield_now)
+    });
+}
+
+fn abort_during_spawn(head_start: fn()) {
+    let (token, (aborts, on_abort), mut aborter) = (Token::default(), counting_waker(), None);
+    let work = async move {
+        token.touch();
+        pending::<()>().await;
+    };
+    let mut share = |handle: &JoinHandle<()>| {
+        let handle = handle.abort_handle();
+        aborter = Some(loom::thread::spawn(move || handle.abort()));
+        head_start();
+    };
+    let (mut carrier, link) = carried(work, &mut share, on_abort);
+    let poll = pin!(&mut carrier).poll(&mut Context::from_waker(Waker::noop()));
+    let handle = link();
+    aborter.unwrap().join().unwrap();
+    assert_eq!(aborts.0.load(Relaxed), 1, "the abort was lost");
+    saw(if poll.is_ready() {
+        "seen at once"
+    } else {
+        "passed on"
+    });
+    drop(carrier);
+    assert!(block_on(handle).unwrap_err().is_cancelled());
+    assert_eq!(Arc::strong_count(&aborts), 1, "the handle was leaked");
+}
+
+#[test]
+fn the_last_holder_drops_a_carriers_handle() {
+    explore(3, &[], || {
+        let (aborts, on_abort) = counting_waker();
+        let (carrier, link) = carried(pending(), &mut |_| (), on_abort);
+        race(move || drop(carrier), move || link().abort());
+        assert_eq!(aborts.0.load(Relaxed), 1, "the abort was lost");
+        assert_eq!(Arc::strong_count(&aborts), 1, "the handle was leaked");
     });
 }
 
 #[test]
-fn the_last_holder_drops_a_carriers_waker() {
+fn a_reference_that_ends_before_a_carriers_spawn_is_not_forgotten() {
     explore(3, &[], || {
-        let (job, handle) = Cells::default().spawn(pending::<()>());
-        let (wakes, waker) = counting_waker();
-        let end = move || _ = pin!(job.carrier()).poll(&mut Context::from_waker(&waker));
-        race(end, move || handle.abort());
-        assert_eq!(Arc::strong_count(&wakes), 1, "the waker was leaked");
+        let ((aborts, on_abort), mut reader) = (counting_waker(), None);
+        let mut share = |handle: &JoinHandle<()>| {
+            let handle = handle.abort_handle();
+            reader = Some(loom::thread::spawn(move || handle.id()));
+            loom::thread::yield_now();
+        };
+        let (carrier, link) = carried(pending(), &mut share, on_abort);
+        drop((link(), carrier));
+        reader.unwrap().join().unwrap();
+        assert_eq!(Arc::strong_count(&aborts), 1, "the handle was leaked");
     });
 }
 

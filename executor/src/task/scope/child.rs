@@ -24,7 +24,8 @@ use tracing::Span;
 use super::in_child;
 use super::shared::Shared;
 use crate::job::{
-    JobRef, JoinError, JoinHandle, Kind, Origin, Payload, ReservedSlot, Work, drop_as, ignore_panic,
+    JobRef, JoinError, JoinHandle, Kind, Origin, Payload, Reservation, ReservedSlot, Shape, Work,
+    drop_as, ignore_panic,
 };
 use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -217,7 +218,7 @@ where
     let span = Some(Span::current()).filter(|it| !it.is_none());
     let (span, origin) = (span.map(Box::new), Origin::new(None, Location::caller()));
     let (mut own_head, mut refusal) = (None, None);
-    let task = scope.spawner.spawn(origin, |reserve, origin| {
+    let create = |reserve: &dyn Fn(&Shape) -> Reservation, origin| {
         // SAFETY: `reserve` passes the shape on to an allocator.
         let (slot, trailer) = unsafe { ReservedSlot::with_trailer::<Trailer<F>>(reserve) };
         let head = Head {
@@ -239,7 +240,9 @@ where
         // Before the job starts, it is either listed or doomed.
         refusal = scope.admit(Entry { head, cell }).err();
         (job, task)
-    });
+    };
+    // SAFETY: it returns what filling the slot gave.
+    let task = unsafe { scope.spawner.spawn(origin, create) };
     let claim = Claim {
         head: own_head,
         task,
