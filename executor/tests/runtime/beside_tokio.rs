@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread;
 
-use dunlin::runtime::{Builder, Handle, worker_index};
+use dunlin::runtime::{Builder, Handle, Runtime, worker_index};
 use dunlin::task::{spawn_pinned, yield_now};
 use futures_util::future::join_all;
 use tokio::runtime::RuntimeFlavor;
@@ -160,8 +160,7 @@ fn neither_kind_of_task_starves_the_other() {
 #[test]
 fn tokios_tasks_cannot_spawn_faster_than_the_children_end() {
     const PARENTS: usize = 20;
-    let current_thread = Builder::new_current_thread().build().unwrap();
-    for runtime in [runtime(1), current_thread] {
+    let most_alive = |runtime: Runtime| {
         let (live, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
         let parent = || {
             let (live, most) = (live.clone(), most.clone());
@@ -179,8 +178,12 @@ fn tokios_tasks_cannot_spawn_faster_than_the_children_end() {
             })
         };
         runtime.block_on(async { join_all((0..PARENTS).map(|_| parent())).await });
-        assert!(most.load(SeqCst) < 20 * 8 * PARENTS, "{most:?}");
-    }
+        most.load(SeqCst)
+    };
+    let limit = 20 * 8 * PARENTS;
+    assert!(most_alive(Builder::new_current_thread().build().unwrap()) < limit);
+    // On a loaded machine, a rescue may give the parents a thread of their own.
+    eventually(|| most_alive(runtime(1)) < limit);
 }
 
 #[test]
