@@ -7,11 +7,15 @@
 //! So it is mostly the joiner that frees the carrier, as on tokio. A worker that did so would contend
 //! with the spawner for the allocator's lock: `on-tokio/join-set-5000`.
 
+use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use tokio::task::coop::unconstrained;
 
 use super::cell::CellPtr;
-use super::{Job, JoinHandle, Place, Route, Running};
+use super::{Job, JoinHandle, Place, Route, Running, ignore_panic};
 use crate::sync::Counter;
 use crate::tls::stack::{self, NoSuspending};
 
@@ -78,6 +82,14 @@ impl Carrier {
             poll.map(|verdict| self.job.take().into_iter().for_each(|job| job.end(verdict)))
         })
     }
+
+    /// Never inlined, as `advance`.
+    #[inline(never)]
+    fn cancel(&mut self) {
+        // An abort may follow straight on a poll, which may have left destructors no budget.
+        let ended = unconstrained(poll_fn(|cx| self.advance(cx, true))).now_or_never();
+        debug_assert!(ended.is_some(), "only a green thread's cancellation waits");
+    }
 }
 
 impl Future for Carrier {
@@ -93,8 +105,7 @@ impl Drop for Carrier {
     #[inline]
     fn drop(&mut self) {
         if self.job.is_some() {
-            let ended = self.advance(&mut Context::from_waker(Waker::noop()), true);
-            debug_assert!(ended.is_ready(), "only a green thread's cancellation waits");
+            self.cancel();
         }
     }
 }
@@ -121,10 +132,13 @@ impl CellPtr {
     #[inline(never)]
     pub(super) unsafe fn drop_carrier_handle(self) {
         // SAFETY: rule 7, and no other hold is left.
-        unsafe {
-            let _carrier = self.carrier_handle().read();
+        let carrier = unsafe {
+            let carrier = self.carrier_handle().read();
             self.stamp().set(0);
-        }
+            carrier
+        };
+        // It may have the last reference to its runtime, and so to the application's hooks.
+        ignore_panic(|| drop(carrier));
     }
 
     /// # Safety

@@ -26,12 +26,12 @@ impl Counter {
         self.set(self.get().wrapping_add_signed(change));
     }
 
-    /// Adds one, and returns the number before that.
     #[inline]
     pub(crate) fn as_ptr(&self) -> *mut u64 {
         self.0.as_ptr()
     }
 
+    /// Adds one, and returns the number before that.
     pub(crate) fn advance(&self) -> u64 {
         let before = self.get();
         self.set(before.wrapping_add(1));

@@ -5,6 +5,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::task::Poll;
 
 use dunlin::task::{self, JoinSet};
+use futures_util::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep};
 
@@ -107,6 +108,22 @@ fn an_abort_from_any_thread_reaches_a_task_that_waits() {
         task.abort_handle().abort();
         assert!(runtime.block_on(task).unwrap_err().is_cancelled());
     }
+}
+
+#[tokio::test]
+async fn an_abort_in_a_poll_that_spends_the_budget_leaves_some_to_destructors() {
+    let (send_handle, own_handle) = tokio::sync::oneshot::channel::<task::AbortHandle>();
+    let (report, mut reports) = tokio::sync::mpsc::channel(1);
+    let task = dunlin::spawn(async move {
+        let _reports = scopeguard::guard((), |()| _ = report.send(()).now_or_never());
+        own_handle.await.unwrap().abort();
+        loop {
+            tokio::task::consume_budget().await;
+        }
+    });
+    send_handle.send(task.abort_handle()).unwrap();
+    assert!(task.await.unwrap_err().is_cancelled());
+    assert_eq!(reports.recv().await, Some(()));
 }
 
 #[test]
