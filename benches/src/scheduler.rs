@@ -2,11 +2,14 @@
 
 use crate::harness::{Comparison, Figure, Params, Workload, process};
 use crate::runtimes::{Dunlin, Runtime, Smol, Tokio, wake_self};
+use crate::stalls::compute;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{future, thread};
 use tokio::sync::mpsc;
+
+const SLEEP: Duration = Duration::from_millis(2);
 
 pub(crate) fn comparisons() -> Vec<Comparison> {
     vec![
@@ -40,6 +43,24 @@ pub(crate) fn comparisons() -> Vec<Comparison> {
         .timed("dunlin", ping_pong::<Dunlin>)
         .timed("tokio", ping_pong::<Tokio>)
         .timed("smol", ping_pong::<Smol>),
+        Comparison::new(
+            "scheduler/beside-yields",
+            "batches of 64 tasks that compute for 20 µs, beside 8 of tokio's that keep yielding",
+        )
+        .figure(Figure::time_per("task").bar("tokio", 0.9))
+        .probe("dunlin", |params| {
+            batches::<Dunlin>(params, 8, Duration::ZERO)
+        })
+        .probe("tokio", |params| {
+            batches::<Tokio>(params, 8, Duration::ZERO)
+        }),
+        Comparison::new(
+            "scheduler/beside-sleeps",
+            "the same, beside 2 of tokio's that block for 2 ms between yields",
+        )
+        .figure(Figure::time_per("task"))
+        .probe("dunlin", |params| batches::<Dunlin>(params, 2, SLEEP))
+        .probe("tokio", |params| batches::<Tokio>(params, 2, SLEEP)),
         Comparison::new(
             "scheduler/idle-memory",
             "a million tasks that wait for ever",
@@ -79,6 +100,31 @@ pub(crate) fn spawn_among<R: Runtime>(params: Params, tasks: usize) -> Workload 
         }
         joined
     })
+}
+
+/// The time for each task, while `others` of tokio's tasks each block for `pause` and yield.
+fn batches<R: Runtime>(params: Params, others: usize, pause: Duration) -> [f64; 1] {
+    const BATCH: usize = 64;
+    let batches = params.scaled(200);
+    let task = |_| async {
+        compute(Duration::from_micros(20));
+        1
+    };
+    [R::start(params).run(async move {
+        for _ in 0..others {
+            tokio::spawn(async move {
+                loop {
+                    thread::sleep(pause);
+                    tokio::task::yield_now().await;
+                }
+            });
+        }
+        let start = Instant::now();
+        for _ in 0..batches {
+            assert_eq!(R::spawn_and_sum((0..BATCH).map(task)).await, BATCH);
+        }
+        start.elapsed().as_nanos() as f64 / (batches * BATCH) as f64
+    })]
 }
 
 pub(crate) fn yields<R: Runtime>(params: Params) -> Workload {

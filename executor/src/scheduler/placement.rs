@@ -58,7 +58,10 @@ impl Scheduler {
                 let route = job.route();
                 let is_plain = self.inbox_place(&job) == Place::Anywhere && !route.is_background();
                 match self.idle_core(role).filter(|_| is_plain) {
-                    Some(core) => self.queue_on_core(core, job, |_| true),
+                    Some(core) => self.queue_on_core(core, job, |worker| {
+                        worker.note_wake_between_slices(core);
+                        true
+                    }),
                     None => Err(job),
                 }
             }

@@ -23,6 +23,8 @@
 //! A call that a core makes waits in its own queue, which only a core that is out of work steals from.
 //! Such a core counts itself as parked, fences, and looks for jobs anyway. So for the jobs of a
 //! worker that it runs, a core calls only if another is parked. Calling always costs `io/echo-4` a sixth.
+//! But a core whose tasks keep yielding steals and never parks. So a worker that fills its slices calls
+//! once in each, whoever is parked: `scheduler/beside-yields`.
 
 use super::{RunnerShared, Scheduler};
 use crate::bridge::Call;
@@ -175,6 +177,16 @@ impl Scheduler {
             Some(worker) => self.call_home(worker),
             None if has_called.swap(true, Relaxed) => {}
             None => self.tokio.call(call),
+        }
+    }
+
+    /// Calls for help with the jobs of `worker`, even if no core is parked.
+    pub(super) fn call_any_core(&self, worker: usize) {
+        if self.workers.len() > 1
+            && self.sleepers.has_free()
+            && !self.workers[worker].has_called.swap(true, Relaxed)
+        {
+            self.tokio.call(Call::Help(worker as u16));
         }
     }
 

@@ -45,7 +45,12 @@ impl Worker {
         let (runner, share) = (&self.runner, &self.share);
         let spawned = share.take_spawned() as usize;
         share.follows_spawns.set(spawned > 0);
-        let has_waited = (share.yielded_at.take()).is_some_and(|then| now - then > SLICE);
+        let tokios_turn = share.yielded_at.take().map(|then| now - then);
+        let has_waited = tokios_turn.is_some_and(|length| length > SLICE);
+        // After a long turn, a call costs more than it brings: `scheduler/beside-sleeps`.
+        if tokios_turn.is_some() && !has_waited && self.queue.ring.len() > 0 {
+            runner.scheduler.call_any_core(runner.index);
+        }
         // As in tokio's own queue, no more than a ring's jobs come before the next look for I/O.
         let waiting = || CAPACITY.min(self.queue.ring.len() + runner.scheduler.shared.len());
         let polls = if has_waited || spawned > 0 {

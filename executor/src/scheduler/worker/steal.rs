@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use super::Worker;
+use crate::bridge::Core;
 use crate::job::Job;
 use crate::scheduler::queues::{Reach, round_robin};
 use crate::scheduler::{Counter, WorkerShared};
@@ -18,8 +19,8 @@ const HASTY_ROUNDS: u32 = if LOOM { SEARCH_ROUNDS } else { 1 };
 pub(super) struct StealState {
     /// When the worker last stole, unless it has slept since.
     last_theft: Cell<Option<Instant>>,
-    /// It has not run out of jobs since that theft.
-    is_theft_new: Cell<bool>,
+    /// tokio has woken a job without sleeping first, since the worker last yielded in a pause.
+    has_had_wake: Cell<bool>,
     next_stalled: Counter,
     /// What the look before the last background poll saw.
     last_candidate: Cell<Candidate>,
@@ -59,14 +60,23 @@ impl Worker {
         self.stealing.last_theft.get().is_some()
     }
 
+    #[inline]
+    pub(in crate::scheduler) fn note_wake_between_slices(&self, core: &Core) {
+        if !core.is_asleep() {
+            self.stealing.has_had_wake.set(true);
+        }
+    }
+
     /// For a worker whose own queues are empty: whether to give tokio a turn in the pause that follows
-    /// a theft. The stolen jobs may have yielded to it, and wait for that: `default/tokio-yield-300`.
+    /// a theft. Its jobs may have yielded to tokio, and wait for that: `default/tokio-yield-300`.
     #[inline]
     pub(super) fn yields_in_pause(&self) -> bool {
-        let is_recent = |theft| self.runner.now() < theft + STEAL_PAUSE;
-        self.stealing.is_theft_new.take()
-            && !self.runner.is_home.get()
-            && self.stealing.last_theft.get().is_some_and(is_recent)
+        let (runner, state) = (&self.runner, &self.stealing);
+        let is_recent = |theft| runner.now() < theft + STEAL_PAUSE;
+        state.has_had_wake.get()
+            && !runner.is_home.get()
+            && state.last_theft.get().is_some_and(is_recent)
+            && state.has_had_wake.take()
     }
 
     /// For a worker whose own queues are empty. It stays counted as searching, if it searched.
@@ -99,7 +109,6 @@ impl Worker {
             let job = self.steal(&mut candidate).or_else(|| self.pop_shared());
             if let Some(job) = job.or_else(|| runner.steal_background()) {
                 last_theft.set(Some(runner.now()));
-                self.stealing.is_theft_new.set(true);
                 return Some(job);
             }
             // tokio's thread has sockets to get back to.

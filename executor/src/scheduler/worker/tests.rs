@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::Worker;
+use crate::bridge::Core;
 use crate::job::{Origin, Task};
 use crate::scheduler::role::Role;
 use crate::scheduler::runner::Pause;
@@ -129,7 +130,7 @@ fn a_slice_of_long_polls_ends_after_each_of_them() {
 
 #[test]
 fn a_thief_gives_tokio_one_turn_in_the_pause_before_its_next_theft() {
-    let steps_of_thief = |is_home, poll_time| {
+    let steps_of_thief = |is_home, has_had_wake, poll_time| {
         let rig = Rig::new(2, false, 0);
         // The first is in the run-next slot, and the others are stolen one by one.
         for _ in 0..3 {
@@ -138,6 +139,11 @@ fn a_thief_gives_tokio_one_turn_in_the_pause_before_its_next_theft() {
             Role::Worker(&rig.workers[0]).during(|| rig.scheduler.spawn(Task { future }, origin));
         }
         rig.workers[1].runner.is_home.set(is_home);
+        if has_had_wake {
+            let core = Core::default();
+            core.busy.start();
+            rig.workers[1].note_wake_between_slices(&core);
+        }
         let first = rig.poll(1);
         if let Some(time) = poll_time {
             rig.pass(time);
@@ -145,9 +151,13 @@ fn a_thief_gives_tokio_one_turn_in_the_pause_before_its_next_theft() {
         [first, rig.poll(1), rig.poll(1)]
     };
     let yields = Some(Pause::Yield);
-    assert_eq!(steps_of_thief(false, None), [None, yields, None]);
-    assert_eq!(steps_of_thief(false, Some(STEAL_PAUSE))[..2], [None, None]);
-    assert_eq!(steps_of_thief(true, None)[..2], [None, None]);
+    assert_eq!(steps_of_thief(false, true, None), [None, yields, None]);
+    assert_eq!(
+        steps_of_thief(false, true, Some(STEAL_PAUSE))[..2],
+        [None, None]
+    );
+    assert_eq!(steps_of_thief(false, false, None)[..2], [None, None]);
+    assert_eq!(steps_of_thief(true, true, None)[..2], [None, None]);
 }
 
 #[test]
