@@ -20,6 +20,13 @@ impl CoreWatcher {
         Self((0..cores).map(|_| Default::default()).collect())
     }
 
+    /// Whether the last look found one. Even if that core has parked since, it takes another look to
+    /// report the end, and to hold the spares again.
+    pub(super) fn has_seen_stall(&self) -> bool {
+        (self.0.iter())
+            .any(|(tracker, open)| open.is_some() || tracker.condition().stall().is_some())
+    }
+
     /// The condition of each core. `in_slices` has those of the runners that are on one.
     pub(super) fn watch(
         &mut self,

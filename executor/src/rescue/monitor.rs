@@ -319,7 +319,7 @@ impl Monitor {
         let scheduler = &self.watcher.scheduler;
         scheduler.tokio.is_stopping()
             || scheduler.is_current_thread() && scheduler.green_hooks.get().is_none()
-            || scheduler.tokio.cores.are_asleep()
+            || scheduler.tokio.cores.are_asleep() && !self.core_watcher.has_seen_stall()
     }
 
     fn note_start<T>(&mut self, started: io::Result<T>) -> Option<T> {
