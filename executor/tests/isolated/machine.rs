@@ -191,11 +191,12 @@ fn idle_donors_retire_and_leased_ones_stop_their_timers() {
             let ids = members.into_iter().map(|it| finish(&runtime, it).unwrap());
             HashSet::<thread::ThreadId>::from_iter(ids)
         };
-        let (parked, before) = (start(200), threads());
+        let others = || threads() - reporters();
+        let (parked, before) = (start(200), others());
         let first = end(start(50));
         assert_eq!(end(start(50)), first, "the donors were not reused");
 
-        eventually(|| DESTROYED.load(SeqCst) == 50 && threads() - reporters() <= before);
+        eventually(|| DESTROYED.load(SeqCst) == 50 && others() <= before);
         // By now each of the others has had its one timeout. Another would come within this sleep.
         let switches = context_switches();
         thread::sleep(std::time::Duration::from_millis(5500));
