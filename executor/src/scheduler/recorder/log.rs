@@ -2,16 +2,15 @@
 //!
 //! The rows count every poll. The events stop when the recording has no room left.
 
+use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::panic::Location;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use hdrhistogram::Histogram;
 
 use crate::job::{Id, Origin, Request, Wake, write_pattern};
-use crate::sync::Arc;
 
 /// How many events a log takes room for at once.
 const BATCH: usize = 512;
@@ -35,9 +34,8 @@ pub(crate) struct Log {
     indices: HashMap<RowKey, u32>,
     /// The rows of the last tasks with no name, which most polls find here.
     recent: [Option<(&'static Location<'static>, u32)>; 8],
-    /// The last name, which a server's tasks share, and a key with its pattern. With these, a poll
-    /// allocates nothing.
-    named: Option<(Arc<str>, RowKey)>,
+    /// For looking a row up with no allocation.
+    key: Option<RowKey>,
     last_end: u64,
     room: usize,
 }
@@ -72,7 +70,7 @@ pub(crate) struct Awake {
 
 #[derive(Clone)]
 pub(crate) struct Details {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: Box<str>,
     pub(crate) request: Option<Request>,
 }
 
@@ -238,17 +236,14 @@ impl Log {
         has_room: bool,
     ) -> (u32, Option<NonZeroU32>) {
         let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
-        let (last_name, mut key) = match self.named.take() {
-            Some(last) if *last.0 == *name => last,
-            last => {
-                let mut key = last.map_or_else(|| RowKey::of(origin.location()), |it| it.1);
-                key.name.clear();
-                write_pattern(name.as_bytes(), &mut key.name);
-                (name.into(), key)
-            }
-        };
+        let mut key = self
+            .key
+            .take()
+            .unwrap_or_else(|| RowKey::of(origin.location()));
         key.line = origin.location();
+        key.name.clear();
         key.route.clear();
+        write_pattern(name.as_bytes(), &mut key.name);
         let request = (origin.request_slot().filter(|_| has_served)).and_then(|slot| {
             slot.with_latest(|request| {
                 request.write_route(&mut key.route);
@@ -256,14 +251,14 @@ impl Log {
             })?
         });
         let row = self.row_of(&key);
+        self.key = Some(key);
         let details = has_room.then(|| {
             self.details.push(Details {
-                name: last_name.clone(),
+                name: name.into(),
                 request,
             });
             self.details.len() as u32
         });
-        self.named = Some((last_name, key));
         (row, details.and_then(NonZeroU32::new))
     }
 
